@@ -18,7 +18,7 @@ from miml_jax.active import loop
 from miml_jax.bags import ABSENT, UNLABELLED, unannotated
 from miml_jax.learners import LEARNERS
 from miml_jax.questions import KINDS
-from miml_jax.runs.evaluation import evaluate
+from miml_jax.reports.evaluation import evaluate
 
 SET = flags.DEFINE_string("set", "hja", "`hja`, or a table of bags with instance labels.")
 

@@ -13,7 +13,7 @@ from experiments import common
 from experiments import cost_common as costs
 from miml_jax.cost import kernel_model
 from miml_jax.cost.models import relative_error
-from miml_jax.runs.cost_plot import scatter
+from miml_jax.reports.cost_plot import scatter
 
 FULL = "VG's features and DINOv2"
 _PAPER_GROUPS = 4

@@ -13,7 +13,7 @@ from miml_jax.active import loop, voi
 from miml_jax.active.annotator import simulated_annotator, starting_tags
 from miml_jax.active.simulation import simulate, states_at
 from miml_jax.io.labelled import open_folder
-from miml_jax.runs.evaluation import evaluate
+from miml_jax.reports.evaluation import evaluate
 from miml_jax.vision.describe import Describer
 from miml_jax.vision.folder import describe_folder
 from miml_jax.vision.paint import paint

@@ -16,7 +16,7 @@ from miml_jax.msk import learner as msk
 from miml_jax.mtml import learner, miles, start, structured
 from miml_jax.mtml.instances import f_scores
 from miml_jax.mtml.network import Network
-from miml_jax.runs.mtml_report import network_figure
+from miml_jax.reports.mtml_report import network_figure
 
 SETS = flags.DEFINE_list(
     "sets", "multimodal-multi,dinov2-auto,dinov2-truth", "FEATURES-REGIONS; the first is plotted."

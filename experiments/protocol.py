@@ -25,8 +25,8 @@ from miml_jax.kernels import Linear
 from miml_jax.msk import learner as msk
 from miml_jax.msk.examples import capacity_for
 from miml_jax.questions import KINDS, SECONDS, Question, flat_seconds, with_answer
-from miml_jax.runs.evaluation import evaluate
-from miml_jax.runs.simulation import follow
+from miml_jax.reports.evaluation import evaluate
+from miml_jax.reports.simulation import follow
 
 
 class Trial(NamedTuple):

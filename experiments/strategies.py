@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from experiments import common, protocol
 from experiments.protocol import Trial
 from miml_jax.questions import KINDS
-from miml_jax.runs.report import KIND_COLOURS
+from miml_jax.reports.report import KIND_COLOURS
 
 SETS = flags.DEFINE_list("sets", ["msrc", "stanford"], "The image sets.")
 LONG = flags.DEFINE_float("long", 2400, "Budget for the seconds that reach 95% of the ceiling.")

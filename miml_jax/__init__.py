@@ -18,7 +18,7 @@ _HOMES = {
     "active.simulation": "simulate",
     "estimator": "BagClassifier",
     "io.bags_file": "load_dataset",
-    "runs.checkpoint": "load_run",
+    "store.checkpoint": "load_run",
     "errors": "InputError",
 }
 _MODULES = ("kernels", "ridge")

@@ -9,9 +9,9 @@ from miml_jax.cli.labelling import check_out, define_sources, sources_from
 from miml_jax.cli.learning import define_positive
 from miml_jax.cost.online import learned_seconds
 from miml_jax.errors import InputError
+from miml_jax.labelling.label_studio.tasks import choose, write_tasks
+from miml_jax.labelling.run import load_labelling, open_run, timing
 from miml_jax.questions import KINDS, flat_seconds
-from miml_jax.runs.labelling import load_labelling, open_run, timing
-from miml_jax.runs.tasks import choose, write_tasks
 
 FLAGS = flags.FlagValues()
 define_sources(FLAGS)

@@ -18,8 +18,8 @@ from miml_jax.io.files import replacing
 from miml_jax.io.images import find_images
 from miml_jax.io.seconds import SecondsTable, read_seconds
 from miml_jax.io.spreadsheet import write_csv
-from miml_jax.runs.checkpoint import claim_folder
-from miml_jax.runs.costs import CACHE, CostRun, save_costs, usable_timings
+from miml_jax.store.checkpoint import claim_folder
+from miml_jax.store.costs import CACHE, CostRun, save_costs, usable_timings
 from miml_jax.vision.effort import FEATURES, effort_features
 
 FLAGS = flags.FlagValues()
@@ -91,7 +91,7 @@ def _show(report: dict[str, Any], indent: str = "") -> None:
 
 
 def _write(out: Path, names: list[str], actual: np.ndarray, held: HeldOut, title: str) -> None:
-    from miml_jax.runs.cost_plot import cost_figure  # Matplotlib is slow to import
+    from miml_jax.reports.cost_plot import cost_figure  # Matplotlib is slow to import
 
     timed = np.flatnonzero(np.isfinite(actual))
     rows = ((names[i], round(actual[i], 3), round(held.predicted[i], 3)) for i in timed)

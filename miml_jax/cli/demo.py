@@ -8,7 +8,7 @@ from pathlib import Path
 from absl import flags
 
 from miml_jax.cli.main import run_command
-from miml_jax.runs.checkpoint import claim_folder
+from miml_jax.store.checkpoint import claim_folder
 from miml_jax.vision.scenes import write_scenes
 
 FLAGS = flags.FlagValues()

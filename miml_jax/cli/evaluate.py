@@ -7,8 +7,8 @@ from absl import flags
 
 from miml_jax.io.bags_file import load_dataset
 from miml_jax.io.lists import read_list
-from miml_jax.runs.checkpoint import load_run
-from miml_jax.runs.evaluation import check_fits, check_labelled, evaluate
+from miml_jax.reports.evaluation import check_fits, check_labelled, evaluate
+from miml_jax.store.checkpoint import load_run
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("run", None, "The run's folder.", FLAGS, required=True)

@@ -6,10 +6,10 @@ from pathlib import Path
 from absl import flags
 
 from miml_jax.cli.labelling import check_out
-from miml_jax.runs.answers import Store
-from miml_jax.runs.export import FORMATS, export
-from miml_jax.runs.labelling import load_labelling, require_answers
-from miml_jax.runs.pool import open_pool
+from miml_jax.labelling.export import FORMATS, export
+from miml_jax.labelling.pool import open_pool
+from miml_jax.labelling.run import load_labelling, require_answers
+from miml_jax.store.answers import Store
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("run", None, "The run's folder.", FLAGS, required=True)

@@ -18,8 +18,9 @@ from miml_jax.io.lists import read_list
 from miml_jax.kernels import default_kernel
 from miml_jax.learners import LEARNERS
 from miml_jax.mtml import learner as mtml
-from miml_jax.runs import mtml_report, mtml_schedule
-from miml_jax.runs.checkpoint import claim_folder, run_of, save_run
+from miml_jax.reports import mtml_report
+from miml_jax.store import mtml_schedule
+from miml_jax.store.checkpoint import claim_folder, run_of, save_run
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("bags", None, "The bags file.", FLAGS, required=True)

@@ -6,8 +6,8 @@ from absl import flags
 
 from miml_jax.errors import InputError
 from miml_jax.io.images import SUFFIXES
-from miml_jax.runs.checkpoint import ANSWERS
-from miml_jax.runs.pool import Sources
+from miml_jax.labelling.pool import Sources
+from miml_jax.store.checkpoint import ANSWERS
 from miml_jax.vision.describe import FEATURES, REGIONS
 
 _REGIONS = [name for name in REGIONS if name != "truth"]

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from absl import flags
 
-from miml_jax.runs.checkpoint import load_run
-from miml_jax.runs.prediction import predict_folder
+from miml_jax.reports.prediction import predict_folder
+from miml_jax.store.checkpoint import load_run
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("run", None, "The run's folder.", FLAGS, required=True)

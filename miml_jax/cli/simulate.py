@@ -22,11 +22,11 @@ from miml_jax.learners import Model
 from miml_jax.msk import learner as msk
 from miml_jax.msk.examples import capacity_for
 from miml_jax.questions import KINDS, SECONDS, PerQuestion, flat_seconds
-from miml_jax.runs.checkpoint import claim_folder, run_of, save_run
-from miml_jax.runs.costs import charged_seconds, predicted_seconds
-from miml_jax.runs.evaluation import check_labelled
-from miml_jax.runs.report import write_report
-from miml_jax.runs.simulation import follow, write_tables
+from miml_jax.reports.evaluation import check_labelled
+from miml_jax.reports.report import write_report
+from miml_jax.reports.simulation import follow, write_tables
+from miml_jax.store.checkpoint import claim_folder, run_of, save_run
+from miml_jax.store.costs import charged_seconds, predicted_seconds
 
 MAX_BUDGET = 1e7
 

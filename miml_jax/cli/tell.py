@@ -4,8 +4,8 @@ from pathlib import Path
 
 from absl import flags
 
-from miml_jax.runs.labelling import load_labelling, open_run
-from miml_jax.runs.results import read_answers
+from miml_jax.labelling.label_studio.results import read_answers
+from miml_jax.labelling.run import load_labelling, open_run
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("run", None, "The run's folder.", FLAGS, required=True)

@@ -13,13 +13,13 @@ from flask import Flask, Response, abort, request, send_file
 from werkzeug.exceptions import HTTPException
 
 from miml_jax.errors import InputError
+from miml_jax.labelling.export import export
+from miml_jax.labelling.knowledge import standing
+from miml_jax.labelling.offers import jpeg, offer
+from miml_jax.labelling.progress import doubts, progress
+from miml_jax.labelling.session import Session
 from miml_jax.questions import KINDS, Question
-from miml_jax.runs.answers import StoreError
-from miml_jax.runs.export import export
-from miml_jax.runs.knowledge import standing
-from miml_jax.runs.offers import jpeg, offer
-from miml_jax.runs.progress import doubts, progress
-from miml_jax.runs.session import Session
+from miml_jax.store.answers import StoreError
 from miml_jax.vision.paint import overlay
 from miml_jax.web import messages
 from miml_jax.web.guard import protect

@@ -10,10 +10,10 @@ from miml_jax.bags import NO_CLASS
 from miml_jax.cost.online import LONGEST
 from miml_jax.errors import InputError
 from miml_jax.io.classes import MAX_CLASSES
+from miml_jax.labelling.offers import MAX_SHEET, Offer, Reply, layout, region_pixels
+from miml_jax.labelling.pool import Pool
+from miml_jax.labelling.run import Labelling
 from miml_jax.questions import KINDS, Question
-from miml_jax.runs.labelling import Labelling
-from miml_jax.runs.offers import MAX_SHEET, Offer, Reply, layout, region_pixels
-from miml_jax.runs.pool import Pool
 
 _LONGEST_TEXT = 80
 

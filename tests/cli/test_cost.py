@@ -10,7 +10,7 @@ from miml_jax.cli.main import main
 from miml_jax.errors import InputError
 from miml_jax.io.bags_file import load_dataset, save_dataset
 from miml_jax.io.dataset import Dataset, Recipe
-from miml_jax.runs.costs import charged_seconds, load_costs, predicted_seconds
+from miml_jax.store.costs import charged_seconds, load_costs, predicted_seconds
 
 BLOCKS = np.tile([2, 3, 4, 6, 8, 12], 8)
 NAMES = tuple(f"{index:02}.png" for index in range(len(BLOCKS)))

@@ -13,8 +13,8 @@ from miml_jax.errors import InputError
 from miml_jax.io.bags_file import save_dataset
 from miml_jax.io.dataset import Dataset, Recipe
 from miml_jax.mtml import learner, tasks
-from miml_jax.runs import mtml_schedule
-from miml_jax.runs.checkpoint import load_run
+from miml_jax.store import mtml_schedule
+from miml_jax.store.checkpoint import load_run
 from tests.toy import blobs, tags_only
 
 BAGS, TRUTH = blobs()

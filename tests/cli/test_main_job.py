@@ -11,7 +11,7 @@ from PIL import Image
 from miml_jax.cli.main import COMMANDS, main
 from miml_jax.io.bags_file import load_dataset, save_dataset
 from miml_jax.metrics import mean_defined
-from miml_jax.runs.checkpoint import load_run
+from miml_jax.store.checkpoint import load_run
 
 
 def table(path):

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from miml_jax import load_dataset, load_run
-from miml_jax.runs.costs import load_costs
-from miml_jax.runs.labelling import load_labelling, open_run
-from miml_jax.runs.pool import Sources
+from miml_jax.labelling.pool import Sources
+from miml_jax.labelling.run import load_labelling, open_run
+from miml_jax.store.costs import load_costs
 from tests.toy import blobs
 
 FIRST = Path(__file__).parent / "1"

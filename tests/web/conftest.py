@@ -1,1 +1,1 @@
-from tests.labelling import described, scenes, session  # noqa: F401
+from tests.sessions import described, scenes, session  # noqa: F401

@@ -11,11 +11,11 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from miml_jax.runs.answers import Store
+from miml_jax.store.answers import Store
 from miml_jax.web.app import MAX_REQUEST, create_app
 from miml_jax.web.guard import token_for
 from miml_jax.web.messages import from_runs, to_runs
-from tests.labelling import NAMES, answer_truly
+from tests.sessions import NAMES, answer_truly
 
 
 @pytest.fixture

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from miml_jax.bags import NO_CLASS
-from miml_jax.runs.answers import Store, unpack_labels
-from miml_jax.runs.pool import Sources
+from miml_jax.labelling.pool import Sources
+from miml_jax.store.answers import Store, unpack_labels
 from miml_jax.web.server import serve
-from tests.labelling import read_png
+from tests.sessions import read_png
 
 sync_api = pytest.importorskip("playwright.sync_api", reason="needs Playwright")
 expect = sync_api.expect

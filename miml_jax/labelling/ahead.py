@@ -14,10 +14,10 @@ import numpy as np
 from miml_jax import ridge
 from miml_jax.active import loop, voi
 from miml_jax.bags import Annotations
+from miml_jax.labelling.offers import jpeg, offer
+from miml_jax.labelling.pool import Pool
+from miml_jax.labelling.run import Labelling
 from miml_jax.questions import PerQuestion, Question
-from miml_jax.runs.labelling import Labelling
-from miml_jax.runs.offers import jpeg, offer
-from miml_jax.runs.pool import Pool
 
 _PHOTO_SIDE = 1600
 _SAVE_SECONDS = 20.0

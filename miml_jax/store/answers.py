@@ -17,7 +17,7 @@ from miml_jax.bags import NO_CLASS
 from miml_jax.errors import InputError
 from miml_jax.io.classes import MAX_CLASSES, VOID_NAMES, Classes, default_colours, named_classes
 from miml_jax.io.names import fold
-from miml_jax.runs.checkpoint import ANSWERS
+from miml_jax.store.checkpoint import ANSWERS
 
 APPLICATION, VERSION = int.from_bytes(b"miml"), 1
 _SCHEMA = f"""

@@ -7,7 +7,7 @@ from miml_jax.bags import UNKNOWN, UNLABELLED
 from miml_jax.errors import InputError
 from miml_jax.io.dataset import Dataset
 from miml_jax.learners import Model
-from miml_jax.runs.checkpoint import Run
+from miml_jax.store.checkpoint import Run
 from miml_jax.vision.paint import blend
 
 

@@ -7,8 +7,8 @@ import pytest
 from miml_jax.bags import ABSENT, NO_ANSWER, NO_CLASS, PRESENT, UNKNOWN, UNLABELLED
 from miml_jax.errors import InputError
 from miml_jax.io.classes import named_classes
-from miml_jax.runs.answers import Answer, Store, pack_labels, unpack_labels
-from miml_jax.runs.knowledge import facts, rescale, with_pixels, with_tags
+from miml_jax.labelling.knowledge import facts, rescale, with_pixels, with_tags
+from miml_jax.store.answers import Answer, Store, pack_labels, unpack_labels
 
 HALVES = np.repeat([[[0, 0, 1, 1]]], 2, axis=1)
 

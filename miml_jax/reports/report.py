@@ -15,7 +15,7 @@ from miml_jax.errors import InputError
 from miml_jax.io.dataset import Dataset
 from miml_jax.io.images import read_image
 from miml_jax.questions import KINDS, Question
-from miml_jax.runs.simulation import Outcome, answer_text
+from miml_jax.reports.simulation import Outcome, answer_text
 from miml_jax.vision.describe import Describer
 from miml_jax.vision.paint import overlay, paint
 

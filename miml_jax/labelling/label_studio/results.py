@@ -18,11 +18,11 @@ from miml_jax.io.files import read_json
 from miml_jax.io.label_studio import Json, image_names, result_shapes, results_to_labels
 from miml_jax.io.names import Names
 from miml_jax.io.shapes import expecting
+from miml_jax.labelling.knowledge import with_pixels, with_tags
+from miml_jax.labelling.label_studio.tasks import CODES, VERSION
+from miml_jax.labelling.pool import Pool
 from miml_jax.questions import KINDS
-from miml_jax.runs.answers import Answer, unpack_labels
-from miml_jax.runs.knowledge import with_pixels, with_tags
-from miml_jax.runs.pool import Pool
-from miml_jax.runs.tasks import CODES, VERSION
+from miml_jax.store.answers import Answer, unpack_labels
 
 _WHAT = "a Label Studio export in the format JSON (not JSON-MIN, nor the tasks themselves)"
 

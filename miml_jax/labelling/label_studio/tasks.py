@@ -20,11 +20,11 @@ from miml_jax.io.classes import Classes
 from miml_jax.io.files import replacing
 from miml_jax.io.images import resize
 from miml_jax.io.label_studio import encode_brush
+from miml_jax.labelling.knowledge import is_named, rescale
+from miml_jax.labelling.offers import jpeg, offer, region_pixels
+from miml_jax.labelling.run import Labelling
 from miml_jax.questions import PerQuestion, Question
-from miml_jax.runs.answers import pack_labels
-from miml_jax.runs.knowledge import is_named, rescale
-from miml_jax.runs.labelling import Labelling
-from miml_jax.runs.offers import jpeg, offer, region_pixels
+from miml_jax.store.answers import pack_labels
 
 VERSION = 1
 CODES = {NO_CLASS: "(none of these, or nothing more)", NO_ANSWER: "(mixed, or cannot tell)"}

@@ -11,7 +11,7 @@ from miml_jax.io.images import find_images, output_names
 from miml_jax.io.masks import write_mask
 from miml_jax.io.spreadsheet import write_csv
 from miml_jax.learners import Model
-from miml_jax.runs.checkpoint import Run
+from miml_jax.store.checkpoint import Run
 from miml_jax.vision.describe import Describer, Description
 from miml_jax.vision.folder import describe_folder
 from miml_jax.vision.paint import paint

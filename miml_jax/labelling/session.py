@@ -15,12 +15,12 @@ from miml_jax.bags import UNLABELLED
 from miml_jax.cost import online
 from miml_jax.errors import InputError
 from miml_jax.io.classes import named_classes
+from miml_jax.labelling.ahead import Ahead, Saver
+from miml_jax.labelling.offers import Offer, Reply, answer_to, offer, was_right
+from miml_jax.labelling.pool import Pool
+from miml_jax.labelling.run import Labelling, load_labelling, timing
 from miml_jax.questions import KINDS, PerQuestion, Question, best, flat_seconds, open_questions
-from miml_jax.runs.ahead import Ahead, Saver
-from miml_jax.runs.answers import Answer, Store, unpack_labels
-from miml_jax.runs.labelling import Labelling, load_labelling, timing
-from miml_jax.runs.offers import Offer, Reply, answer_to, offer, was_right
-from miml_jax.runs.pool import Pool
+from miml_jax.store.answers import Answer, Store, unpack_labels
 
 _LIKELY_PICTURES = 5
 

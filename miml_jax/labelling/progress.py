@@ -9,10 +9,10 @@ import numpy as np
 from miml_jax.active import loop, voi
 from miml_jax.bags import UNLABELLED
 from miml_jax.cost.online import LONGEST
+from miml_jax.labelling.knowledge import standing
+from miml_jax.labelling.run import Labelling
 from miml_jax.questions import PerQuestion, open_questions
-from miml_jax.runs.answers import Answer
-from miml_jax.runs.knowledge import standing
-from miml_jax.runs.labelling import Labelling
+from miml_jax.store.answers import Answer
 
 _LATELY = 20  # guesses
 

@@ -15,7 +15,7 @@ from miml_jax.io.dataset import Dataset
 from miml_jax.io.spreadsheet import write_csv
 from miml_jax.learners import Model
 from miml_jax.questions import Question
-from miml_jax.runs.evaluation import evaluate
+from miml_jax.reports.evaluation import evaluate
 
 
 class Asked(NamedTuple):

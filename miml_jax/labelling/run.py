@@ -15,11 +15,11 @@ from miml_jax.bags import ABSENT, NO_CLASS, PRESENT, Annotations, unannotated
 from miml_jax.cost.online import Timed
 from miml_jax.errors import InputError
 from miml_jax.io.classes import Classes
+from miml_jax.labelling.knowledge import Facts, drawn, facts, is_named
+from miml_jax.labelling.pool import Pool, Sources, open_pool
 from miml_jax.questions import PerQuestion, Question, by_kind
-from miml_jax.runs.answers import Answer, Store, sole_writer
-from miml_jax.runs.checkpoint import ANSWERS, Run, save_run
-from miml_jax.runs.knowledge import Facts, drawn, facts, is_named
-from miml_jax.runs.pool import Pool, Sources, open_pool
+from miml_jax.store.answers import Answer, Store, sole_writer
+from miml_jax.store.checkpoint import ANSWERS, Run, save_run
 from miml_jax.vision.describe import Description
 from miml_jax.vision.paint import paint
 

@@ -15,8 +15,8 @@ from miml_jax.io.files import replacing
 from miml_jax.io.images import output_names
 from miml_jax.io.masks import write_mask
 from miml_jax.io.spreadsheet import write_csv
-from miml_jax.runs.labelling import Labelling
-from miml_jax.runs.pool import Picture
+from miml_jax.labelling.pool import Picture
+from miml_jax.labelling.run import Labelling
 
 FORMATS = ("masks", "coco", "csv")
 VERSION = 1

@@ -15,8 +15,8 @@ from miml_jax.io.dataset import Recipe
 from miml_jax.io.images import content_hash, find_images, read_image, resize_labels
 from miml_jax.io.labelled import LabelledFolder, open_folder
 from miml_jax.io.masks import report_unknown
-from miml_jax.runs.answers import Answer, Store
-from miml_jax.runs.knowledge import with_pixels, with_tags
+from miml_jax.labelling.knowledge import with_pixels, with_tags
+from miml_jax.store.answers import Answer, Store
 from miml_jax.vision.describe import Describer, Description
 from miml_jax.vision.folder import describe_folder, make_recipe
 from miml_jax.vision.pooling import histograms

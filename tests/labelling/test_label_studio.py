@@ -12,10 +12,10 @@ from PIL import Image
 
 from miml_jax.bags import NO_ANSWER, UNLABELLED
 from miml_jax.io.classes import named_classes
-from miml_jax.runs.answers import Store, unpack_labels
-from miml_jax.runs.knowledge import drawn
-from miml_jax.runs.tasks import CODES, labelling_config
-from tests.labelling import NAMES, answer_truly, bag_named, opened
+from miml_jax.labelling.knowledge import drawn
+from miml_jax.labelling.label_studio.tasks import CODES, labelling_config
+from miml_jax.store.answers import Store, unpack_labels
+from tests.sessions import NAMES, answer_truly, bag_named, opened
 
 REAL = Path(__file__).with_name("label_studio")
 

@@ -9,7 +9,7 @@ from PIL import Image
 from miml_jax.bags import ABSENT, NO_ANSWER, NO_CLASS, PRESENT, UNLABELLED
 from miml_jax.io.images import resize_labels
 from miml_jax.questions import PerQuestion
-from miml_jax.runs.answers import Answer, pack_labels, unpack_labels
+from miml_jax.store.answers import Answer, pack_labels, unpack_labels
 from miml_jax.vision.pooling import histograms
 
 

@@ -12,11 +12,11 @@ from PIL import Image
 from miml_jax.active import loop
 from miml_jax.bags import NO_ANSWER, NO_CLASS, UNLABELLED, noisy_or
 from miml_jax.errors import InputError
+from miml_jax.labelling.knowledge import drawn, is_named, with_pixels, with_tags
+from miml_jax.labelling.pool import Pool
+from miml_jax.labelling.run import Labelling
 from miml_jax.questions import Question
-from miml_jax.runs.answers import Answer
-from miml_jax.runs.knowledge import drawn, is_named, with_pixels, with_tags
-from miml_jax.runs.labelling import Labelling
-from miml_jax.runs.pool import Pool
+from miml_jax.store.answers import Answer
 
 MAX_SHEET = 800 * 600  # pixels of the picture on which a whole image is labelled
 _CLOSE_ENOUGH = 0.9  # the share of a guessed mask that must stand for it to count as right

@@ -9,9 +9,9 @@ from pycocotools.coco import COCO
 
 from miml_jax.bags import NO_CLASS
 from miml_jax.io.labelled import open_folder
+from miml_jax.labelling.offers import region_pixels
 from miml_jax.questions import Question
-from miml_jax.runs.offers import region_pixels
-from tests.labelling import NAMES, answer_truly, bag_named, opened, read_png
+from tests.sessions import NAMES, answer_truly, bag_named, opened, read_png
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation:DeprecationWarning")
 

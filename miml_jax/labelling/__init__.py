@@ -1,0 +1,1 @@
+"""A person's run: its pool, questions, answers and exports."""

@@ -1,0 +1,1 @@
+"""Questions to Label Studio, and answers from it."""

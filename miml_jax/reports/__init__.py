@@ -1,0 +1,1 @@
+"""Scores, predicted masks, tables and pages."""

@@ -1,0 +1,1 @@
+from tests.sessions import described, scenes, session  # noqa: F401

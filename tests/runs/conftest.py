@@ -1,1 +1,0 @@
-from tests.labelling import described, scenes, session  # noqa: F401
