@@ -8,8 +8,8 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 SCRIPTS = sorted(
-    p.stem
-    for p in ROOT.glob("experiments/*.py")
+    f"{p.parent.name}.{p.stem}"
+    for p in ROOT.glob("experiments/*/*.py")
     if "launch(" in p.read_text() and p.stem != "common"
 )
 

@@ -15,8 +15,8 @@ import numpy as np
 from absl import flags
 from matplotlib.figure import Figure
 
-from experiments import common
-from experiments.bags_common import table_set
+from experiments.helpers import common
+from experiments.helpers.tables import table_set
 from miml_jax import arrays, metrics, ridge
 from miml_jax.active import baselines, loop, paper_voi, voi
 from miml_jax.active.annotator import answer, simulated_annotator

@@ -11,7 +11,7 @@ import numpy as np
 from absl import flags
 from matplotlib.figure import Figure
 
-from experiments import common, timing
+from experiments.helpers import common, timing
 from miml_jax.active import loop, voi
 from miml_jax.active.annotator import simulated_annotator, starting_tags
 from miml_jax.active.simulation import simulate

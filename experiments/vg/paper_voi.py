@@ -3,8 +3,8 @@
 from absl import flags
 from matplotlib.figure import Figure
 
-from experiments import common, protocol
-from experiments.protocol import Trial
+from experiments.helpers import common, protocol
+from experiments.helpers.protocol import Trial
 
 SETS = flags.DEFINE_list("sets", ["msrc"], "The image sets.")
 

@@ -15,9 +15,9 @@ from absl import flags
 from matplotlib.figure import Figure
 from PIL import Image
 
-from experiments import common, protocol
-from experiments.common import Split
-from experiments.protocol import Trial
+from experiments.helpers import common, protocol
+from experiments.helpers.common import Split
+from experiments.helpers.protocol import Trial
 from miml_jax import learners
 from miml_jax.active import loop
 from miml_jax.bags import ABSENT, NO_CLASS, UNLABELLED, Annotations, pack, unannotated

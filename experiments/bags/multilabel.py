@@ -14,8 +14,8 @@ from sklearn import metrics
 from sklearn.model_selection import GridSearchCV, ShuffleSplit, train_test_split
 from sklearn.multiclass import OneVsRestClassifier
 
-from experiments import common
-from experiments.bags_common import ragged, table_set
+from experiments.helpers import common
+from experiments.helpers.tables import ragged, table_set
 from miml_jax.bags import PRESENT
 from miml_jax.estimator import BagClassifier
 

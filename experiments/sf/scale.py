@@ -18,7 +18,7 @@ from absl import flags
 from matplotlib.figure import Figure
 from sklearn.svm import SVC
 
-from experiments import common
+from experiments.helpers import common
 from miml_jax.bags import PRESENT, UNLABELLED, Annotations, Bags, labels
 from miml_jax.metrics import auroc, mean_defined
 from miml_jax.mtml import learner

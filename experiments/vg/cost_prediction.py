@@ -9,8 +9,7 @@ import jax
 import numpy as np
 from matplotlib.figure import Figure
 
-from experiments import common
-from experiments import cost_common as costs
+from experiments.helpers import common, costs
 from miml_jax.cost import kernel_model
 from miml_jax.cost.models import relative_error
 from miml_jax.reports.cost_plot import scatter

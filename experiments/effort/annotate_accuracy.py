@@ -22,7 +22,7 @@ from absl import flags
 from matplotlib.figure import Figure
 from PIL import Image
 
-from experiments import common
+from experiments.helpers import common
 from miml_jax.bags import NO_ANSWER, NO_CLASS
 from miml_jax.io.images import image_size, output_names, resize_labels
 from miml_jax.io.labelled import open_folder

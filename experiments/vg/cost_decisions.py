@@ -13,8 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from matplotlib.figure import Figure
 
-from experiments import common, protocol
-from experiments import cost_common as costs
+from experiments.helpers import common, costs, protocol
 from miml_jax.active import loop, voi
 from miml_jax.active.annotator import simulated_annotator, starting_tags
 from miml_jax.active.simulation import simulate

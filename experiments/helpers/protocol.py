@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from matplotlib.axes import Axes
 
-from experiments.common import TINY, Split, cell, image_set, seeds, standard_error
+from experiments.helpers.common import TINY, Split, cell, image_set, seeds, standard_error
 from miml_jax import nystrom, ridge
 from miml_jax.active import loop
 from miml_jax.active.annotator import simulated_annotator, starting_tags

@@ -7,7 +7,7 @@ import numpy as np
 from absl import flags
 from matplotlib.figure import Figure
 
-from experiments import common, protocol
+from experiments.helpers import common, protocol
 from miml_jax import learners, metrics
 from miml_jax.active import loop, voi
 from miml_jax.active.annotator import simulated_annotator, starting_tags

@@ -10,7 +10,7 @@ import numpy as np
 from absl import flags
 from matplotlib.figure import Figure
 
-from experiments import common
+from experiments.helpers import common
 from miml_jax import learners, metrics
 from miml_jax.bags import UNLABELLED
 from miml_jax.io.dataset import Dataset

@@ -11,9 +11,9 @@ import numpy as np
 from absl import flags
 from matplotlib.figure import Figure
 
-from experiments import common, protocol
-from experiments.bags_common import table_set
-from experiments.protocol import Trial
+from experiments.helpers import common, protocol
+from experiments.helpers.protocol import Trial
+from experiments.helpers.tables import table_set
 from miml_jax.active import loop
 from miml_jax.bags import ABSENT, UNLABELLED, unannotated
 from miml_jax.learners import LEARNERS

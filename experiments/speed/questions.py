@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from matplotlib.figure import Figure
 
-from experiments import common, protocol, timing
+from experiments.helpers import common, protocol, timing
 from miml_jax.active import loop, paper_voi, voi
 from miml_jax.active.annotator import simulated_annotator, starting_tags
 from miml_jax.active.simulation import simulate

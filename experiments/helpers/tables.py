@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from experiments import common
+from experiments.helpers import common
 from miml_jax.bags import ABSENT, PRESENT
 from miml_jax.errors import InputError
 from miml_jax.io.dataset import Dataset

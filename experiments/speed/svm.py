@@ -11,7 +11,7 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.metrics import log_loss
 from sklearn.svm import SVC
 
-from experiments import common, timing
+from experiments.helpers import common, timing
 from miml_jax.bags import Bags, unannotated
 from miml_jax.kernels import RBF
 from miml_jax.msk import learner as msk

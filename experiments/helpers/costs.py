@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from experiments.common import TINY, data_folder, image_set, output
+from experiments.helpers.common import TINY, data_folder, image_set, output
 from miml_jax.arrays import Array, matmul
 from miml_jax.bags import PRESENT, Bags
 from miml_jax.cost import timings

@@ -10,7 +10,7 @@ import numpy as np
 from absl import flags
 from matplotlib.figure import Figure
 
-from experiments import common
+from experiments.helpers import common
 from miml_jax import metrics
 from miml_jax.bags import ABSENT, PRESENT, UNLABELLED, Annotations, take
 from miml_jax.mtml import learner

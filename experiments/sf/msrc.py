@@ -8,7 +8,7 @@ from absl import flags
 from matplotlib.figure import Figure
 from sklearn.metrics import roc_curve
 
-from experiments import common
+from experiments.helpers import common
 from miml_jax import metrics
 from miml_jax.bags import PRESENT, UNLABELLED
 from miml_jax.io.dataset import Dataset

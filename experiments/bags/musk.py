@@ -18,8 +18,8 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import GridSearchCV, StratifiedKFold, cross_val_score
 from sklearn.preprocessing import StandardScaler
 
-from experiments import common
-from experiments.bags_common import ragged, table_set
+from experiments.helpers import common
+from experiments.helpers.tables import ragged, table_set
 from miml_jax import tuning
 from miml_jax.bags import PRESENT
 from miml_jax.estimator import BagClassifier

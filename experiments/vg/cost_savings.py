@@ -11,8 +11,8 @@ import jax
 import numpy as np
 from matplotlib.figure import Figure
 
-from experiments import common, protocol
-from experiments.cost_common import timed_images
+from experiments.helpers import common, protocol
+from experiments.helpers.costs import timed_images
 from miml_jax.cost import kernel_model
 from miml_jax.cost.models import Flat, Parts
 from miml_jax.cost.online import repricer

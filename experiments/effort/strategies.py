@@ -4,8 +4,8 @@ import numpy as np
 from absl import flags
 from matplotlib.figure import Figure
 
-from experiments import common, protocol
-from experiments.protocol import Trial
+from experiments.helpers import common, protocol
+from experiments.helpers.protocol import Trial
 from miml_jax.questions import KINDS
 from miml_jax.reports.report import KIND_COLOURS
 

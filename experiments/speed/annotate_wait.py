@@ -15,8 +15,8 @@ import numpy as np
 from absl import flags
 from matplotlib.figure import Figure
 
-from experiments import common
-from experiments.annotate_accuracy import PERSON, SET, Truth, fetch, reply_to, serving
+from experiments.effort.annotate_accuracy import PERSON, SET, Truth, fetch, reply_to, serving
+from experiments.helpers import common
 from miml_jax.bags import NO_ANSWER, NO_CLASS
 
 ANSWERS = flags.DEFINE_integer("answers", 120, "Questions to answer.", lower_bound=1)

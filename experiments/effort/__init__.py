@@ -1,0 +1,1 @@
+"""What the seconds of an annotator buy."""

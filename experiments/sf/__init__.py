@@ -1,0 +1,1 @@
+"""Shen and Fan's experiments."""

@@ -1,0 +1,1 @@
+"""Vijayanarasimhan and Grauman's experiments."""
