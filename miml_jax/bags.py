@@ -104,6 +104,12 @@ def region_classes(known: Annotations, mask: Array) -> Array:
     return jnp.where(mask, regions, UNLABELLED)
 
 
+def unanswered_regions(bags: Bags, known: Annotations) -> Array:
+    """`[bag, region]`, on the host. The regions of a negative bag need no asking."""
+    negative = (np.asarray(known.tags) == ABSENT).all(axis=1, keepdims=True)
+    return np.asarray(bags.mask) & (np.asarray(known.regions) == UNLABELLED) & ~negative
+
+
 def open_tags(known: Annotations, mask: Array) -> tuple[Array, Array]:
     """The tags that no labelled region accounts for, and the regions that could carry them.
 

@@ -1,21 +1,11 @@
 """A simulated annotator, who answers from the ground truth."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from miml_jax.arrays import Array
-from miml_jax.bags import NO_ANSWER, NO_CLASS, PRESENT, UNKNOWN, UNLABELLED, Annotations
-from miml_jax.questions import PerQuestion, Question
-
-
-class Annotator(NamedTuple):
-    """Every answer is drawn in advance, so that all strategies meet the same annotator."""
-
-    truth: Annotations
-    turns: Array  # [bag, class]: a bag's tags are named in rising order of this
-    said_tags: Array  # [bag, class] what is said when that class's turn comes
-    said_regions: Array  # [bag, region]
+from miml_jax.bags import NO_CLASS, PRESENT, UNKNOWN, UNLABELLED, Annotations
+from miml_jax.questions import MODULES, PerQuestion, Question
+from miml_jax.questions.truth import Annotator
 
 
 def simulated_annotator(truth: Annotations, seed: int, wrong: float = 0.0) -> Annotator:
@@ -41,24 +31,9 @@ def can_answer(annotator: Annotator) -> PerQuestion:
     return PerQuestion((annotator.truth.tags != UNKNOWN).any(axis=1), regions, regions.any(axis=1))
 
 
-def next_tags(annotator: Annotator, known: Annotations, bags: Array) -> Array:
-    """What each of `bags` would be tagged next: a class not yet named, or NO_CLASS."""
-    said = annotator.said_tags[bags]
-    named = (
-        np.take_along_axis(np.asarray(known.tags)[bags], np.maximum(said, 0), axis=-1) == PRESENT
-    )
-    left = (annotator.truth.tags[bags] == PRESENT) & ~named
-    turn = np.argmin(np.where(left, annotator.turns[bags], np.inf), axis=-1, keepdims=True)
-    return np.where(left.any(axis=-1), np.take_along_axis(said, turn, axis=-1)[..., 0], NO_CLASS)
-
-
 def answer(annotator: Annotator, known: Annotations, question: Question) -> Array:
     """The answer to `question`, in the form that `loop.tell` takes."""
-    if question.kind == "tag":
-        return next_tags(annotator, known, question.bag)
-    labels = annotator.said_regions[question.bag]
-    labels = np.where(labels == UNLABELLED, NO_ANSWER, labels)
-    return labels[question.region] if question.kind == "region" else labels
+    return MODULES[question.kind].simulated(annotator, known, question)
 
 
 def starting_tags(truth: Annotations, seed: int, per_class: int = 2) -> Annotations:

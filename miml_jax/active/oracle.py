@@ -6,11 +6,12 @@ import numpy as np
 
 from miml_jax import ridge
 from miml_jax.active import loop
-from miml_jax.active.annotator import Annotator, answer, next_tags
+from miml_jax.active.annotator import Annotator, answer
 from miml_jax.active.loop import State, Strategy
 from miml_jax.arrays import Array, matmul, normalise
 from miml_jax.bags import NO_CLASS, UNLABELLED, Annotations, region_classes
 from miml_jax.questions import KINDS, PerQuestion, Question
+from miml_jax.questions.tag import next_tags
 
 _TRIED = 3  # questions of each kind whose true effect is measured by refitting
 

@@ -23,7 +23,10 @@ from miml_jax.bags import (
 )
 from miml_jax.msk import learner as msk
 from miml_jax.msk.examples import capacity_for
-from miml_jax.questions import KINDS, PerQuestion, with_region, with_segmentation, with_tag
+from miml_jax.questions import KINDS, PerQuestion
+from miml_jax.questions.region import with_region
+from miml_jax.questions.segmentation import with_segmentation
+from miml_jax.questions.tag import with_tag
 from miml_jax.ridge import possible
 
 _CHUNK = 2**20  # pairwise probabilities held at once

@@ -18,8 +18,9 @@ import numpy as np
 from miml_jax.active.loop import State, answerable, beliefs
 from miml_jax.active.risk import RISK
 from miml_jax.arrays import Array, einsum, map_blocks, matmul, normalise
-from miml_jax.bags import NO_ANSWER, PRESENT, UNKNOWN, UNLABELLED, noisy_or
-from miml_jax.questions import PerQuestion
+from miml_jax.bags import NO_ANSWER, PRESENT, UNLABELLED, noisy_or
+from miml_jax.questions import PerQuestion, region, segmentation, tag
+from miml_jax.questions.outlook import BagOutlook, impurity
 
 _HUMILITY = 0.75  # scales the logits: doubt is judged by softer probabilities than are reported
 _TAG_WORTH = 2.4  # for each unit of `tag_lift`
@@ -29,19 +30,6 @@ _SEGMENTATION_WORTH = 1.5
 # Pools' worth of regions that a gain serves. The model also labels the next folder, and late gains
 # are about twice their estimate, which is blind to confident mistakes.
 _POOLS = 4
-
-
-def _invert(matrix: Array) -> Array:
-    """Of a small positive definite matrix, by sweeps, which batch far better than LAPACK calls."""
-    slots = jnp.arange(len(matrix))
-
-    def sweep(table: Array, k: Array) -> tuple[Array, None]:
-        row, pivot = table[k], table[k, k]
-        edge = jnp.where(slots == k, -1.0, row) / pivot
-        inner = jnp.where(slots[:, None] == k, edge, table - row * row[:, None] / pivot)
-        return jnp.where(slots == k, edge[:, None], inner), None
-
-    return -jax.lax.scan(sweep, matrix, slots)[0]
 
 
 def _novelty(tags: Array) -> Array:
@@ -64,10 +52,6 @@ def tag_lift(state: State, posteriors: Array) -> Array:
     return jnp.maximum(lifts / (belief.tags.sum() + _PRIOR_TAGS), floor)
 
 
-def _impurity(posteriors: Array) -> Array:
-    return jnp.maximum(1 - jnp.sum(posteriors**2, axis=-1), 1e-6)
-
-
 def _importance(areas: Array, posteriors: Array, useful: Array, risk: Array) -> Array:
     """Large, doubtful regions of rare or risky classes matter most, and likely void ones least."""
     mass = normalise(areas * useful**2, None)
@@ -75,40 +59,20 @@ def _importance(areas: Array, posteriors: Array, useful: Array, risk: Array) -> 
     rarity = frequency**-0.5 / jnp.sum(frequency**0.5)
     risk = jnp.broadcast_to(risk, len(frequency) - 1)
     stakes = rarity * jnp.append(risk / risk.mean(), 1.0)
-    return mass * jnp.sqrt(_impurity(posteriors)) * matmul(posteriors, stakes)
+    return mass * jnp.sqrt(impurity(posteriors)) * matmul(posteriors, stakes)
 
 
 def _bag_gains(state: State, reach: Array, rows: tuple) -> PerQuestion:
     """The three kinds of gain for one bag. `reach` is `Σ M Σ`."""
     regions, posteriors, useful, tags, unasked, areas = rows
-    belief, impurity = state.belief, _impurity(posteriors)
-    gram = matmul(regions, regions.T)
-    variance = matmul(matmul(regions, belief.covariance), regions.T)
-    effect = matmul(matmul(regions, reach), regions.T)
-
-    surprise = impurity * useful**2 * unasked
-    total = jnp.diagonal(variance) + matmul(posteriors, belief.noise)
-    region = surprise * jnp.diagonal(effect) / total**2
-
-    # The block form: regions that say the same are counted once.
-    answers = unasked * jnp.sqrt(useful + 1e-9)
-    joint = jnp.where(jnp.eye(len(total), dtype=bool), total, variance * answers * answers[:, None])
-    root = jnp.sqrt(surprise / total + 1e-20)
-    segmentation = jnp.sum(_invert(joint) * effect * root * root[:, None])
-
-    # For each class that a tag might name: where it would be located, and how noisily.
-    weights = normalise((posteriors[:, :-1].T + 1e-9) * unasked * jnp.sqrt(areas + 1e-9))
-
-    def located(matrix: Array) -> Array:
-        return jnp.sum(matmul(weights, matrix) * weights, axis=-1)
-
-    spread = jnp.maximum(1 - located(gram) / (matmul(weights, jnp.diagonal(gram)) + 1e-9), 0.0)
-    noise = belief.noise[:-1] * (1 + spread / state.settings.noise)
-    shown = noisy_or(posteriors[:, :-1] * useful[:, None], unasked) * (tags == UNKNOWN)
-    chance = shown / jnp.maximum(shown.sum() + jnp.prod(1 - shown), 1e-9)
-    doubt = (1 - shown) * matmul(weights, impurity)
-    tag = jnp.sum(chance * doubt * located(effect) / (located(variance) + noise) ** 2)
-    return PerQuestion(tag, region, _SEGMENTATION_WORTH * segmentation)
+    bag = BagOutlook(
+        matmul(regions, regions.T),
+        matmul(matmul(regions, state.belief.covariance), regions.T),
+        matmul(matmul(regions, reach), regions.T),
+        *(posteriors, useful, unasked, areas, tags, state.belief.noise, state.settings.noise),
+    )
+    whole = _SEGMENTATION_WORTH * segmentation.gain(bag)
+    return PerQuestion(tag.gain(bag), region.gain(bag), whole)
 
 
 @jax.jit
