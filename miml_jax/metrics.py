@@ -29,12 +29,46 @@ def mean_defined(values: Array) -> float:
     return float(np.nanmean(values)) if not np.isnan(values).all() else np.nan
 
 
+def confusion(truth: Array, predicted: Array, classes: int, weights: Array = None) -> np.ndarray:
+    """`[true class, predicted class + 1]` counts, "no class" last. Negative truths are void."""
+    known = truth >= 0
+    cells = truth[known].astype(np.intp) * (classes + 1)
+    cells += np.where(predicted < 0, classes, predicted)[known]
+    weights = None if weights is None else weights[known]
+    return np.bincount(cells, weights, classes * (classes + 1)).reshape(classes, -1).astype(float)
+
+
+def part_confusion(predicted: Array, counts: Array) -> np.ndarray:
+    """`confusion` where each part `[...]` has one label, and true pixel `counts` `[..., class]`."""
+    truth = np.broadcast_to(np.arange(counts.shape[-1]), counts.shape)
+    each = np.broadcast_to(np.asarray(predicted)[..., None], counts.shape)
+    return confusion(truth, each, counts.shape[-1], counts)
+
+
+def overlap_scores(table: np.ndarray) -> dict[str, np.ndarray]:
+    """`[class]` scores from a `confusion`. One that would divide by zero is NaN.
+
+    iou = right / (true + predicted − right),    dice = 2 right / (true + predicted)
+    """
+    right, true, predicted = np.diagonal(table), table.sum(axis=1), table.sum(axis=0)[:-1]
+    wholes = {"iou": true + predicted - right, "dice": (true + predicted) / 2}
+    wholes |= {"precision": predicted, "recall": true}
+    return {name: right / np.where(whole > 0, whole, np.nan) for name, whole in wholes.items()}
+
+
+def table_scores(table: np.ndarray) -> dict[str, float]:
+    """The means of a `confusion`. The mean IoU is over the classes that are true or predicted."""
+    scores = overlap_scores(table)
+    return {
+        "class_accuracy": mean_defined(scores["recall"]),
+        "accuracy": float(np.trace(table) / table.sum()) if table.any() else np.nan,
+        "mean_iou": mean_defined(scores["iou"]),
+    }
+
+
 def pixel_scores(posteriors: Array, pixels: Array) -> dict[str, float]:
-    """Pixel recall by class and overall, given true `pixels` `[bag, region, class]`."""
-    by_class = recalls(np.asarray(labels(posteriors)), pixels)
-    totals = pixels.sum(axis=(0, 1), dtype=float)
-    overall = float(np.nansum(by_class * totals) / totals.sum()) if totals.any() else np.nan
-    return {"class_accuracy": mean_defined(by_class), "accuracy": overall}
+    """`table_scores`, given true `pixels` `[bag, region, class]`."""
+    return table_scores(part_confusion(np.asarray(labels(posteriors)), pixels))
 
 
 def score(

@@ -23,7 +23,12 @@ class FeatureMap(NamedTuple):
 def fit_feature_map(kernel: Kernel, bags: Bags, rank: int, landmarks: int) -> FeatureMap:
     """Keeps the `rank` leading directions of the kernel among evenly spaced regions."""
     indices, real = spread_sample(bags.mask.ravel(), min(landmarks, bags.mask.size))
-    points = bags.features.reshape(bags.mask.size, -1)[indices]
+    return map_through(kernel, bags.features.reshape(bags.mask.size, -1)[indices], real, rank)
+
+
+@partial(jax.jit, static_argnames="rank")
+def map_through(kernel: Kernel, points: Array, real: Array, rank: int) -> FeatureMap:
+    """Keeps the `rank` leading directions of the kernel among those `points` that are `real`."""
     gram = kernel(points, points) * real * real[:, None]
     if rank < len(points):
         # The subspace is held constant: eigenvectors have no derivative where eigenvalues tie.

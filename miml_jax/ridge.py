@@ -1,7 +1,7 @@
 """Bayesian least squares on a low-rank map of the kernel: the learner of the active loop.
 
-Each class has a linear output in `φ` with a unit Gaussian prior. A region label observes one
-region's outputs. A tag observes a weighted mean over its bag, with more noise the more those
+Each class has a linear output in `φ` with a unit Gaussian prior. A label observes the outputs of
+one instance, or their mean over a region's pixels. A tag observes a weighted mean over its bag, with more noise the more those
 regions differ. All classes share one posterior covariance, so what any answer would change has a
 closed form, and time and memory are linear in the pool.
 """
@@ -48,6 +48,14 @@ class Space(NamedTuple):
     areas: Array
 
 
+class Observations(NamedTuple):
+    """Labels that need no locating."""
+
+    means: Array  # [observation, rank], zero in the padding
+    classes: Array  # [observation] a class, the negative one last; NO_ANSWER; or UNLABELLED
+    weights: Array  # [observation] what each counts for, where one label counts 1
+
+
 class Belief(NamedTuple):
     """The posterior. Its last class is the negative class."""
 
@@ -65,6 +73,7 @@ class Model(NamedTuple):
     landmarks: Array  # [landmark, feature]
     coefficients: Array  # [landmark, class + 1], giving logits
     seen: Array  # [class + 1] bool
+    offsets: Array = 0.0  # [class + 1], added to the logits
 
     @jax.jit
     def posteriors(self, features: Array) -> Array:
@@ -72,7 +81,7 @@ class Model(NamedTuple):
 
         def rows(block: Array) -> Array:
             logits = matmul(self.kernel(block, self.landmarks), self.coefficients)
-            return among(logits, self.seen)[:, :-1]
+            return among(logits + self.offsets, self.seen)[:, :-1]
 
         flat = features.reshape(-1, features.shape[-1])
         return map_blocks(rows, flat, 2048).reshape(*features.shape[:-1], -1)
@@ -98,11 +107,13 @@ def possible(counts: Array, tags: Array) -> Array:
 def embed(bags: Bags, kernel: Kernel | None = None) -> Space:
     """Maps every region of `bags`."""
     kernel = default_kernel(bags) if kernel is None else as_pytree(kernel)
-    return _embed(bags, nystrom.fit_feature_map(kernel, bags, RANK, LANDMARKS))
+    return embed_in(bags, nystrom.fit_feature_map(kernel, bags, RANK, LANDMARKS))
 
 
 @jax.jit
-def _embed(bags: Bags, feature_map: nystrom.FeatureMap) -> Space:
+def embed_in(bags: Bags, feature_map: nystrom.FeatureMap) -> Space:
+    """Maps every instance of `bags` by a given map."""
+
     def rows(block: tuple[Array, Array]) -> Array:
         return nystrom.embed(feature_map, block[0]) * block[1][..., None]
 
@@ -143,25 +154,49 @@ def _inverse(precision: Array) -> Array:
     return matmul(root.T, root)
 
 
-def _void_model(regions: Array, classes: Array) -> Array:
-    """Regresses "gave no answer" on the asked `regions`, around the rate so far."""
-    is_void = classes == NO_ANSWER
-    rate = (is_void.sum() + _VOID_RATE * 4) / (jnp.sum(classes != UNLABELLED) + 4)
-    factor = _factor(matmul(regions.T, regions), _VOID_NOISE)
-    return jnp.append(cho_solve((factor, True), matmul(regions.T, is_void - rate)), rate)
+def _conditioned(covariance: Array, means: Array, noise: Array) -> Array:
+    """Woodbury's form for a few more observations: `Σ − Σ Φᵀ (Φ Σ Φᵀ + noise)⁻¹ Φ Σ`."""
+    pull = matmul(means, covariance)
+    factor = jnp.linalg.cholesky(matmul(pull, means.T) + jnp.diag(noise))
+    half = solve_triangular(factor, pull, lower=True)
+    return covariance - matmul(half.T, half)
+
+
+def _void_model(observed: Observations) -> Array:
+    """Regresses "gave no answer" on what was asked, around the rate so far."""
+    means, is_void = observed.means, observed.classes == NO_ANSWER
+    weights = observed.weights * (observed.classes != UNLABELLED)
+    rate = (jnp.sum(weights * is_void) + _VOID_RATE * 4) / (weights.sum() + 4)
+    factor = _factor(matmul(means.T * weights, means), _VOID_NOISE)
+    return jnp.append(cho_solve((factor, True), matmul(means.T * weights, is_void - rate)), rate)
+
+
+def _answered_regions(space: Space, known: Annotations, capacity: int) -> Observations:
+    answered = _answered(space.mask, known)
+    slots = jnp.flatnonzero(answered, size=min(capacity, answered.size), fill_value=-1)
+    means = space.regions.reshape(answered.size, -1)[slots] * (slots >= 0)[:, None]
+    classes = jnp.where(slots >= 0, region_classes(known, space.mask).ravel()[slots], UNLABELLED)
+    return Observations(means, classes, jnp.ones(len(slots)))
 
 
 @partial(jax.jit, static_argnames="capacity")
 def infer(
-    space: Space, known: Annotations, settings: Settings, capacity: tuple[int, ...]
+    space: Space,
+    known: Annotations,
+    settings: Settings,
+    capacity: tuple[int, ...],
+    observed: Observations | None = None,
 ) -> Belief:
-    """The posterior given `known`. `capacity` comes from `capacity_for`."""
-    num_classes, rank = known.tags.shape[1] + 1, space.regions.shape[-1]
-    answered = _answered(space.mask, known)
-    slots = jnp.flatnonzero(answered, size=min(capacity[0], answered.size), fill_value=-1)
-    singles = space.regions.reshape(-1, rank)[slots] * (slots >= 0)[:, None]
-    classes = jnp.where(slots >= 0, region_classes(known, space.mask).ravel()[slots], UNLABELLED)
-    single_targets = jax.nn.one_hot(classes, num_classes)
+    """The posterior given `known`. `capacity` comes from `capacity_for`.
+
+        Σ = (I + Σᵢ φᵢ φᵢᵀ / noiseᵢ)⁻¹,    weights = Σ Σᵢ φᵢ targetᵢᵀ / noiseᵢ
+
+    `observed` takes the place of the labels in `known.regions`, which then only say where tags may
+    be located.
+    """
+    num_classes = known.tags.shape[1] + 1
+    observed = _answered_regions(space, known, capacity[0]) if observed is None else observed
+    singles, single_targets = observed.means, jax.nn.one_hot(observed.classes, num_classes)
 
     tags, carriers = open_tags(known, space.mask)
     sets = jnp.flatnonzero(tags, size=min(capacity[1], tags.size), fill_value=-1)
@@ -171,17 +206,24 @@ def infer(
     prior = carriers * jnp.sqrt(space.areas[owners] + 1e-9)
 
     # Noise grows with a class's count, so that common classes do not drown rare ones.
-    counts = single_targets.sum(axis=0) + set_targets.sum(axis=0)
+    counts = matmul(observed.weights, single_targets) + set_targets.sum(axis=0)
     typical = jnp.maximum(counts.sum(), 1) / jnp.maximum(jnp.sum(counts > 0), 1)
     crowding = jnp.sqrt(jnp.maximum(counts, 1) / typical)
-    weighted = singles.T * matmul(single_targets, 1 / (settings.noise * crowding))
+    trust = observed.weights * matmul(single_targets, 1 / (settings.noise * crowding))
+    weighted = singles.T * trust
     precision, evidence = matmul(weighted, singles), matmul(weighted, single_targets)
     candidates = possible(counts, known.tags[owners])[:, None]
+
+    few_tags = capacity[1] < len(precision) // 2
+    before_tags = _inverse(precision) if few_tags else None
 
     def locate(_: Array, state: tuple) -> tuple:
         means, spread = tag_observation(regions, state[0])
         noise = (settings.noise + spread) * crowding[labels]
-        covariance = _inverse(precision + matmul(means.T / noise, means))
+        if few_tags:
+            covariance = _conditioned(before_tags, means, noise)
+        else:
+            covariance = _inverse(precision + matmul(means.T / noise, means))
         weights = matmul(covariance, evidence + matmul(means.T / noise, set_targets))
         # A tag is located by the model without it, or it would only confirm its first guess.
         pull = matmul(means, covariance)
@@ -196,13 +238,14 @@ def infer(
         return normalise(prior * own), weights, covariance, shown
 
     start = normalise(prior), evidence, precision, jnp.zeros(len(sets))
-    _, weights, covariance, shown = jax.lax.fori_loop(0, _ROUNDS + 1, locate, start)
+    rounds = _ROUNDS + 1 if len(sets) else 1
+    _, weights, covariance, shown = jax.lax.fori_loop(0, rounds, locate, start)
     return Belief(
         weights=weights,
         covariance=covariance,
         counts=counts,
         noise=settings.noise * crowding,
-        void=_void_model(singles, classes),
+        void=_void_model(observed),
         tags=set_targets.sum(axis=0),
         recognised=matmul(shown, set_targets),
     )

@@ -9,9 +9,9 @@ from PIL import Image
 
 from miml_jax.labelling.ahead import Ahead
 from miml_jax.labelling.offers import region_pixels
-from miml_jax.labelling.pool import Sources
 from miml_jax.labelling.run import open_run
 from miml_jax.labelling.session import Session
+from miml_jax.labelling.sources import Sources
 from miml_jax.vision.scenes import CLASSES, write_scenes
 
 NAMES = list(CLASSES)

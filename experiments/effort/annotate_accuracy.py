@@ -27,7 +27,7 @@ from miml_jax.bags import NO_ANSWER, NO_CLASS
 from miml_jax.io.images import image_size, output_names, resize_labels
 from miml_jax.io.labelled import open_folder
 from miml_jax.io.lists import read_list
-from miml_jax.labelling.pool import Sources
+from miml_jax.labelling.sources import Sources
 from miml_jax.metrics import mean_defined
 from miml_jax.questions import KINDS, SECONDS
 from miml_jax.web.messages import from_runs, to_runs

@@ -28,7 +28,9 @@ TINY = flags.DEFINE_bool("tiny", False, "Run in seconds on generated data, to ch
 # images, masks, classes, test list
 _LAYOUTS = {
     "msrc": ("Images", "GroundTruth", "legend.csv", "Test.txt"),
-    "stanford": ("images", "masks", "classes.txt", "test.txt"),
+    **dict.fromkeys(
+        ("stanford", "camvid", "cracks", "plants"), ("images", "masks", "classes.txt", "test.txt")
+    ),
     "scenes": ("images", "masks", "classes.csv", "test.txt"),
 }
 
@@ -62,10 +64,10 @@ def image_files(name: str) -> tuple[Path, ...]:
         name, folder = "scenes", output("scenes")
         if not folder.exists():
             write_scenes(folder, count=24, seed=0)
-    elif name in ("msrc", "stanford"):
+    elif name in _LAYOUTS:
         folder = data_folder(name)
     else:
-        raise InputError(f"The image sets are msrc and stanford, not {name!r}.")
+        raise InputError(f"The image sets are {', '.join(_LAYOUTS)}, not {name!r}.")
     return tuple(folder / part for part in _LAYOUTS[name])
 
 

@@ -25,7 +25,8 @@ from miml_jax.io.dataset import Dataset
 from miml_jax.io.images import find_images
 from miml_jax.questions import KINDS, Question
 from miml_jax.reports.evaluation import evaluate
-from miml_jax.reports.report import KIND_COLOURS, question_picture
+from miml_jax.reports.region_pictures import question_picture
+from miml_jax.reports.report import KIND_COLOURS
 from miml_jax.reports.simulation import Asked, answer_text
 from miml_jax.vision.describe import Describer
 from miml_jax.vision.folder import describe_folder

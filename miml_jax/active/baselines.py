@@ -6,27 +6,31 @@ discount regions that are likely to give no answer, which is where they would wa
 """
 
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from miml_jax import arrays
+from miml_jax.active import pixel_baselines
 from miml_jax.active.loop import State, answerable, pool_beliefs
+from miml_jax.active.pixel_baselines import coverage_gain, margin_uncertainty
 from miml_jax.arrays import Array, map_blocks, normalise, spread_sample
 from miml_jax.bags import PRESENT, UNLABELLED
 from miml_jax.kernels import Kernel
 from miml_jax.questions import PerQuestion
+from miml_jax.questions.values import Either
 
 _FLOOR = 1e-12  # keeps every score above zero: a baseline never stops early
 _REFERENCE = 2048  # regions whose coverage `herding` measures
 
 
-def random(state: State, seconds: PerQuestion, allowed: PerQuestion, key: Array) -> PerQuestion:
+def random(state: State, seconds: Either, allowed: Either, key: Array) -> Either:
     """A kind at random, and then one of its questions at random."""
     draws = np.random.default_rng(np.asarray(jax.random.key_data(key)))
     ranks = draws.permutation(len(allowed)) + 1
-    return PerQuestion(
+    return type(allowed)(
         *(r + draws.random(may.shape) for r, may in zip(ranks, allowed, strict=True))
     )
 
@@ -44,17 +48,22 @@ def _from_regions(values: Array, unasked: Array, seconds: PerQuestion) -> PerQue
     return _per_second(PerQuestion(total / jnp.maximum(unasked.sum(1), 1), values, total), seconds)
 
 
-def margin_uncertainty(posteriors: Array) -> Array:
-    """One minus the lead of the likeliest class over the second."""
-    top = jax.lax.top_k(posteriors, 2)[0]
-    return 1 - top[..., 0] + top[..., 1]
+def margin(
+    state: State, seconds: Either, allowed: Either, key: Array, discount: bool = True
+) -> Any:
+    """Uncertainty sampling by the smallest margin."""
+    if state.images is not None:
+        return pixel_baselines.margin(state, seconds, key, discount)
+    return _margin(state, seconds, discount)
+
+
+def balanced_margin(state: State, seconds: Either, allowed: Either, key: Array) -> Either:
+    """For a pool of images: a predicted class at random, and its pixel of least margin."""
+    return pixel_baselines.margin(state, seconds, key, discount=True, balanced=True)
 
 
 @partial(jax.jit, static_argnames="discount")
-def margin(
-    state: State, seconds: PerQuestion, allowed: PerQuestion, key: Array, discount: bool = True
-) -> PerQuestion:
-    """Uncertainty sampling by the smallest margin."""
+def _margin(state: State, seconds: PerQuestion, discount: bool) -> PerQuestion:
     values = margin_uncertainty(pool_beliefs(state))
     if discount:
         # The narrowest margins differ by little, so a discount on every region would outvote them.
@@ -62,20 +71,17 @@ def margin(
     return _from_regions(values, _unasked(state), seconds)
 
 
-def coverage_gain(similarity: Array, covered: Array, weights: Array) -> Array:
-    """MaxHerding's gain (Bae et al., 2024): how far `[..., reference]` lifts the coverage."""
-    return jnp.sum(weights * jnp.maximum(similarity - covered, 0.0), axis=-1)
-
-
 def herding(
     state: State,
-    seconds: PerQuestion,
-    allowed: PerQuestion,
+    seconds: Either,
+    allowed: Either,
     key: Array,
     discount: bool = True,
     kernel: Kernel | None = None,
-) -> PerQuestion:
+) -> Any:
     """MaxHerding: the question that most raises the pool's similarity to its nearest answer."""
+    if state.images is not None:
+        return pixel_baselines.herding(state, seconds, key, discount)
     asked = int(np.sum(np.asarray(state.annotations.regions) != UNLABELLED))
     kernel = state.space.feature_map.kernel if kernel is None else kernel
     return _herding(state, seconds, kernel, arrays.capacity(asked, 256), discount)

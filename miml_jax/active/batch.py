@@ -1,6 +1,7 @@
 """A set of questions that fits a budget, for when answers come back all at once."""
 
 from collections.abc import Collection
+from typing import Any
 
 import jax
 import numpy as np
@@ -8,7 +9,8 @@ import numpy as np
 from miml_jax.active import loop
 from miml_jax.active.loop import State, Strategy
 from miml_jax.arrays import Array
-from miml_jax.questions import KINDS, PerQuestion, Question, by_kind, flat_seconds
+from miml_jax.questions import KINDS, WHOLE_IMAGE, Question
+from miml_jax.questions.values import Either, Values
 
 
 def choose_batch(
@@ -16,9 +18,9 @@ def choose_batch(
     strategy: Strategy,
     key: Array,
     budget: float,
-    seconds: PerQuestion | None = None,
+    seconds: Values | None = None,
     kinds: Collection[str] = KINDS,
-    allowed: PerQuestion | None = None,
+    allowed: Values | None = None,
     condition: bool = True,
 ) -> list[Question]:
     """Greedily fills `budget` seconds, valuing each question given those already chosen.
@@ -27,34 +29,41 @@ def choose_batch(
     the answer, so near-duplicates lose their value just as they would after the real one. Without
     `condition`, the batch is the top scores under the present model.
     """
-    seconds = flat_seconds(state.bags) if seconds is None else seconds
-    allowed = by_kind(state.bags, True, True, True) if allowed is None else allowed
+    still_open = loop.candidates(state, kinds)
+    seconds = loop.flat_prices(still_open) if seconds is None else seconds
+    may: Any = jax.tree.map(np.ones_like, still_open) if allowed is None else allowed
     batch: list[Question] = []
     while True:
-        affordable = PerQuestion(
-            *(
-                np.asarray(may) & (np.asarray(cost) <= budget)
-                for may, cost in zip(allowed, seconds, strict=True)
-            )
-        )
+        affordable = within(may, seconds, budget)
         draw = jax.random.fold_in(key, len(batch))
         question = loop.ask(state, strategy, draw, seconds, kinds, affordable)
         if question is None:
             return batch
         batch.append(question)
         budget -= float(seconds.at(question))
-        allowed = without(allowed, question)
+        may = without(may, question)
         if condition:
             state = loop.tell(state, question, loop.guess(state, question))
 
 
-def without(allowed: PerQuestion, question: Question) -> PerQuestion:
-    """`allowed` less `question`, and less the questions that its answer would overlap."""
-    allowed = allowed.updated(question, False).updated(
-        Question("segmentation", question.bag), False
+def within(allowed: Values, seconds: Values, budget: float) -> Values:
+    """The `allowed` questions that fit a `budget`, of the kinds that have `seconds`."""
+    fits = (
+        np.asarray(may) & (np.asarray(cost) <= budget)
+        for may, cost in zip(allowed, seconds, strict=False)
     )
-    if question.kind != "segmentation":
-        return allowed
-    regions = np.array(allowed.region)
-    regions[question.bag] = False
-    return allowed.updated(Question("tag", question.bag), False)._replace(region=regions)
+    return type(min(allowed, seconds, key=len))(*fits)
+
+
+def without(allowed: Either, question: Question) -> Either:
+    """`allowed` less `question`, and less the questions that its answer would overlap."""
+    rows = {kind: np.array(row) for kind, row in allowed._asdict().items()}
+    for kind, row in rows.items():
+        if question.kind == "example":  # its answer may come from any image
+            if kind == "example":
+                row[:, question.region] = False
+        elif kind == question.kind:
+            row[(question.bag, question.region)[: row.ndim]] = False
+        elif kind in WHOLE_IMAGE or (question.kind in WHOLE_IMAGE and kind != "example"):
+            row[question.bag] = False
+    return allowed._replace(**rows)

@@ -36,3 +36,12 @@ def named_strategy(
         "oracle": oracle(annotator),
     }
     return strategies[name]
+
+
+PIXEL_STRATEGIES: dict[str, Strategy] = {
+    "voi": voi.unceasing,
+    "random": baselines.random,
+    "margin": baselines.margin,
+    "balanced-margin": baselines.balanced_margin,
+    "herding": baselines.herding,
+}

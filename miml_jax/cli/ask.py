@@ -7,19 +7,24 @@ from absl import flags
 
 from miml_jax.cli.labelling import check_out, define_sources, sources_from
 from miml_jax.cli.learning import define_positive
-from miml_jax.cost.online import learned_seconds
 from miml_jax.errors import InputError
 from miml_jax.labelling.label_studio.tasks import choose, write_tasks
-from miml_jax.labelling.run import load_labelling, open_run, timing
-from miml_jax.questions import KINDS, flat_seconds
+from miml_jax.labelling.paces import Paces
+from miml_jax.labelling.run import load_labelling, open_run
+from miml_jax.questions import KINDS, PIXEL_KINDS
 
 FLAGS = flags.FlagValues()
 define_sources(FLAGS)
 define_positive(FLAGS, "budget", None, "Seconds of work that the batch should take.")
 flags.mark_flag_as_required("budget", FLAGS)
-flags.DEFINE_list("kinds", list(KINDS), "The kinds of question to ask.", FLAGS)
+flags.DEFINE_list(
+    "kinds", list(KINDS), f"The kinds of question to ask, of {','.join(PIXEL_KINDS)}.", FLAGS
+)
 flags.register_validator(
-    "kinds", lambda kinds: kinds and set(kinds) <= set(KINDS), f"Use {','.join(KINDS)}.", FLAGS
+    "kinds",
+    lambda kinds: kinds and set(kinds) <= set(PIXEL_KINDS),
+    f"Use {','.join(PIXEL_KINDS)}.",
+    FLAGS,
 )
 flags.DEFINE_string(
     "out", None, "The tasks' JSON file. The labelling config goes beside it.", FLAGS, required=True
@@ -34,7 +39,7 @@ def run() -> None:
     check_out(out, folder, FLAGS.classes, FLAGS.tags, FLAGS.masks)
     with open_run(folder, sources_from(FLAGS)) as (store, pool):
         now = load_labelling(pool, store)
-        prices = learned_seconds(flat_seconds(pool.bags), map(timing, store.answers()))
+        prices = Paces(store.answers()).seconds(now.state, "", FLAGS.kinds)
         batch = choose(now, FLAGS.budget, prices, FLAGS.kinds)
         write_tasks(now, batch, out, config)
         if now.has_model():
@@ -43,6 +48,6 @@ def run() -> None:
         print(f"{out}: no tasks, as no question is left that fits in {FLAGS.budget:g} s")
         return
     kinds = Counter(question.kind for question in batch)
-    counts = ", ".join(f"{kinds[kind]} {kind}" for kind in KINDS if kinds[kind])
+    counts = ", ".join(f"{kinds[kind]} {kind}" for kind in PIXEL_KINDS if kinds[kind])
     seconds = sum(float(prices.at(question)) for question in batch)
     print(f"{out}: {len(batch)} tasks ({counts}), about {seconds:.0f} s\n{config}: their config")

@@ -1,4 +1,4 @@
-"""Runs prepare, simulate and predict on generated scenes, with no download."""
+"""Runs simulate and predict on generated scenes, with no download."""
 
 import shlex
 import shutil
@@ -13,7 +13,7 @@ from miml_jax.vision.scenes import write_scenes
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("out", "checkpoints/demo", "The run's folder.", FLAGS)
-flags.DEFINE_integer("scenes", 90, "Number of scenes to generate.", 6, 10_000, FLAGS)
+flags.DEFINE_integer("scenes", 60, "Number of scenes to generate.", 6, 10_000, FLAGS)
 
 
 def _call(command: str, **options: object) -> None:
@@ -25,18 +25,15 @@ def _call(command: str, **options: object) -> None:
 
 def run() -> None:
     out = claim_folder(FLAGS.out)
-    scenes, bags = out / "demo-scenes", out / "scenes.bags"
+    scenes = out / "demo-scenes"
     shutil.rmtree(scenes, ignore_errors=True)
-    write_scenes(scenes, count=FLAGS.scenes, seed=0)
-    images, classes = scenes / "images", scenes / "classes.csv"
-    _call(
-        "prepare",
-        images=images,
-        masks=scenes / "masks",
-        classes=classes,
-        features="textons",
-        out=bags,
-    )
-    _call("simulate", bags=bags, test=scenes / "test.txt", budget=600, out=out)
-    _call("predict", run=out, images=images, out=out / "masks")
+    write_scenes(scenes, count=FLAGS.scenes, seed=0, fine=True)
+    given = {"images": scenes / "images", "cache": scenes / "cache"}
+    labels = {
+        "masks": scenes / "masks",
+        "classes": scenes / "classes.csv",
+        "test": scenes / "test.txt",
+    }
+    _call("simulate", **given, **labels, features="filters", budget=600, out=out)
+    _call("predict", run=out, **given, out=out / "masks")
     print(f"\nOpen the report: {Path(out, 'report.html').resolve()}")

@@ -1,33 +1,88 @@
-"""Scores a run on test bags. A score that their labels cannot give is null."""
+"""Scores a run on images with masks, or on test bags. A score that they cannot give is null."""
 
 import json
 import math
+from collections.abc import Sequence
 
+import numpy as np
 from absl import flags
 
+from miml_jax.cli.describing import refuse
+from miml_jax.errors import InputError
 from miml_jax.io.bags_file import load_dataset
+from miml_jax.io.classes import named_classes
+from miml_jax.io.labelled import open_folder
 from miml_jax.io.lists import read_list
-from miml_jax.reports.evaluation import check_fits, check_labelled, evaluate
-from miml_jax.store.checkpoint import load_run
+from miml_jax.reports import evaluation, pixel_scores
+from miml_jax.reports.evaluation import Scores
+from miml_jax.store.checkpoint import Run, load_run
+from miml_jax.vision.pixel_describer import is_of_pixels
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("run", None, "The run's folder.", FLAGS, required=True)
-flags.DEFINE_string("bags", None, "The bags file.", FLAGS, required=True)
-flags.DEFINE_string("test", None, "List of the bags to score. Default: all.", FLAGS)
+flags.DEFINE_string("images", None, "Folder of images, whose predicted masks are scored.", FLAGS)
+flags.DEFINE_string("masks", None, "Their true masks: a folder or an export.", FLAGS)
+flags.DEFINE_string("classes", None, "How to read the masks. Default: as the run did.", FLAGS)
+flags.DEFINE_string("bags", None, "A bags file, in place of --images.", FLAGS)
+flags.DEFINE_string("test", None, "List of the images or bags to score. Default: all.", FLAGS)
+flags.DEFINE_string("weights", None, "Folder with DINOv2's files, in place of a download.", FLAGS)
+flags.DEFINE_string("cache", None, "Folder that keeps each image's features.", FLAGS)
 flags.DEFINE_bool("json", False, "Print one JSON object.", FLAGS)
 
 
-def run() -> None:
+def _on_bags() -> tuple[Run, Scores, dict[str, int]]:
+    refuse(FLAGS, ("masks", "classes"), "--images")
     test = load_dataset(FLAGS.bags)
     if FLAGS.test:
         test = test.subset(read_list(FLAGS.test, test.names))
-    check_labelled(test, "test")
+    evaluation.check_labelled(test, "test")
     stored = load_run(FLAGS.run)
-    check_fits(stored, test)
-    scores = evaluate(stored.model, test)
+    if is_of_pixels(stored.recipe):
+        evaluation.check_classes(stored, test.classes)
+        scores = pixel_scores.bag_scores(stored, test, FLAGS.weights, FLAGS.cache)
+    else:
+        evaluation.check_fits(stored, test)
+        scores = evaluation.scores_of(stored.model, test)
+    return stored, scores, {"bags": len(test.names)}
+
+
+def _on_images() -> tuple[Run, Scores, dict[str, int]]:
+    if not FLAGS.masks:
+        raise InputError("Pass the true masks as --masks.")
+    stored = load_run(FLAGS.run)
+    plain = named_classes(stored.classes)
+    own = plain._replace(
+        colours=stored.colours,
+        indices=tuple(stored.recipe.options.get("mask_values", plain.indices)),
+        coloured=not np.array_equal(stored.colours, plain.colours),
+    )
+    test = open_folder(FLAGS.images, FLAGS.masks, None, FLAGS.classes or own)
+    evaluation.check_classes(stored, test.classes.names)
+    if FLAGS.test:
+        test = test.only(read_list(FLAGS.test, test.names))
+    table, count = pixel_scores.mask_confusion(stored, test, FLAGS.weights, FLAGS.cache)
+    return stored, evaluation.table_scores(table), {"images": count}
+
+
+def _text(value: float) -> str:
+    return "-" if math.isnan(value) else f"{value:.4f}"
+
+
+def _defined(names: Sequence[str], values: Sequence[float]) -> dict[str, float | None]:
+    return {name: None if math.isnan(x) else x for name, x in zip(names, values, strict=True)}
+
+
+def run() -> None:
+    if bool(FLAGS.images) == bool(FLAGS.bags):
+        raise InputError("Pass either --images with --masks, or --bags.")
+    stored, (overall, by_class), count = _on_bags() if FLAGS.bags else _on_images()
     if FLAGS.json:
-        defined = {name: None if math.isnan(value) else value for name, value in scores.items()}
-        print(json.dumps({**defined, "bags": len(test.names)}))
+        each = {name: _defined(stored.classes, row.tolist()) for name, row in by_class.items()}
+        print(json.dumps({**_defined(list(overall), list(overall.values())), **count, **each}))
         return
-    for name, value in scores.items():
-        print(f"{name:<23}{'-' if math.isnan(value) else f'{value:.4f}'}")
+    for name, value in overall.items():
+        print(f"{name:<23}{_text(value)}")
+    if FLAGS.images:
+        print("\n" + " " * 23 + "".join(f"{name:<11}" for name in by_class).rstrip())
+        for label, *values in zip(stored.classes, *by_class.values(), strict=True):
+            print(f"{label:<22} " + "".join(f"{_text(x):<11}" for x in values).rstrip())

@@ -7,8 +7,8 @@ from absl import flags
 
 from miml_jax.cli.labelling import check_out
 from miml_jax.labelling.export import FORMATS, export
-from miml_jax.labelling.pool import open_pool
 from miml_jax.labelling.run import load_labelling, require_answers
+from miml_jax.labelling.sources import open_pool
 from miml_jax.store.answers import Store
 
 FLAGS = flags.FlagValues()

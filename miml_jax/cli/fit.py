@@ -1,4 +1,4 @@
-"""Learns from all the tags, or all the region labels, of a bags file."""
+"""Learns from all the labels of a folder of images, or of a bags file."""
 
 import contextlib
 import os
@@ -10,7 +10,7 @@ import numpy as np
 from absl import flags
 
 from miml_jax.bags import NO_CLASS, PRESENT, UNLABELLED, Annotations
-from miml_jax.cli import learning
+from miml_jax.cli import describing, learning, pixels
 from miml_jax.errors import InputError
 from miml_jax.io.bags_file import load_dataset
 from miml_jax.io.dataset import Dataset
@@ -19,18 +19,23 @@ from miml_jax.kernels import default_kernel
 from miml_jax.learners import LEARNERS
 from miml_jax.mtml import learner as mtml
 from miml_jax.reports import mtml_report
+from miml_jax.reports.evaluation import warn_of_lost_classes
 from miml_jax.store import mtml_schedule
 from miml_jax.store.checkpoint import claim_folder, run_of, save_run
 
 FLAGS = flags.FlagValues()
-flags.DEFINE_string("bags", None, "The bags file.", FLAGS, required=True)
-flags.DEFINE_string("train", None, "List of the bags to learn from. Default: all.", FLAGS)
-flags.DEFINE_enum(
-    "supervision", None, ("tags", "regions"), "Which labels to learn from.", FLAGS, required=True
-)
+flags.DEFINE_string("images", None, "Folder of images, to learn from their pixels.", FLAGS)
+flags.DEFINE_string("masks", None, "Their masks: a folder or an export.", FLAGS)
+flags.DEFINE_string("tags", None, "Table of images and the classes that they show.", FLAGS)
+flags.DEFINE_string("classes", None, "Names as a,b,c, or a file of them.", FLAGS)
+describing.define_describing(FLAGS, "a temporary one")
+flags.DEFINE_string("train", None, "List of the images or bags to learn from. Default: all.", FLAGS)
+flags.DEFINE_string("out", None, "The run's folder.", FLAGS, required=True)
+_FOR_BOTH_OR_IMAGES = set(FLAGS)
+flags.DEFINE_string("bags", None, "A bags file. The flags below go with it.", FLAGS)
+flags.DEFINE_enum("supervision", None, ("tags", "regions"), "Which labels to learn from.", FLAGS)
 learning.define_flags(FLAGS, "msk", tuple(LEARNERS))
 flags.DEFINE_bool("cross_validate", False, "Choose gamma and C by cross-validation.", FLAGS)
-flags.DEFINE_string("out", None, "The run's folder.", FLAGS, required=True)
 flags.DEFINE_integer(
     "neighbours",
     mtml.DEFAULTS.neighbours,
@@ -152,12 +157,21 @@ def _annotations(dataset: Dataset) -> Annotations:
 
 
 def run() -> None:
+    if bool(FLAGS.images) == bool(FLAGS.bags):
+        raise InputError("Pass either --images with --masks, or --bags with --supervision.")
+    if FLAGS.images:
+        describing.refuse(FLAGS, sorted(set(FLAGS) - _FOR_BOTH_OR_IMAGES), "--bags")
+        return pixels.fit(FLAGS)
+    describing.refuse(FLAGS, ("masks", "tags", "classes", *describing.NAMES), "--images")
+    if not FLAGS.supervision:
+        raise InputError("With --bags, pass --supervision tags or --supervision regions.")
     if FLAGS.learner in BY_CLASS:
         _use_every_core()
     dataset = load_dataset(FLAGS.bags)
     if FLAGS.train:
         dataset = dataset.subset(read_list(FLAGS.train, dataset.names))
     known = _annotations(dataset)
+    warn_of_lost_classes(dataset)
     _join_processes()
     out = claim_folder(FLAGS.out)
     model = _fit(dataset, known, out)

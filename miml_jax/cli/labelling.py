@@ -4,11 +4,12 @@ from pathlib import Path
 
 from absl import flags
 
+from miml_jax.cli.describing import define_describing
 from miml_jax.errors import InputError
 from miml_jax.io.images import SUFFIXES
-from miml_jax.labelling.pool import Sources
+from miml_jax.labelling.sources import Sources
 from miml_jax.store.checkpoint import ANSWERS
-from miml_jax.vision.describe import FEATURES, REGIONS
+from miml_jax.vision.describe import REGIONS
 
 _REGIONS = [name for name in REGIONS if name != "truth"]
 
@@ -19,12 +20,8 @@ def define_sources(values: flags.FlagValues) -> None:
     flags.DEFINE_string("classes", None, "Names as a,b,c, or a file of them.", values)
     flags.DEFINE_string("tags", None, "Table of tags, taken as answers already given.", values)
     flags.DEFINE_string("masks", None, "Masks or an export, taken as answers given.", values)
-    flags.DEFINE_enum("features", None, FEATURES, "Default: the run's own, or dinov2.", values)
     flags.DEFINE_enum("regions", None, _REGIONS, "Default: the run's own, or auto.", values)
-    flags.DEFINE_string("weights", None, "Folder with DINOv2's files, if no download.", values)
-    flags.DEFINE_string(
-        "cache", None, "Folder for the images' features. Default: RUN/cache.", values
-    )
+    define_describing(values, "RUN/cache")
 
 
 def sources_from(values: flags.FlagValues) -> Sources:

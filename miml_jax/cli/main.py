@@ -18,9 +18,9 @@ from miml_jax.errors import InputError
 COMMANDS = {
     "demo": "run the main job on generated scenes, with no download",
     "prepare": "turn images or a table into a bags file",
-    "fit": "learn from all tags or all region labels",
+    "fit": "learn from all masks, region labels or tags",
     "simulate": "learn actively, with answers simulated from masks",
-    "evaluate": "score a run on test bags",
+    "evaluate": "score a run on images with masks, or on test bags",
     "predict": "write masks and class probabilities for images",
     "cost": "learn from a table of seconds how long images take to annotate",
     "annotate": "answer questions about a folder of images, in the browser",

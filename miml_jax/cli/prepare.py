@@ -7,11 +7,13 @@ from pathlib import Path
 from absl import flags
 
 from miml_jax.bags import UNKNOWN
+from miml_jax.cli.describing import refuse
 from miml_jax.errors import InputError
 from miml_jax.io.bags_file import save_dataset
 from miml_jax.io.dataset import Dataset
 from miml_jax.io.labelled import open_folder
 from miml_jax.io.tables import read_table
+from miml_jax.reports.evaluation import warn_of_lost_classes
 from miml_jax.vision.describe import FEATURES, REGIONS
 from miml_jax.vision.prepare import prepare_images
 
@@ -52,9 +54,7 @@ def run() -> None:
     out = Path(FLAGS.out)
     if bool(FLAGS.images) == bool(FLAGS.table):
         raise InputError("Pass either --images or --table.")
-    for name in _IMAGE_FLAGS if FLAGS.table else _TABLE_FLAGS:
-        if FLAGS[name].present:
-            raise InputError(f"--{name} goes with {'--images' if FLAGS.table else '--table'}.")
+    refuse(FLAGS, *((_IMAGE_FLAGS, "--images") if FLAGS.table else (_TABLE_FLAGS, "--table")))
     inputs = (FLAGS.table, FLAGS.masks, FLAGS.tags, FLAGS.classes, FLAGS.label_xml)
     if any(os.path.realpath(path) == os.path.realpath(out) for path in inputs if path):
         raise InputError(f"--out would overwrite the input {out}.")
@@ -72,6 +72,7 @@ def run() -> None:
     else:
         dataset = _from_images(Path(FLAGS.cache or unfinished))
     save_dataset(out, dataset)
+    warn_of_lost_classes(dataset)
     shutil.rmtree(unfinished, ignore_errors=True)
     count, _, width = dataset.bags.features.shape
     labelled = (dataset.truth.tags != UNKNOWN).any(axis=1).sum()

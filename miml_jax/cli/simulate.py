@@ -1,6 +1,8 @@
-"""Learns actively from a simulated annotator, who answers from the bags' own labels."""
+"""Learns actively from a simulated annotator, who answers from masks or from the bags' labels."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import numpy as np
 from absl import flags
@@ -10,8 +12,8 @@ from miml_jax.active.annotator import Annotator, simulated_annotator, starting_t
 from miml_jax.active.paper_voi import Options
 from miml_jax.active.risk import RISK
 from miml_jax.active.simulation import MARK_SECONDS, marks, simulate
-from miml_jax.active.strategies import STRATEGIES, named_strategy
-from miml_jax.cli import learning
+from miml_jax.active.strategies import PIXEL_STRATEGIES, STRATEGIES, named_strategy
+from miml_jax.cli import describing, learning, pixels
 from miml_jax.cost.online import repricer
 from miml_jax.errors import InputError
 from miml_jax.io.bags_file import load_dataset
@@ -21,34 +23,39 @@ from miml_jax.io.names import Names
 from miml_jax.learners import Model
 from miml_jax.msk import learner as msk
 from miml_jax.msk.examples import capacity_for
-from miml_jax.questions import KINDS, SECONDS, PerQuestion, flat_seconds
+from miml_jax.questions import KINDS, PIXEL_KINDS, SECONDS, PerQuestion, flat_seconds
 from miml_jax.reports.evaluation import check_labelled
+from miml_jax.reports.region_pictures import region_pictures
 from miml_jax.reports.report import write_report
-from miml_jax.reports.simulation import follow, write_tables
+from miml_jax.reports.simulation import Outcome, bag_rows, follow, write_tables
 from miml_jax.store.checkpoint import claim_folder, run_of, save_run
 from miml_jax.store.costs import charged_seconds, predicted_seconds
 
 MAX_BUDGET = 1e7
 
 FLAGS = flags.FlagValues()
-flags.DEFINE_string("bags", None, "The bags file.", FLAGS, required=True)
-flags.DEFINE_string(
-    "test", None, "List of the test bags; the rest are the pool.", FLAGS, required=True
-)
+flags.DEFINE_string("images", None, "Folder of images. With --bags: those of --cost_model.", FLAGS)
+flags.DEFINE_string("masks", None, "Their masks: a folder or an export.", FLAGS)
+flags.DEFINE_string("classes", None, "Names as a,b,c, or a file of them.", FLAGS)
+describing.define_describing(FLAGS, "a temporary one")
+flags.DEFINE_string("test", None, "List of the test images or bags; the rest are the pool.", FLAGS)
 flags.DEFINE_float("budget", None, "Seconds of answers.", 0, MAX_BUDGET, FLAGS, required=True)
 flags.DEFINE_string("out", None, "The run's folder.", FLAGS, required=True)
-flags.DEFINE_enum("strategy", "voi", STRATEGIES, "What chooses the questions.", FLAGS)
-flags.DEFINE_list("kinds", list(KINDS), "The kinds of question to ask.", FLAGS)
+_STRATEGIES = list(dict.fromkeys([*STRATEGIES, *PIXEL_STRATEGIES]))
+flags.DEFINE_enum("strategy", "voi", _STRATEGIES, "What chooses the questions.", FLAGS)
+flags.DEFINE_list("kinds", None, "The kinds of question to ask. Default: all.", FLAGS)
 flags.DEFINE_integer("seed", 0, "Draws the start and the annotator.", 0, 2**31 - 1, FLAGS)
+flags.DEFINE_float("wrong", 0.0, "Share of the simulated labels that are wrong.", 0, 1, FLAGS)
+flags.DEFINE_bool("misplace", False, "Every simulated click lands one pixel off.", FLAGS)
+_FOR_BOTH_OR_IMAGES = set(FLAGS)
+flags.DEFINE_string("bags", None, "A bags file. The flags below go with it.", FLAGS)
 flags.DEFINE_integer("start_tags", 2, "Free tags for each class at the start.", 0, None, FLAGS)
 flags.DEFINE_list(
     "prices", [f"{x:g}" for x in SECONDS], "Seconds for each of the three kinds.", FLAGS
 )
 flags.DEFINE_string("cost_model", None, "Choose by this run of `miml cost`, not --prices.", FLAGS)
-flags.DEFINE_string("images", None, "For --cost_model: the images, if they have moved.", FLAGS)
 flags.DEFINE_string("seconds", None, "Charge by this table of seconds, not as predicted.", FLAGS)
 flags.DEFINE_bool("learn_costs", False, "Move the prices with each time from --seconds.", FLAGS)
-flags.DEFINE_float("wrong", 0.0, "Share of the simulated labels that are wrong.", 0, 1, FLAGS)
 learning.define_positive(FLAGS, "batch", None, "Choose this many seconds of questions at a time.")
 flags.DEFINE_list(
     "risk", [f"{RISK:g}"], "Seconds that a mistake costs, as in `50` or `50,cow=200`.", FLAGS
@@ -86,10 +93,12 @@ def _risk(classes: tuple[str, ...]) -> np.ndarray:
     return risk
 
 
-def _kinds() -> list[str]:
-    kinds = [kind.casefold().removesuffix("s") for kind in FLAGS.kinds if kind]
-    if not kinds or not set(kinds) <= set(KINDS):
-        raise InputError(f"--kinds takes some of {','.join(KINDS)}, not {','.join(FLAGS.kinds)!r}.")
+def _kinds(among: Sequence[str]) -> list[str]:
+    if FLAGS.kinds is None:
+        return list(among)
+    kinds = [re.sub(r"(?<=x)es$|s$", "", kind.casefold()) for kind in FLAGS.kinds if kind]
+    if not kinds or not set(kinds) <= set(among):
+        raise InputError(f"--kinds takes some of {','.join(among)}, not {','.join(FLAGS.kinds)!r}.")
     return kinds
 
 
@@ -142,10 +151,13 @@ def _strategy(pool: Dataset, annotator: Annotator, kinds: list[str]) -> loop.Str
     return named_strategy(FLAGS.strategy, annotator, kinds, _risk(pool.classes), options, svm)
 
 
-def run() -> None:
-    kinds, prices = _kinds(), _prices()
-    if np.isnan([FLAGS.budget, FLAGS.wrong]).any():
-        raise InputError("--budget and --wrong take numbers, not nan.")
+def _on_bags(times: Sequence[float]) -> tuple[Outcome, Path]:
+    describing.refuse(FLAGS, ("masks", "classes", "misplace", *describing.NAMES), "--images alone")
+    if not FLAGS.test:
+        raise InputError("With --bags, pass the list of test bags as --test.")
+    if FLAGS.strategy not in STRATEGIES:
+        raise InputError(f"With --bags, --strategy is one of {', '.join(STRATEGIES)}.")
+    kinds, prices = _kinds(KINDS), _prices()
     pool, test = _split(load_dataset(FLAGS.bags))
     expected, charged = _costs(pool, test, prices)
     annotator = simulated_annotator(pool.truth, FLAGS.seed, FLAGS.wrong)
@@ -164,19 +176,33 @@ def run() -> None:
         reprice=repricer(expected) if FLAGS.learn_costs else None,
         batch=FLAGS.batch,
     )
-    # Short runs get more points, which still include every multiple of 150 s.
-    times = marks(FLAGS.budget, MARK_SECONDS / (5 if FLAGS.budget <= 600 else 1))
     outcome = follow(start, steps, times, test, _learner(pool), progress=True)
     learning.warn_if_unconverged(outcome.model)
-    write_tables(out, outcome, pool)
+    rows, pictures = bag_rows(outcome, pool), region_pictures(outcome, pool, test)
+    write_tables(out, outcome, rows, pool.classes)
     save_run(out, run_of(FLAGS.learner, outcome.model, pool))
-    report = write_report(out, f"Active learning with {FLAGS.strategy}", outcome, pool, test)
+    if FLAGS.budget - sum(row.seconds for row in rows) >= max(price.max() for price in charged):
+        print("No further question was open, affordable and worth its cost.")
+    title, sizes = f"Active learning with {FLAGS.strategy}", (len(pool.names), len(test.names))
+    legend = pool.classes, pool.colours
+    return outcome, write_report(out, title, outcome, rows, legend, sizes, pictures)
 
+
+def run() -> None:
+    if np.isnan([FLAGS.budget, FLAGS.wrong]).any():
+        raise InputError("--budget and --wrong take numbers, not nan.")
+    # Short runs get more points, which still include every multiple of 150 s.
+    times = marks(FLAGS.budget, MARK_SECONDS / (5 if FLAGS.budget <= 600 else 1))
+    if FLAGS.bags:
+        outcome, report = _on_bags(times)
+    elif FLAGS.images:
+        describing.refuse(FLAGS, sorted(set(FLAGS) - _FOR_BOTH_OR_IMAGES), "--bags")
+        outcome, report = pixels.simulate(FLAGS, _kinds(PIXEL_KINDS), times)
+    else:
+        raise InputError("Pass either --images with --masks, or --bags with --test.")
     spent = sum(asked.seconds for asked in outcome.asked)
     print(f"{len(outcome.asked)} questions took {spent:.0f} of {FLAGS.budget:g} simulated seconds.")
-    if FLAGS.budget - spent >= max(price.max() for price in charged):
-        print("No further question was open, affordable and worth its cost.")
-    for name in ("class_accuracy", "bag_auroc"):
-        if not np.isnan(outcome.curve[-1][name]):
+    for name in ("class_accuracy", "bag_auroc", "mean_iou"):
+        if not np.isnan(outcome.curve[-1].get(name, np.nan)):
             print(f"{name}: {outcome.curve[0][name]:.3f} -> {outcome.curve[-1][name]:.3f}")
     print(f"Report: {report}")

@@ -13,7 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from miml_jax.arrays import Array, capacity, einsum
-from miml_jax.questions import KINDS, PerQuestion, Question
+from miml_jax.questions import KINDS, PIXEL_KINDS, PerQuestion, Question
+from miml_jax.questions.values import Either, Values
 
 # Prior variances of the terms of log seconds.
 _KIND, _ANNOTATOR, _BOTH, _NOISE = 0.25, 0.05, 0.1, 0.3
@@ -41,15 +42,15 @@ class Timed(NamedTuple):
     annotator: Hashable = None
 
 
-def init(annotators: int = 1) -> Pace:
+def init(annotators: int = 1, kinds: int = len(KINDS)) -> Pace:
     """No answer timed yet: every factor is one."""
-    return Pace(*(np.zeros((annotators, len(KINDS)), np.float32) for _ in Pace._fields))
+    return Pace(*(np.zeros((annotators, kinds), np.float32) for _ in Pace._fields))
 
 
 @jax.jit
 def factors(pace: Pace) -> Array:
     """The expected seconds over the base price, `[annotator, kind]`."""
-    eye = jnp.eye(len(KINDS))
+    eye = jnp.eye(pace.count.shape[1])
     personal = _ANNOTATOR + _BOTH * eye
     precision, evidence = pace.count / _NOISE, pace.total / _NOISE
     gain = jnp.linalg.inv(eye + precision[:, :, None] * personal)
@@ -74,7 +75,7 @@ def is_break(seconds: Array, expected: Array) -> Array:
 
 @jax.jit
 def update(pace: Pace, kind: Array, seconds: Array, base: Array, annotator: Array = 0) -> Pace:
-    """`pace` after an answer of `KINDS[kind]` took `seconds`, where its price was `base`.
+    """`pace` after an answer of `PIXEL_KINDS[kind]` took `seconds`, where its price was `base`.
 
     NaN, zero and breaks teach nothing.
     """
@@ -94,18 +95,19 @@ def update(pace: Pace, kind: Array, seconds: Array, base: Array, annotator: Arra
 
 
 def observe(
-    pace: Pace, base: PerQuestion, question: Question, seconds: float | None, annotator: int = 0
+    pace: Pace, base: Values, question: Question, seconds: float | None, annotator: int = 0
 ) -> Pace:
     """`update` for a question whose price stands in `base`."""
     taken = np.float32(np.nan if seconds is None else min(seconds, 1e30))
-    return update(pace, KINDS.index(question.kind), taken, np.float32(base.at(question)), annotator)
+    kind = PIXEL_KINDS.index(question.kind)
+    return update(pace, kind, taken, np.float32(base.at(question)), annotator)
 
 
 @jax.jit
-def priced(pace: Pace, base: PerQuestion, annotator: int = 0) -> PerQuestion:
+def priced(pace: Pace, base: Either, annotator: int = 0) -> Either:
     """The seconds that this annotator is expected to take over every question."""
     scales = factors(pace)[annotator]
-    return PerQuestion(*(scales[kind] * price for kind, price in enumerate(base)))
+    return type(base)(*(scales[kind] * price for kind, price in enumerate(base)))
 
 
 def repricer(base: PerQuestion) -> Callable[[Question, float], PerQuestion]:
@@ -120,9 +122,7 @@ def repricer(base: PerQuestion) -> Callable[[Question, float], PerQuestion]:
     return reprice
 
 
-def learned_seconds(
-    base: PerQuestion, answers: Iterable[Timed], annotator: Hashable = None
-) -> PerQuestion:
+def learned_seconds(base: Either, answers: Iterable[Timed], annotator: Hashable = None) -> Either:
     """The seconds that `annotator`, known or new, should take, given everyone's `answers` in order.
 
     `base` is `flat_seconds(bags)` or a cost model's prediction.
@@ -135,8 +135,8 @@ def learned_seconds(
     answers, base = list(answers), jax.device_get(base)
     names = dict.fromkeys([annotator, *(answer.annotator for answer in answers)])
     rows = {name: row for row, name in enumerate(names)}
-    pace = init(capacity(len(rows)))
+    pace = init(capacity(len(rows)), len(base))
     for question, seconds, name in answers:
         pace = observe(pace, base, question, seconds, rows[name])
     scales = np.asarray(factors(pace))[0]
-    return PerQuestion(*(scale * price for scale, price in zip(scales, base, strict=True)))
+    return type(base)(*(scale * price for scale, price in zip(scales, base, strict=True)))

@@ -135,6 +135,26 @@ def resize_labels(labels: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
     return labels
 
 
+def moved(places: np.ndarray, size: tuple[int, ...], to: tuple[int, ...]) -> np.ndarray:
+    """`[pixel, 2]` rows and columns of a picture of one `size`, in the same picture at another."""
+    return (2 * places.astype(int) + 1) * to // np.multiply(2, size)
+
+
+def rescale_labels(labels: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+    """A label picture at another size. Enlarged outlines come out smooth, not as stairs."""
+    if labels.shape == tuple(size):
+        return labels
+    if size[0] <= labels.shape[0]:
+        return resize_labels(labels, size)
+    scaled, best = np.zeros(size, np.int16), np.zeros(size, np.uint8)
+    for label in np.unique(labels):
+        plane = Image.fromarray((labels == label) * np.uint8(255))
+        share = np.asarray(plane.resize((size[1], size[0]), Image.Resampling.BILINEAR))
+        scaled[share > best] = label
+        np.maximum(best, share, out=best)
+    return scaled
+
+
 def output_names(names: Sequence[str]) -> list[str]:
     """`<stem>.png` for each name, in its sub-folder. Namesakes keep their suffix as well.
 

@@ -1,8 +1,11 @@
 """A folder of pictures with whatever labels the user has, checked before any slow work starts."""
 
 import logging
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
+
+import numpy as np
 
 from miml_jax.errors import InputError
 from miml_jax.io.classes import Classes, named_classes, read_classes
@@ -18,6 +21,24 @@ class LabelledFolder(NamedTuple):
     classes: Classes  # none, if nothing names any
     masks: dict[str, Mask]  # of the images that have one
     tags: dict[str, set[int]]  # of the images that the tags table covers
+
+    def read_mask(self, name: str, size: tuple[int, int], unknown: set[str]) -> np.ndarray | None:
+        """None if the image has no mask, or a broken one. Meaningless values join `unknown`."""
+        if name not in self.masks:
+            return None
+        try:
+            labels, strange = self.masks[name].read(size)
+        except InputError as error:
+            if not isinstance(error.__cause__, OSError | SyntaxError):  # not just a broken file
+                raise
+            logging.getLogger(__name__).warning("%s %s is left unlabelled.", error, name)
+            return None
+        unknown |= strange
+        return labels
+
+    def only(self, indices: Iterable[int]) -> "LabelledFolder":
+        """These of the images."""
+        return self._replace(names=[self.names[index] for index in indices])
 
 
 def _open_masks(
@@ -40,11 +61,11 @@ def open_folder(
     images: str | Path,
     masks: str | Path | None = None,
     tags: str | Path | None = None,
-    classes: str | Path | None = None,
+    classes: str | Path | Classes | None = None,
 ) -> LabelledFolder:
     """Takes what the flags of the same names take. Masks among the images are not images."""
     folder, names = Path(images), find_images(images)
-    known = read_classes(classes) if classes else None
+    known = classes if isinstance(classes, Classes) else read_classes(classes) if classes else None
     found: dict[str, Mask] = {}
     if masks:
         known, found = _open_masks(Path(masks), folder, names, known)

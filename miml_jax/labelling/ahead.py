@@ -1,6 +1,7 @@
 """Work done while people think: learning the likely answer, decoding, compiling and saving."""
 
 import functools
+import hashlib
 import logging
 import threading
 from collections.abc import Iterable
@@ -11,43 +12,39 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from miml_jax import ridge
-from miml_jax.active import loop, voi
-from miml_jax.bags import Annotations
+from miml_jax.active import loop, pixel_pool, voi
 from miml_jax.labelling.offers import jpeg, offer
 from miml_jax.labelling.pool import Pool
 from miml_jax.labelling.run import Labelling
-from miml_jax.questions import PerQuestion, Question
+from miml_jax.questions import Question
+from miml_jax.questions.values import Values
 
 _PHOTO_SIDE = 1600
 _SAVE_SECONDS = 20.0
 
 
-class Thought(NamedTuple):
-    """The dear part of choosing a question. It is the same whoever is asked, at whatever price."""
+class ScoredState(NamedTuple):
+    """The refitted model and every candidate's gain, which are the same whoever is asked."""
 
     state: loop.State
-    gains: PerQuestion
+    gains: Values
 
 
-def _think(state: loop.State, known: Annotations) -> Thought:
-    state = loop.revise(state, known)
-    return Thought(state, jax.device_get(voi.gains(state)))
+def _think(updated: Labelling) -> ScoredState:
+    state = updated.learned().state
+    return ScoredState(state, jax.device_get(voi.every_gain(state)))
 
 
-def _fingerprint(known: Annotations) -> bytes:
-    return known.tags.tobytes() + known.regions.tobytes()
-
-
-def _compile_more_answers(now: Labelling, capacity: tuple[int, ...]) -> None:
-    regions, tags = capacity
-    for larger in (2 * regions, tags), (regions, 2 * tags):
-        ridge.infer(now.state.space, now.state.annotations, now.state.settings, larger)
+def _fingerprint(now: Labelling) -> bytes:
+    digest = hashlib.sha256()
+    for array in jax.tree.leaves((now.known, now.marked)):
+        digest.update(np.ascontiguousarray(array))
+    return digest.digest()
 
 
 def _compile_new_class(now: Labelling) -> None:
-    known = now.known._replace(tags=np.pad(now.known.tags, ((0, 0), (0, 1))))
-    offer(now._replace(state=_think(now.state, known).state), Question("tag", 0), "")
+    more = now.with_classes(now.classes._replace(names=(*now.classes.names, "")))
+    offer(more._replace(state=_think(more).state), Question("tag", 0), "")
 
 
 class Ahead:
@@ -55,7 +52,7 @@ class Ahead:
 
     def __init__(self, pool: Pool) -> None:
         self.photo = functools.lru_cache(64)(lambda bag: jpeg(pool.read(bag, _PHOTO_SIDE)))
-        self._foreseen: dict[bytes, Future[Thought]] = {}
+        self._foreseen: dict[bytes, Future[ScoredState]] = {}
         self._photos: list[Future[bytes]] = []
         self._compiled: set[tuple[int, tuple[int, ...]]] = set()
         self._soon, self._sometime = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
@@ -64,29 +61,31 @@ class Ahead:
         for threads in (self._soon, self._sometime):
             threads.shutdown(cancel_futures=True)
 
-    def think(self, then: Labelling) -> Thought:
-        """What `then.known` teaches. Whatever else was foreseen is out of date."""
+    def think(self, then: Labelling) -> ScoredState:
+        """What the answers of `then` teach. Whatever else was foreseen is out of date."""
         foreseen, self._foreseen = self._foreseen, {}
         stale: list[Future] = [*foreseen.values(), *self._photos]
         for future in stale:
             future.cancel()
         self._photos = []
-        hit = foreseen.get(_fingerprint(then.known))
-        return hit.result() if hit and not hit.cancelled() else _think(then.state, then.known)
+        hit = foreseen.get(_fingerprint(then))
+        return hit.result() if hit and not hit.cancelled() else _think(then)
 
     def foresee(self, then: Labelling) -> None:
-        self._foreseen[_fingerprint(then.known)] = self._soon.submit(_think, then.state, then.known)
+        self._foreseen[_fingerprint(then)] = self._soon.submit(_think, then)
 
     def decode(self, bags: Iterable[int]) -> None:
         self._photos += [self._soon.submit(self.photo, bag) for bag in bags]
 
     def compile(self, now: Labelling) -> None:
         """The next shapes, each of which would otherwise hold up a question for seconds."""
-        capacity = ridge.capacity_for(now.pool.bags.mask, now.known)
+        images, tags = now.state.images, now.known.tags
+        assert images is not None
+        capacity = pixel_pool.room_for(images, tags)
         if (shape := (len(now.classes.names), capacity)) not in self._compiled:
             self._compiled.add(shape)
             self._sometime.submit(_compile_new_class, now)
-            self._sometime.submit(_compile_more_answers, now, capacity)
+            self._sometime.submit(pixel_pool.compile_ahead, images, tags, now.state.settings)
 
 
 class Saver:

@@ -17,6 +17,7 @@ from miml_jax.io.masks import write_mask
 from miml_jax.io.spreadsheet import write_csv
 from miml_jax.labelling.pool import Picture
 from miml_jax.labelling.run import Labelling
+from miml_jax.pixels import presence
 
 FORMATS = ("masks", "coco", "csv")
 VERSION = 1
@@ -31,10 +32,8 @@ def _write_json(path: Path, value: Any) -> None:
 def _masks(now: Labelling) -> Iterator[tuple[Picture, np.ndarray, np.ndarray]]:
     pictures = now.pool.pictures
     order = sorted(range(len(pictures)), key=lambda bag: pictures[bag].names)
-    described = now.pool.descriptions(order)
-    for bag, description in tqdm(described, "Painting", len(order), unit=" images", delay=1):
-        picture = now.pool.read(bag, max(pictures[bag].size))
-        yield pictures[bag], *now.mask(bag, description, picture)
+    for bag in tqdm(order, "Painting", unit=" images", delay=1):
+        yield pictures[bag], *now.mask(bag, pictures[bag].size)
 
 
 def _run_lengths(pixels: np.ndarray) -> dict[str, Any]:
@@ -93,7 +92,7 @@ def _write_coco(now: Labelling, out: Path) -> int:
 
 def _write_tags(now: Labelling, out: Path) -> int:
     tags, rows = now.known.tags, list[Any]()
-    guessed = np.asarray(now.state.model().bag_posteriors(now.pool.bags))
+    guessed = presence(np.asarray(now.state.model().posteriors(now.pool.pixels.features)))
     chances = np.where(tags == UNKNOWN, guessed, tags == PRESENT)
     names = {name: bag for bag, picture in enumerate(now.pool.pictures) for name in picture.names}
     for name, bag in sorted(names.items()):

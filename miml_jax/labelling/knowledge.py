@@ -1,15 +1,16 @@
 """What a picture's answers add up to: its tags, its pixels, and the labels of today's regions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
 
 from miml_jax.bags import ABSENT, NO_ANSWER, NO_CLASS, PRESENT, UNLABELLED
-from miml_jax.io.images import resize_labels
-from miml_jax.questions import PerQuestion
-from miml_jax.store.answers import Answer, pack_labels, unpack_labels
+from miml_jax.io.images import moved, rescale_labels, resize_labels
+from miml_jax.questions import PerPixelQuestion
+from miml_jax.questions.values import Strokes
+from miml_jax.store.answers import Answer
+from miml_jax.store.drawings import Drawing, pack_drawing, pack_labels, unpack_drawing
 from miml_jax.vision.pooling import histograms
 
 
@@ -18,7 +19,7 @@ class Facts(NamedTuple):
 
     tags: np.ndarray
     regions: np.ndarray
-    allowed: PerQuestion
+    allowed: PerPixelQuestion
 
 
 def is_named(labels: np.ndarray) -> np.ndarray:
@@ -40,7 +41,7 @@ def with_tags(answer: Answer, present: Sequence[int], complete_among: Sequence[i
 
 
 def with_pixels(answer: Answer, labels: np.ndarray, classes: Sequence[int] = ()) -> Answer:
-    """`answer` with a label picture. A segmentation denies those of `classes` that it lacks."""
+    """`answer` with a label picture. A segmentation lists those of `classes` that it lacks."""
     whole = answer.kind == "segmentation"
     if whole:
         labels = np.where(labels == UNLABELLED, NO_ANSWER, labels)
@@ -49,17 +50,20 @@ def with_pixels(answer: Answer, labels: np.ndarray, classes: Sequence[int] = ())
     return with_tags(answer, shown_classes(labels), classes if complete else ())
 
 
-def rescale(labels: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
-    """A label picture at another size. Enlarged outlines come out smooth, not as stairs."""
-    if size[0] <= labels.shape[0]:
-        return resize_labels(labels, size)
-    scaled, best = np.zeros(size, np.int16), np.zeros(size, np.uint8)
-    for label in np.unique(labels):
-        plane = Image.fromarray((labels == label) * np.uint8(255))
-        share = np.asarray(plane.resize((size[1], size[0]), Image.Resampling.BILINEAR))
-        scaled[share > best] = label
-        np.maximum(best, share, out=best)
-    return scaled
+def with_strokes(answer: Answer, strokes: Strokes, size: tuple[int, int]) -> Answer:
+    """`answer` with a few pixels of an image of this `size`. Only the box around them is kept."""
+    corner = strokes.places.min(axis=0)
+    labels = np.full(strokes.places.max(axis=0) + 1 - corner, UNLABELLED, np.int16)
+    labels[tuple((strokes.places - corner).T)] = strokes.labels
+    pixels = pack_drawing(Drawing(labels, int(corner[0]), int(corner[1]), size))
+    return with_tags(answer._replace(pixels=pixels), shown_classes(labels))
+
+
+def without_example(answer: Answer, sought: int, absent: bool) -> Answer:
+    """The class is `absent` from the picture. Or else it is a skip, which lists what it gave up."""
+    if absent:
+        return answer._replace(absent=(sought,))
+    return answer._replace(present=(sought,), skipped=True)
 
 
 def standing(answers: Sequence[Answer]) -> list[Answer]:
@@ -69,14 +73,57 @@ def standing(answers: Sequence[Answer]) -> list[Answer]:
     return live[max(corrections, default=0) :]
 
 
-def drawn(answers: Sequence[Answer], size: tuple[int, ...]) -> np.ndarray:
-    """The pixels of the answers, later ones on top. "Can't tell" covers no name."""
-    labels = np.full(size, UNLABELLED, np.int16)
-    for answer in standing(answers):
-        if answer.pixels and not answer.skipped:
-            new = rescale(unpack_labels(answer.pixels), size)
-            np.copyto(labels, new, where=is_named(new) | (labels == UNLABELLED))
+def _resized(drawing: Drawing, size: tuple[int, ...]) -> np.ndarray:
+    if drawing.labels.shape == drawing.size:
+        return rescale_labels(drawing.labels, size)
+    labels, inside = np.full(size, UNLABELLED, np.int16), drawing.labels != UNLABELLED
+    places = np.argwhere(inside) + drawing.corner()
+    labels[tuple(moved(places, drawing.size, size).T)] = drawing.labels[inside]
     return labels
+
+
+def labels_at(drawing: Drawing, places: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+    """What `drawing` has at `[pixel, 2]` rows and columns of its image at `size`."""
+    own = moved(places, size, drawing.size) - drawing.corner()
+    inside = ((own >= 0) & (own < drawing.labels.shape)).all(axis=1)
+    return np.where(inside, drawing.labels[tuple((own * inside[:, None]).T)], UNLABELLED)
+
+
+def _layered(
+    answers: Sequence[Answer], read: Callable[[Drawing], np.ndarray], shape: tuple[int, ...]
+) -> np.ndarray:
+    """Later answers lie on top, with three exceptions.
+
+    "Can't tell" covers no name. What a mask leaves out stays unasked. A region's label is only true
+    of most of it, so it leaves clicks and strokes standing.
+    """
+    labels, exact = np.full(shape, UNLABELLED, np.int16), np.zeros(shape, bool)
+    for answer in answers:
+        if answer.pixels and not answer.skipped:
+            new = read(unpack_drawing(answer.pixels))
+            named = is_named(new) & ~exact if answer.kind == "region" else is_named(new)
+            blank = (labels == UNLABELLED) & (answer.kind != "segmentation")
+            np.copyto(labels, new, where=named | blank, casting="unsafe")
+            exact[named] = answer.kind not in ("region", "segmentation")
+    return labels
+
+
+def drawn(answers: Sequence[Answer], size: tuple[int, ...]) -> np.ndarray:
+    """The pixels of the answers that stand, as a picture of this `size`."""
+    return _layered(standing(answers), lambda drawing: _resized(drawing, size), size)
+
+
+def drawn_at(answers: Sequence[Answer], places: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+    """`drawn`, at `[pixel, 2]` rows and columns alone."""
+    return _layered(standing(answers), lambda one: labels_at(one, places, size), (len(places),))
+
+
+def covered(answers: Sequence[Answer], places: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+    """Which of the `places` have been named one by one, or been asked about as a point."""
+    exact = [
+        answer._replace(skipped=False) for answer in standing(answers) if answer.kind != "region"
+    ]
+    return drawn_at(exact, places, size) != UNLABELLED
 
 
 def majorities(region_map: np.ndarray, labels: np.ndarray, width: int) -> np.ndarray:
@@ -86,27 +133,41 @@ def majorities(region_map: np.ndarray, labels: np.ndarray, width: int) -> np.nda
     counts = np.pad(counts, ((0, width - len(counts)), (0, 0)))
     named = counts * is_named(np.arange(counts.shape[1]) + NO_CLASS)
     clear = named.sum(axis=1) > counts[:, NO_ANSWER - NO_CLASS]
-    covered = 2 * counts[:, UNLABELLED - NO_CLASS] < counts.sum(axis=1)
-    return np.where(
-        covered, np.where(clear, named.argmax(axis=1) + NO_CLASS, NO_ANSWER), UNLABELLED
-    )
+    most = 2 * counts[:, UNLABELLED - NO_CLASS] < counts.sum(axis=1)
+    return np.where(most, np.where(clear, named.argmax(axis=1) + NO_CLASS, NO_ANSWER), UNLABELLED)
+
+
+def _denied(answer: Answer) -> list[int]:
+    """A class may lie wherever a mask is not painted, so only a full mask denies any."""
+    if answer.absent and answer.pixels and not is_named(unpack_drawing(answer.pixels).labels).all():
+        return []
+    return list(answer.absent)
 
 
 def facts(answers: Sequence[Answer], region_map: np.ndarray, width: int, classes: int) -> Facts:
     """What one picture's `answers` say of its bag, which is padded to `width` regions."""
-    labels = drawn(answers, region_map.shape[1:])
-    tags, present = np.zeros(classes, np.int8), list(shown_classes(labels))
-    tag, regions, segmentation = True, np.ones(width, bool), True
-    for answer in standing(answers):
-        tags[list(answer.absent)] = ABSENT
-        if answer.kind != "region":  # a region's class lasts only as long as its pixels do
+    answers, tags, regions = standing(answers), np.zeros(classes, np.int8), np.ones(width, bool)
+    whole, examples = {"tag": True, "segmentation": True, "fix": True}, np.ones(classes, bool)
+    present, labelled = list[int](), np.full(width, UNLABELLED)
+    if any(answer.kind in ("region", "segmentation") for answer in answers):
+        labels = drawn(answers, region_map.shape[1:])
+        present += shown_classes(labels)
+        labelled = majorities(region_map, labels, width)
+    for answer in answers:
+        tags[_denied(answer)] = ABSENT
+        if answer.kind == "example" and answer.skipped:
+            examples[list(answer.present)] = False
+        elif answer.kind != "region":  # a region's class lasts only as long as its pixels do
             present += answer.present
-        if answer.kind == "tag" and not (answer.present or answer.absent):
-            tag = False
         elif answer.skipped and answer.pixels:
-            regions &= majorities(region_map, unpack_labels(answer.pixels), width) == UNLABELLED
-        elif answer.skipped:
-            segmentation = False
+            outline = unpack_drawing(answer.pixels).labels
+            regions &= majorities(region_map, outline, width) == UNLABELLED
+        # A mask from a file may be a few strokes, and leaves its image open.
+        drew = answer.kind == "segmentation" and answer.source != "file"
+        if answer.kind in whole and (
+            drew or not (answer.present or answer.absent or answer.pixels)
+        ):
+            whole[answer.kind] = False
     tags[present] = PRESENT
-    allowed = PerQuestion(tag, regions, segmentation)
-    return Facts(tags, majorities(region_map, labels, width), allowed)
+    allowed = PerPixelQuestion(region=regions, point=True, example=examples, **whole)
+    return Facts(tags, labelled, allowed)

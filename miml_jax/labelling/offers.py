@@ -5,23 +5,34 @@ import math
 import zlib
 from typing import NamedTuple
 
-import jax
 import numpy as np
 from PIL import Image
 
 from miml_jax.active import loop
-from miml_jax.bags import NO_ANSWER, NO_CLASS, UNLABELLED, noisy_or
+from miml_jax.bags import NO_ANSWER, NO_CLASS, UNLABELLED
 from miml_jax.errors import InputError
-from miml_jax.labelling.knowledge import drawn, is_named, with_pixels, with_tags
+from miml_jax.io.images import moved, resize
+from miml_jax.labelling.knowledge import (
+    drawn,
+    is_named,
+    with_pixels,
+    with_strokes,
+    with_tags,
+    without_example,
+)
 from miml_jax.labelling.pool import Pool
 from miml_jax.labelling.run import Labelling
-from miml_jax.questions import Question
+from miml_jax.pixels import presence
+from miml_jax.questions import WHOLE_IMAGE, Question
+from miml_jax.questions.values import Strokes
 from miml_jax.store.answers import Answer
+from miml_jax.vision.paint import crossed
 
 MAX_SHEET = 800 * 600  # pixels of the picture on which a whole image is labelled
 _CLOSE_ENOUGH = 0.9  # the share of a guessed mask that must stand for it to count as right
+_OTHER_IMAGES = 11  # that an `example` offers beside its own
 
-Reply = int | np.ndarray | None  # a label, a label picture, or nothing
+Reply = int | np.ndarray | Strokes | None  # a label, a label picture, some pixels, or nothing
 
 
 class Offer(NamedTuple):
@@ -31,6 +42,7 @@ class Offer(NamedTuple):
     chances: np.ndarray  # [class]: how likely each is to be the answer, or to be part of it
     parts: tuple[np.ndarray, ...] = ()  # a segmentation's maps of regions and of superpixels
     undone: np.ndarray | None = None  # the person's own segmentation, to go on from
+    others: tuple[int, ...] = ()  # more bags in which to look for an example
 
 
 def jpeg(picture: np.ndarray) -> bytes:
@@ -44,42 +56,78 @@ def region_pixels(pool: Pool, question: Question) -> np.ndarray:
     return (pool.region_maps[question.bag] == question.region).any(axis=0)
 
 
+def close_up(pool: Pool, bag: int, place: np.ndarray, side: int) -> np.ndarray:
+    """The surroundings of a pixel, enlarged to a square with that pixel under a cross."""
+    image = pool.file(bag)
+    pixels = pool.describer.pixels(image)
+    row, column = moved(place, image.size, pixels.shape[:2]).tolist()
+    reach = 16 + round(math.sqrt(pixels.shape[0] * pixels.shape[1]) / 32)
+    crop = Image.fromarray(pixels).crop(
+        (column - reach, row - reach, column + reach + 1, row + reach + 1)
+    )
+    enlarged = crop.resize((side, side), Image.Resampling.BICUBIC)
+    return crossed(np.asarray(enlarged), ((side - 1) / 2,) * 2)
+
+
+def point_picture(pool: Pool, bag: int, place: np.ndarray, width: int) -> np.ndarray:
+    """The image with a cross on a pixel, beside its `close_up`."""
+    size, side = pool.pictures[bag].size, round(0.4 * width)
+    scale = min((width - side) / size[1], 0.75 * width / size[0])
+    shape = max(1, round(scale * size[0])), max(1, round(scale * size[1]))
+    whole = crossed(resize(pool.read(bag, width), shape), moved(place, size, shape))
+    both, height = (whole, close_up(pool, bag, place, side)), max(shape[0], side)
+    return np.hstack([np.pad(one, ((0, height - len(one)), (0, 4), (0, 0))) for one in both])
+
+
 def layout(pool: Pool, bag: int) -> int:
     """Changes whenever a region's number comes to mean other pixels."""
     return zlib.crc32(pool.region_maps[bag].tobytes())
 
 
-@jax.jit
-def _chances(state: loop.State, bag: int) -> tuple[jax.Array, jax.Array]:
-    tags = state.annotations.tags[bag]
-    regions = loop.beliefs(state, state.space.regions[bag], tags)[:, :-1]
-    return regions, noisy_or(regions, state.bags.mask[bag])
+def _chances(now: Labelling, question: Question) -> np.ndarray:
+    posteriors = loop.pixel_beliefs(now.state, question.bag)[:, :-1]
+    if question.kind == "point":
+        return posteriors[question.region]
+    inside = now.pool.pixels.regions[question.bag] == question.region
+    if question.kind == "region" and inside.any():
+        return posteriors[inside].mean(axis=0)
+    return presence(posteriors)
+
+
+def sheet_size(pool: Pool, bag: int) -> tuple[int, int]:
+    size = pool.pictures[bag].size
+    return pool.size_within(bag, math.floor(max(size) * math.sqrt(MAX_SHEET / math.prod(size))))
+
+
+def _likely_bags(now: Labelling, question: Question) -> tuple[int, ...]:
+    order = np.argsort(-loop.image_summaries(now.state)[0][:, question.region], kind="stable")
+    possible = now.candidates(["example"]).example[order, question.region]
+    return tuple(order[possible & (order != question.bag)][:_OTHER_IMAGES].tolist())
 
 
 def offer(now: Labelling, question: Question, key: str) -> Offer:
     """`question` with the model's guess, unless that is a class of which it has seen nothing."""
-    bag = question.bag
-    by_region, in_picture = jax.device_get(_chances(now.state, bag))
+    kind, bag, _ = question
     seen = np.asarray(now.state.belief.counts)[:-1] > 0
-    chances = seen * (by_region[question.region] if question.kind == "region" else in_picture)
-    if question.kind != "segmentation":
+    chances = seen * _chances(now, question)
+    if kind == "example":
+        return Offer(key, question, None, chances, others=_likely_bags(now, question))
+    if kind not in WHOLE_IMAGE:
         label = int(loop.guess(now.state, question))
         founded = seen[label] if label >= 0 else now.has_model()
         return Offer(key, question, label if founded else None, chances)
-    size = now.pool.pictures[bag].size
-    picture = now.pool.read(bag, math.floor(max(size) * math.sqrt(MAX_SHEET / math.prod(size))))
-    [(_, description)] = now.pool.descriptions([bag])
-    if now.has_model():
-        labels = now.mask(bag, description, picture)[0]
-    else:
-        labels = drawn(now.answers.get(bag, ()), picture.shape[:2])
-    parts = description.region_map[0], description.fine_map
+    size = sheet_size(now.pool, bag)
+    labels = now.mask(bag, size)[0] if now.has_model() else drawn(now.answers.get(bag, ()), size)
+    survey = now.pool.describer.survey(now.pool.file(bag))
+    parts = (survey.region_map[0], survey.fine_map) if kind == "segmentation" else ()
     return Offer(key, question, np.where(is_named(labels), labels, NO_ANSWER), chances, parts)
 
 
 def was_right(guess: Reply, reply: Reply) -> bool | None:
     """None if there was no guess, or no answer to hold it against."""
-    if guess is None or reply is None or np.shape(guess) != np.shape(reply):
+    if guess is None or reply is None or isinstance(reply, Strokes):
+        return None
+    if np.shape(guess) != np.shape(reply):
         return None
     named = is_named(np.asarray(reply))
     if not (named.any() and is_named(np.asarray(guess)).any()):
@@ -89,14 +137,23 @@ def was_right(guess: Reply, reply: Reply) -> bool | None:
 
 def answer_to(now: Labelling, question: Question, reply: Reply, key: str, person: str) -> Answer:
     """A `reply` of None is a skip."""
-    content, classes = now.pool.pictures[question.bag].content, range(len(now.classes.names))
-    answer = Answer(key, content, question.kind, "page", person, skipped=reply is None)
-    labels = np.asarray(NO_ANSWER if reply is None else reply)
+    kind, bag = question.kind, reply.bag if isinstance(reply, Strokes) else question.bag
+    content, _, size = now.pool.pictures[bag]
+    answer = Answer(key, content, kind, "page", person, skipped=reply is None)
+    said = reply.labels if isinstance(reply, Strokes) else reply
+    labels, classes = np.asarray(NO_ANSWER if said is None else said), range(len(now.classes.names))
     if not np.isin(labels, [*classes, NO_CLASS, NO_ANSWER]).all():
         raise InputError(f"A label is a class from 0 to {classes[-1]}, {NO_ANSWER} or {NO_CLASS}.")
-    if question.kind == "region":
+    if isinstance(reply, Strokes):
+        return with_strokes(answer, reply, size)
+    if kind == "point":
+        place = now.pool.points(bag)[[question.region]]
+        return with_strokes(answer, Strokes(bag, place, labels[None]), size)
+    if kind == "region":
         return with_pixels(answer, np.where(region_pixels(now.pool, question), labels, UNLABELLED))
-    if reply is None:
+    if kind == "example":
+        return without_example(answer, question.region, bool(labels == NO_CLASS))
+    if reply is None or kind == "fix":
         return answer
     if question.kind == "segmentation":
         return with_pixels(answer, labels, classes)

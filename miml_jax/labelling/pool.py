@@ -1,40 +1,30 @@
-"""The folder of pictures that a run labels, and the tags and masks that came with it."""
+"""The folder of pictures that a run labels, as bags of regions and of sampled pixels."""
 
-import logging
-import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from miml_jax.bags import NO_ANSWER, Bags, pack
+from miml_jax.bags import Bags, pack
 from miml_jax.errors import InputError
-from miml_jax.io.bags_file import PackedMaps, recipe_from_json, recipe_to_json
+from miml_jax.io.bags_file import PackedMaps
 from miml_jax.io.dataset import Recipe
-from miml_jax.io.images import content_hash, find_images, read_image, resize_labels
-from miml_jax.io.labelled import LabelledFolder, open_folder
-from miml_jax.io.masks import report_unknown
-from miml_jax.labelling.knowledge import with_pixels, with_tags
-from miml_jax.store.answers import Answer, Store
-from miml_jax.vision.describe import Describer, Description
-from miml_jax.vision.folder import describe_folder, make_recipe
+from miml_jax.io.images import content_hash, moved, read_image, resize_labels
+from miml_jax.pixels import Pixels
+from miml_jax.vision.pixel_describer import (
+    PAIRS,
+    SAMPLE,
+    ImageFile,
+    PixelDescriber,
+    image_file,
+    leaving_out,
+)
 from miml_jax.vision.pooling import histograms
+from miml_jax.vision.workers import each_image
 
-logger = logging.getLogger(__name__)
-
-
-class Sources(NamedTuple):
-    """The flags of the same names. What is left out stays as the run had it."""
-
-    images: str | None = None
-    classes: str | None = None
-    tags: str | None = None
-    masks: str | None = None
-    features: str | None = None
-    regions: str | None = None
-    weights: str | None = None
-    cache: str | None = None
+_POOL_PIXELS, _FEWEST, _MOST = 20480, 16, 512  # sampled in all, and in one image
+_BASIS_IMAGES = 64
 
 
 class Picture(NamedTuple):
@@ -49,18 +39,37 @@ class Pool(NamedTuple):
     folder: Path
     pictures: list[Picture]
     places: dict[str, int]  # content -> bag
-    bags: Bags
+    bags: Bags  # each region has the mean features of its surveyed pixels
+    pixels: Pixels
+    sampled: np.ndarray  # [bag, SAMPLE, 2] rows and columns; those of `pixels` come first
     region_maps: Sequence[np.ndarray]
-    describer: Describer
-    cache: Path
+    describer: PixelDescriber
+
+    def file(self, bag: int) -> ImageFile:
+        content, names, size = self.pictures[bag]
+        return ImageFile(self.folder / names[0], content, size)
 
     def read(self, bag: int, longest: int) -> np.ndarray:
         """The picture, no more than `longest` pixels high or wide."""
-        content, names, size = self.pictures[bag]
-        if content_hash(path := self.folder / names[0]) != content:
+        path, content, _ = self.file(bag)
+        if content_hash(path) != content:
             raise InputError(f"{path} has changed since the folder was read.")
+        return read_image(path, self.size_within(bag, longest))
+
+    def size_within(self, bag: int, longest: int) -> tuple[int, int]:
+        size = self.pictures[bag].size
         scale = min(1.0, longest / max(size))
-        return read_image(path, (max(1, round(scale * size[0])), max(1, round(scale * size[1]))))
+        return max(1, round(scale * size[0])), max(1, round(scale * size[1]))
+
+    def points(self, bag: int) -> np.ndarray:
+        """`[pixel, 2]`: where the bag's `pixels` are."""
+        return self.sampled[bag, : self.pixels.regions.shape[1]]
+
+    def features_at(self, bag: int, places: np.ndarray) -> np.ndarray:
+        """`[pixel, feature]` at any rows and columns. A point's are at hand."""
+        if len(places) == 1 and (match := (self.points(bag) == places).all(axis=1)).any():
+            return self.pixels.features[bag, [match.argmax()]]
+        return self.describer.features(self.file(bag), places)
 
     def region_of(self, bag: int, pixels: np.ndarray) -> int:
         """The region that fits a boolean mask best."""
@@ -69,92 +78,58 @@ class Pool(NamedTuple):
         without, within = histograms(layers, inside, 2).T
         return int(np.argmax(within / (without + inside.sum() + 1)))
 
-    def descriptions(self, bags: Sequence[int]) -> Iterator[tuple[int, Description]]:
-        """From the cache: at a megabyte each, they are too large to keep in memory."""
-        names = [self.pictures[bag].names[0] for bag in bags]
-        for item in describe_folder(self.folder, self.describer, names, self.cache, progress=False):
-            if item.content not in self.places:
-                raise InputError(f"{self.folder / item.name} has changed since it was read.")
-            yield self.places[item.content], item.description
+
+class _Bag(NamedTuple):
+    region_features: np.ndarray
+    areas: np.ndarray
+    region_map: np.ndarray
+    sampled: np.ndarray
+    pixel_features: np.ndarray
+    pixel_regions: np.ndarray
+    neighbours: np.ndarray
 
 
-def _recipe(source: LabelledFolder, given: Sources, settings: dict[str, Any]) -> Recipe:
-    """The run's own unless a flag differs: a new texton dictionary would void the cache."""
-    stored = recipe_from_json(settings["recipe"]) if settings else Recipe("dinov2", "auto")
-    wanted = given.features or stored.features, given.regions or stored.regions
-    if settings and wanted == (stored.features, stored.regions) and not given.weights:
-        return stored
-    weights = given.weights or stored.options.get("weights")
-    return make_recipe(source.folder, source.names, *wanted, weights)
+def _bag(describer: PixelDescriber, image: ImageFile, count: int) -> _Bag:
+    places, responses, layers, _ = describer.survey(image)
+    features = describer.features(image, places, responses)
+    regions = layers[:, *moved(places[:SAMPLE], image.size, layers.shape[1:]).T]
+    areas = np.bincount(layers.ravel())
+    members = (regions[..., None] == np.arange(len(areas))).any(axis=0).astype(np.float32)
+    means = members.T @ features[:SAMPLE] / np.maximum(members.sum(axis=0), 1)[:, None]
+    neighbours = features[SAMPLE : SAMPLE + min(count // 8, PAIRS)].copy()
+    own = features[:count].copy(), regions[0, :count].astype(np.int32), neighbours
+    return _Bag(means, areas, layers, places[:SAMPLE], *own)
 
 
-def _describe(source: LabelledFolder, recipe: Recipe, cache: Path) -> Pool:
-    describer, maps = Describer(recipe), PackedMaps()
-    found: dict[str, tuple[Picture, np.ndarray, np.ndarray, int]] = {}
-    for name, content, size, description, _ in describe_folder(
-        source.folder, describer, source.names, cache
-    ):
-        if content not in found:
-            picture = Picture(content, [], size)
-            found[content] = picture, description.features, description.areas, len(maps)
-            maps.append(description.region_map)
-        found[content][0].names.append(name)
-    pictures, features, areas, order = zip(*(found[key] for key in sorted(found)), strict=True)
-    bags = pack(features, areas, [picture.names[0] for picture in pictures])
-    places = {picture.content: bag for bag, picture in enumerate(pictures)}
-    maps = PackedMaps([maps.packed[index] for index in order])
-    return Pool(source.folder.resolve(), list(pictures), places, bags, maps, describer, cache)
+def describe_pool(folder: Path, names: Sequence[str], recipe: Recipe, cache: Path) -> Pool:
+    """Describes the images into the `cache`, learns their basis, and samples their pixels."""
+    describer, found = PixelDescriber(recipe, cache), dict[str, Picture]()
 
+    @leaving_out
+    def survey(name: str) -> tuple[str, ImageFile]:
+        describer.survey(image := image_file(folder / name))
+        return name, image
 
-def _given_answers(source: LabelledFolder, pool: Pool, indices: list[int]) -> Iterator[Answer]:
-    """`indices` are the run's own for the classes of `source`."""
-    unknown = set[str]()
-    for content, names, size in pool.pictures:
-        if tagged := [name for name in names if name in source.tags]:
-            present = sorted({indices[label] for name in tagged for label in source.tags[name]})
-            answer = Answer(uuid.uuid4().hex, content, "tag", "file", origin=f"tags/{content}")
-            yield with_tags(answer, present, indices)
-        if masked := [name for name in names if name in source.masks]:
-            try:
-                labels, strange = source.masks[masked[0]].read(size)
-            except InputError as error:
-                if not isinstance(error.__cause__, OSError | SyntaxError):
-                    raise
-                logger.warning("%s %s is left unlabelled.", error, masked[0])
-                continue
-            unknown |= strange
-            answer = Answer(uuid.uuid4().hex, content, "segmentation", "file")
-            labels = np.array([*indices, NO_ANSWER], np.int16)[labels]
-            yield with_pixels(answer._replace(origin=f"masks/{content}"), labels, indices)
-    report_unknown(unknown)
-
-
-def open_pool(store: Store, given: Sources | None = None) -> Pool:
-    """Describes the pictures. With `given`, the run takes on those sources and their labels."""
-    settings, flags = store.settings(), given or Sources()
-    if not (flags.images or settings):
-        raise InputError(f"{store.path.parent} has no images yet. Pass --images and --classes.")
-    if not (flags.classes or flags.tags or flags.masks or store.classes().names):
-        raise InputError("Name the classes with --classes, or pass --tags or --masks.")
-    folder = flags.images or settings["images"]
-    if not flags.images and not Path(folder).is_dir():
-        raise InputError(
-            f"The run's images were in {folder}. Pass their new folder as --images to "
-            "`miml annotate` or `miml ask`."
-        )
-    source = open_folder(folder, flags.masks, flags.tags, flags.classes)
-    # Masks that lie among the images stay masks when a later command leaves out --masks.
-    masks = set(find_images(folder)) - set(source.names) if flags.masks else set()
-    masks.update(settings.get("not_images", ()))
-    source = source._replace(names=[name for name in source.names if name not in masks])
-    recipe = _recipe(source, flags, settings)
-    cache = str(Path(flags.cache).resolve()) if flags.cache else settings.get("cache")
-    pool = _describe(source, recipe, Path(cache or store.path.with_name("cache")))
-    if given is not None:
-        indices = store.add_classes(source.classes)
-        own = {"images": str(pool.folder), "not_images": sorted(masks), "cache": cache}
-        store.set(own | {"recipe": recipe_to_json(recipe)})
-        kept = {answer._replace(key="") for answer in store.answers() if not answer.undone}
-        answers = _given_answers(source, pool, indices)
-        store.add([answer for answer in answers if answer._replace(key="") not in kept])
-    return pool
+    for name, image in each_image(survey, folder, names, "Describing"):
+        found.setdefault(image.content, Picture(image.content, [], image.size)).names.append(name)
+    pictures = [found[content] for content in sorted(found)]
+    files = {names[0]: ImageFile(folder / names[0], key, size) for key, names, size in pictures}
+    describer = describer.with_basis(list(files.values())[:_BASIS_IMAGES])
+    count, maps, bags = min(max(_POOL_PIXELS // len(pictures), _FEWEST), _MOST), PackedMaps(), []
+    for bag in each_image(lambda name: _bag(describer, files[name], count), folder, list(files)):
+        maps.append(bag.region_map)
+        bags.append(bag._replace(region_map=np.zeros(0)))
+    features, areas, _, sampled, *rows = zip(*bags, strict=True)
+    totals = np.array([np.prod(picture.size) for picture in pictures], np.float32)
+    is_filter = np.repeat([False, True], describer.recipe.groups)
+    own, regions, neighbours = map(np.stack, rows)
+    return Pool(
+        folder.resolve(),
+        pictures,
+        {picture.content: bag for bag, picture in enumerate(pictures)},
+        pack(features, areas, list(files)),
+        Pixels(own, regions, neighbours, totals, is_filter),
+        np.stack(sampled),
+        maps,
+        describer,
+    )

@@ -1,27 +1,33 @@
 """A pool with people's answers and the model that they teach, at one moment."""
 
 import contextlib
+import dataclasses
 import logging
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
+from miml_jax import ridge
 from miml_jax.active import loop
+from miml_jax.active.pixel_pool import PixelSettings
 from miml_jax.bags import ABSENT, NO_CLASS, PRESENT, Annotations, unannotated
-from miml_jax.cost.online import Timed
 from miml_jax.errors import InputError
 from miml_jax.io.classes import Classes
-from miml_jax.labelling.knowledge import Facts, drawn, facts, is_named
-from miml_jax.labelling.pool import Pool, Sources, open_pool
-from miml_jax.questions import PerQuestion, Question, by_kind
+from miml_jax.labelling.knowledge import covered, drawn, drawn_at, facts, is_named, standing
+from miml_jax.labelling.marking import Sample, marks_a_mask, marks_of, sample_of
+from miml_jax.labelling.pool import Pool
+from miml_jax.labelling.sources import Sources, open_pool
+from miml_jax.learners import Model
+from miml_jax.pixels import Marked, Marks, join_marks, unmarked
+from miml_jax.questions import PIXEL_KINDS, PerPixelQuestion, open_pixel_questions
 from miml_jax.store.answers import Answer, Store, sole_writer
 from miml_jax.store.checkpoint import ANSWERS, Run, save_run
-from miml_jax.vision.describe import Description
-from miml_jax.vision.paint import paint
+from miml_jax.vision.pixel_masks import likeliest, paint_pixels
+from miml_jax.vision.workers import each_image
 
 
 class Labelling(NamedTuple):
@@ -29,79 +35,156 @@ class Labelling(NamedTuple):
 
     pool: Pool
     classes: Classes
-    answers: dict[int, tuple[Answer, ...]]  # by bag, in order
+    history: dict[str, Answer]  # those about the pool's pictures, by key and in order
+    answers: dict[int, tuple[Answer, ...]]  # the same by bag
+    samples: dict[str, Sample | None]  # by key
+    marks: dict[str, Marks]  # by key, of the answers that stand
     known: Annotations
-    allowed: PerQuestion  # all but what was skipped
+    marked: Marked
+    allowed: PerPixelQuestion  # all but what was skipped
     state: loop.State
 
     def has_model(self) -> bool:
         """Whether any answer has taught it something."""
         return bool(np.asarray(self.state.belief.counts).any())
 
-    def facts(self, bag: int, answers: Sequence[Answer]) -> Facts:
-        shape = self.known.regions.shape[1], len(self.classes.names)
-        return facts(answers, self.pool.region_maps[bag], *shape)
-
-    def with_answers(self, answers: dict[int, tuple[Answer, ...]]) -> "Labelling":
-        """With these bags' answers in place of their own. `state` is left to `learned`."""
+    def with_answers(self, new: Sequence[Answer]) -> "Labelling":
+        """With `new` added, each in the place of any with its key. `state` is left to `learned`."""
+        pool, history = self.pool, self.history | {answer.key: answer for answer in new}
+        changed: dict[int, dict[str, Answer]] = defaultdict(dict)
+        bags = {pool.places[answer.picture] for answer in new}
+        for answer in (*(old for bag in bags for old in self.answers.get(bag, ())), *new):
+            changed[pool.places[answer.picture]][answer.key] = answer
+        answers = self.answers | {bag: tuple(own.values()) for bag, own in changed.items()}
         known, allowed = jax.tree.map(np.array, (self.known, self.allowed))
-        for bag, own in answers.items():
-            known.tags[bag], known.regions[bag], may = self.facts(bag, own)
-            allowed.tag[bag], allowed.region[bag], allowed.segmentation[bag] = may
-        return self._replace(answers=self.answers | answers, known=known, allowed=allowed)
+        settled, shape = self.marked.covered.copy(), (known.regions.shape[1], known.tags.shape[1])
+        for bag in bags:
+            own = facts(answers[bag], pool.region_maps[bag], *shape)
+            known.tags[bag], known.regions[bag] = own.tags, own.regions
+            for rows, row in zip(allowed, own.allowed, strict=True):
+                rows[bag] = row
+            settled[bag] = covered(answers[bag], pool.points(bag), pool.pictures[bag].size)
+        updated = self._replace(history=history, answers=answers, known=known, allowed=allowed)
+        if _of_a_mask(history) != _of_a_mask(self.history):
+            bags = set(answers)
+        return updated._with_marks(bags, settled)
+
+    def _with_marks(self, bags: Collection[int], settled: np.ndarray) -> "Labelling":
+        pool, count = self.pool, _of_a_mask(self.history)
+        samples, marks = dict(self.samples), dict(self.marks)
+        live = {bag: standing(self.answers[bag]) for bag in bags}
+        fresh = [answer for own in live.values() for answer in own if answer.key not in samples]
+        samples.update(_samples(pool, fresh, count))
+        for bag, own in live.items():
+            for answer in self.answers[bag]:
+                marks.pop(answer.key, None)
+            marks.update(marks_of(pool, own, samples, count))
+        in_order = [marks[key] for key in self.history if key in marks]
+        marked = Marked(join_marks(in_order, len(pool.pixels.is_filter)), settled)
+        return self._replace(samples=samples, marks=marks, marked=marked)
+
+    def with_classes(self, classes: Classes) -> "Labelling":
+        """With more classes after those that it has. `state` is left to `learned`."""
+        more = (0, 0), (0, len(classes.names) - len(self.classes.names))
+        known = self.known._replace(tags=np.pad(self.known.tags, more))
+        examples = np.pad(self.allowed.example, more, constant_values=True)
+        return self._replace(
+            classes=classes, known=known, allowed=self.allowed._replace(example=examples)
+        )
 
     def learned(self) -> "Labelling":
-        return self._replace(state=loop.revise(self.state, self.known))
+        return self._replace(state=loop.revise(self.state, self.known, self.marked))
 
-    def mask(
-        self, bag: int, description: Description, picture: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Each pixel's class or NO_CLASS, and whether a person gave it. Denied classes stay out."""
-        given = drawn(self.answers.get(bag, ()), picture.shape[:2])
-        named = is_named(given)
+    def candidates(self, kinds: Collection[str] = PIXEL_KINDS) -> PerPixelQuestion:
+        """The open questions that nobody has skipped. A skipped example goes for every image."""
+        allowed = self.allowed._replace(example=self.allowed.example.all(axis=0))
+        still_open = open_pixel_questions(self.pool.bags, self.known, self.marked.covered, kinds)
+        return PerPixelQuestion(*map(np.logical_and, still_open, allowed))
+
+    def _model_for(self, bag: int) -> ridge.Model | None:
+        """Without the classes that the picture is known to lack. None if that leaves none."""
         model = self.state.model()
         possible = np.asarray(model.seen) & np.append(self.known.tags[bag] != ABSENT, True)
-        if named.all() or not possible.any():
+        return model._replace(seen=possible) if possible.any() else None
+
+    def mask(self, bag: int, size: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+        """Each pixel's class or NO_CLASS, and whether a person gave it."""
+        given = drawn(self.answers.get(bag, ()), size)
+        named = is_named(given)
+        if named.all() or (model := self._model_for(bag)) is None:
             return np.where(named, given, NO_CLASS), named
-        labels = paint(description, model._replace(seen=possible).posteriors, picture)
+        labels = paint_pixels(self.pool.describer, self.pool.file(bag), model.posteriors, size)[0]
         np.copyto(labels, given, where=named)
         return labels, named
 
+    def sampled_mask(self, bag: int) -> np.ndarray:
+        """`mask` at the pool's `sampled` pixels alone."""
+        describer, image, places = self.pool.describer, self.pool.file(bag), self.pool.sampled[bag]
+        given = drawn_at(self.answers.get(bag, ()), places, image.size)
+        guessed = np.full(len(places), NO_CLASS)
+        if (model := self._model_for(bag)) is not None:
+            responses = describer.survey(image).responses[: len(places)]
+            guessed = likeliest(
+                np.asarray(model.posteriors(describer.features(image, places, responses)))
+            )
+        return np.where(is_named(given), given, guessed)
+
+    def as_run(self, model: Model | None = None) -> Run:
+        """All that `miml predict` needs: by default, with the model of these answers."""
+        recipe, width = self.pool.describer.recipe, len(self.pool.pixels.is_filter)
+        options = {**recipe.options, "mask_values": self.classes.indices}  # for `miml evaluate`
+        recipe = dataclasses.replace(recipe, options=options)
+        return Run("ridge", model or self.state.model(), *self.classes[:2], recipe, width)
+
     def save_model(self, run: Path) -> None:
-        """So that `miml predict` can use the run."""
-        names, colours = self.classes[:2]
-        recipe, width = self.pool.describer.recipe, self.pool.bags.features.shape[-1]
-        save_run(run, Run("ridge", self.state.model(), names, colours, recipe, width))
+        save_run(run, self.as_run())
 
     def named(self, bag: int) -> list[int]:
         """The classes that people have said the picture shows."""
         return np.flatnonzero(self.known.tags[bag] == PRESENT).tolist()
 
 
-def load_labelling(pool: Pool, store: Store, state: loop.State | None = None) -> Labelling:
-    """Replays the stored answers. An earlier `state` of this pool saves embedding it again."""
+def _of_a_mask(history: dict[str, Answer]) -> int:
+    """Undone masks count too, so that this only ever falls."""
+    return marks_a_mask(sum(answer.kind == "segmentation" for answer in history.values()))
+
+
+def _samples(pool: Pool, answers: list[Answer], count: int) -> Iterator[tuple[str, Sample | None]]:
+    """`answers` come picture by picture, so each picture is read once."""
+    by_key = {answer.key: answer for answer in answers}
+
+    def sample(key: str) -> tuple[str, Sample | None]:
+        return key, sample_of(pool, by_key[key], count)
+
+    if len(by_key) < 2:
+        return map(sample, by_key)
+    return each_image(sample, pool.folder, list(by_key), "Reading answers")
+
+
+def labelling_of(
+    pool: Pool,
+    classes: Classes,
+    answers: Sequence[Answer] = (),
+    settings: PixelSettings = PixelSettings(),  # noqa: B008
+) -> Labelling:
+    """What `answers` about the pictures of `pool` teach."""
+    known, marked = unannotated(pool.bags, len(classes.names)), unmarked(pool.pixels)
+    allowed = jax.tree.map(np.ones_like, open_pixel_questions(pool.bags, known, marked.covered))
+    state = loop.start_on_pixels(pool.bags, pool.pixels, known, marked, settings)
+    blank = Labelling(pool, classes, {}, {}, {}, {}, known, marked, allowed, state)
+    return blank.with_answers(answers).learned() if answers else blank
+
+
+def load_labelling(pool: Pool, store: Store) -> Labelling:
+    """Replays the stored answers."""
     answers, classes = store.answers(), store.classes()  # so that no answer is ahead of the classes
-    by_bag, strays = defaultdict(list), set()
-    for answer in answers:
-        if answer.picture in pool.places:
-            by_bag[pool.places[answer.picture]].append(answer)
-        elif not answer.undone:
-            strays.add(answer.picture)
-    if strays and state is None:
+    if strays := {a.picture for a in answers if not a.undone and a.picture not in pool.places}:
         logging.getLogger(__name__).warning(
             "%d pictures with answers are not in %s any more, or were edited. Their answers are "
             "kept, and count again when they return.",
             *(len(strays), pool.folder),
         )
-    known, allowed = unannotated(pool.bags, len(classes.names)), by_kind(pool.bags, *[True] * 3)
-    blank = Labelling(pool, classes, {}, known, allowed, state or loop.start(pool.bags, known))
-    return blank.with_answers({bag: tuple(own) for bag, own in by_bag.items()}).learned()
-
-
-def timing(answer: Answer) -> Timed:
-    """For the cost model. The time of a skip or a correction is not the price of a question."""
-    asked = answer.source != "gallery" and not answer.skipped
-    return Timed(Question(answer.kind, 0, 0), answer.seconds if asked else None, answer.person)
+    return labelling_of(pool, classes, [a for a in answers if a.picture in pool.places])
 
 
 def require_answers(run: Path) -> None:

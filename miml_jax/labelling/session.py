@@ -9,20 +9,42 @@ from collections.abc import Collection
 import jax
 import numpy as np
 
+from miml_jax.active import loop, voi
 from miml_jax.active.batch import without
-from miml_jax.arrays import capacity
 from miml_jax.bags import UNLABELLED
-from miml_jax.cost import online
 from miml_jax.errors import InputError
 from miml_jax.io.classes import named_classes
 from miml_jax.labelling.ahead import Ahead, Saver
 from miml_jax.labelling.offers import Offer, Reply, answer_to, offer, was_right
+from miml_jax.labelling.paces import Paces
 from miml_jax.labelling.pool import Pool
-from miml_jax.labelling.run import Labelling, load_labelling, timing
-from miml_jax.questions import KINDS, PerQuestion, Question, best, flat_seconds, open_questions
-from miml_jax.store.answers import Answer, Store, unpack_labels
+from miml_jax.labelling.run import Labelling, load_labelling
+from miml_jax.questions import KINDS, PIXEL_KINDS, WHOLE_IMAGE, PerPixelQuestion, Question
+from miml_jax.questions.values import Values
+from miml_jax.store.answers import Answer, Store
+from miml_jax.store.drawings import unpack_drawing
 
 _LIKELY_PICTURES = 5
+
+
+def _promising_bags(scores: Values, candidates: PerPixelQuestion) -> list[int]:
+    offered = [row * may for row, may in zip(scores, candidates, strict=False)]
+    return np.argsort(-np.column_stack(offered).max(axis=1))[:_LIKELY_PICTURES].tolist()
+
+
+def _question_of(pool: Pool, answer: Answer) -> Question | None:
+    """The question that `answer` was given to. None if the pool no longer samples its point."""
+    question = Question(answer.kind, pool.places[answer.picture])
+    if answer.kind == "example":
+        sought = (*answer.present, *answer.absent)
+        return question._replace(region=sought[0]) if sought else None
+    if answer.kind in WHOLE_IMAGE or not answer.pixels:
+        return question
+    drawing = unpack_drawing(answer.pixels)
+    if answer.kind == "region":
+        return question._replace(region=pool.region_of(question.bag, drawing.labels != UNLABELLED))
+    same = (pool.points(question.bag) == drawing.corner()).all(axis=1)
+    return question._replace(region=int(same.argmax())) if same.any() else None
 
 
 class Session:
@@ -34,8 +56,7 @@ class Session:
         self._history: dict[str, Answer] = {}
         self._held: dict[str, Offer] = {}
         self._unreadable: set[int] = set()
-        self._people: dict[str, int] = {}
-        self._base, self._pace = flat_seconds(pool.bags), online.init(capacity(0))
+        self._paces = Paces()
         self._saver = Saver(store.path.parent)
         for answer in store.answers():
             self._record(answer)
@@ -56,31 +77,22 @@ class Session:
         self.now = then._replace(state=state)
         self._saver.note(self.now)
 
-    def _row(self, person: str) -> int:
-        row = self._people.setdefault(person, len(self._people))
-        if spare := max(0, capacity(row + 1) - len(self._pace.count)):
-            self._pace = jax.tree.map(lambda sums: np.pad(sums, ((0, spare), (0, 0))), self._pace)
-        return row
-
     def _record(self, answer: Answer) -> None:
         self._history[answer.key] = answer
-        question, seconds, _ = timing(answer)
-        if seconds is not None:
-            row = self._row(answer.person)
-            self._pace = online.observe(self._pace, self._base, question, seconds, row)
+        self._paces.note(answer)
 
-    def prices(self, person: str) -> PerQuestion:
+    def prices(self, person: str, kinds: Collection[str] = KINDS) -> Values:
         """The seconds that each question should take this person."""
         with self._turn:
-            row = self._row(person)
-            return jax.device_get(online.priced(self._pace, self._base, row))
+            return self._paces.seconds(self.now.state, person, kinds)
 
-    def _candidates(self, person: str, kinds: Collection[str]) -> PerQuestion:
+    def _candidates(self, person: str, kinds: Collection[str]) -> PerPixelQuestion:
         """The open questions that overlap nobody else's."""
-        may = open_questions(self.pool.bags, self.now.known, kinds)
         taken = [held.question for name, held in self._held.items() if name != person]
-        taken += [Question("segmentation", bag) for bag in self._unreadable]
-        return functools.reduce(without, taken, jax.tree.map(np.logical_and, may, self.now.allowed))
+        may = functools.reduce(without, taken, self.now.candidates(kinds))
+        for rows in may:
+            rows[list(self._unreadable)] = False
+        return may
 
     def question(self, person: str, kinds: Collection[str] = KINDS) -> Offer | None:
         """The person's question, which stays theirs until they answer it. None if none is left."""
@@ -89,15 +101,12 @@ class Session:
             if held and candidates.at(held.question):
                 return held
             self._held.pop(person, None)
-            # All above zero, as a person may go on when no question is worth its cost.
-            scores = jax.tree.map(
-                lambda gain, price: np.fmax(gain / price, 1e-30), self._gains, self.prices(person)
-            )
-            while question := best(scores, candidates):
+            prices, key = self.prices(person, kinds), jax.random.key(0)
+            scores = voi.per_second(self._gains, prices)  # `voi.unceasing`, from the kept gains
+            state = self.now.state
+            while question := loop.ask(state, lambda *_: scores, key, prices, kinds, candidates):
                 if dealt := self._deal(person, question):
-                    tag, region, whole = jax.tree.map(np.multiply, scores, candidates)
-                    promise = np.max([tag, region.max(axis=1), whole], axis=0)
-                    self.ahead.decode(np.argsort(-promise)[:_LIKELY_PICTURES].tolist())
+                    self.ahead.decode(_promising_bags(scores, candidates))
                     return dealt
                 candidates = self._candidates(person, kinds)
             return None
@@ -110,16 +119,11 @@ class Session:
             logging.getLogger(__name__).warning("%s It is left out.", error)
             self._unreadable.add(question.bag)
             return None
-        if dealt.guess is not None:
-            self.ahead.foresee(self._after(answer_to(self.now, question, dealt.guess, "", person)))
+        if isinstance(dealt.guess, int):
+            expected = answer_to(self.now, question, dealt.guess, "", person)
+            self.ahead.foresee(self.now.with_answers([expected]))
         self.ahead.compile(self.now)
         return dealt
-
-    def _after(self, answer: Answer) -> Labelling:
-        """With `answer` added, or in the place of the one that has its key."""
-        bag = self.pool.places[answer.picture]
-        own = {earlier.key: earlier for earlier in (*self.now.answers.get(bag, ()), answer)}
-        return self.now.with_answers({bag: tuple(own.values())})
 
     def answer(
         self,
@@ -139,10 +143,12 @@ class Session:
                 seconds=seconds,
                 guessed=was_right(guess, reply),
             )
-            then = self._after(answer)
+            if key in self._history:
+                return False
+            then = self.now.with_answers([answer])
             if not self.store.add([answer]):
                 return False
-            if held and held.question == question:
+            if held and (held.question == question or held.key == key):
                 del self._held[person]
             self._record(answer)
             self._adopt(then)
@@ -165,18 +171,16 @@ class Session:
                 return
             self.store.undo(key)
             self._history[key] = answer._replace(undone=True)
-            self._adopt(self._after(self._history[key]))
+            self._adopt(self.now.with_answers([self._history[key]]))
             if answer.source == "page":
                 self._ask_again(answer)
 
     def _ask_again(self, answer: Answer) -> None:
-        question = Question(answer.kind, self.pool.places[answer.picture])
-        labels = unpack_labels(answer.pixels) if answer.pixels else None
-        if labels is not None and answer.kind == "region":
-            region = self.pool.region_of(question.bag, labels != UNLABELLED)
-            question, labels = question._replace(region=region), None
-        free = self._candidates(answer.person, KINDS).at(question)
-        if free and (dealt := self._deal(answer.person, question)):
+        question = _question_of(self.pool, answer)
+        free = question and self._candidates(answer.person, PIXEL_KINDS).at(question)
+        if question and free and (dealt := self._deal(answer.person, question)):
+            redrawn = answer.kind == "segmentation"
+            labels = unpack_drawing(answer.pixels).labels if answer.pixels and redrawn else None
             self._held[answer.person] = dealt._replace(undone=labels)
 
     def add_class(self, name: str) -> int:
@@ -184,6 +188,5 @@ class Session:
         with self._turn:
             [index] = self.store.add_classes(named_classes([" ".join(name.split())]))
             if index == len(self.now.classes.names):
-                known = self.now.known._replace(tags=np.pad(self.now.known.tags, ((0, 0), (0, 1))))
-                self._adopt(self.now._replace(classes=self.store.classes(), known=known))
+                self._adopt(self.now.with_classes(self.store.classes()))
             return index

@@ -6,15 +6,18 @@ import numpy as np
 
 from miml_jax.arrays import Array
 from miml_jax.bags import NO_ANSWER, UNLABELLED, Annotations, Bags, unanswered_regions
+from miml_jax.pixels import Pixels
+from miml_jax.questions.marking import Marking
 from miml_jax.questions.outlook import BagOutlook
 from miml_jax.questions.tag import with_tag
 from miml_jax.questions.truth import Annotator
 from miml_jax.questions.values import Question
 
 SECONDS = 10.0
+MARKING = Marking(most=24, weight=2.0, pooled=True)
 
 
-def candidates(bags: Bags, known: Annotations) -> Array:
+def candidates(bags: Bags, known: Annotations, covered: Array = None) -> Array:
     """`[bag, region]`."""
     return unanswered_regions(bags, known)
 
@@ -30,9 +33,13 @@ def observe(known: Annotations, question: Question, answer: Array) -> Annotation
     return with_region(known, question.bag, question.region, answer)
 
 
+def sampled_labels(pixels: Pixels, question: Question, answer: Array) -> Array:
+    return np.where(np.asarray(pixels.regions)[question.bag] == question.region, answer, UNLABELLED)
+
+
 def gain(bag: BagOutlook) -> Array:
-    """`[region]`: `surprise · φᵀ Σ M Σ φ / (φᵀ Σ φ + noise)²`."""
-    return bag.surprise() * jnp.diagonal(bag.effect) / bag.total_variance() ** 2
+    """`[region]`."""
+    return bag.singly().gain()
 
 
 def simulated(annotator: Annotator, known: Annotations, question: Question) -> Array:

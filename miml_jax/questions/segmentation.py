@@ -14,14 +14,17 @@ from miml_jax.bags import (
     Bags,
     unanswered_regions,
 )
+from miml_jax.pixels import Pixels
+from miml_jax.questions.marking import Marking
 from miml_jax.questions.outlook import BagOutlook
 from miml_jax.questions.truth import Annotator
 from miml_jax.questions.values import Question
 
 SECONDS = 50.0
+MARKING = Marking(most=256, weight=0.25)
 
 
-def candidates(bags: Bags, known: Annotations) -> Array:
+def candidates(bags: Bags, known: Annotations, covered: Array = None) -> Array:
     """`[bag]`."""
     return unanswered_regions(bags, known).any(axis=1)
 
@@ -40,6 +43,21 @@ def observe(known: Annotations, question: Question, answer: Array) -> Annotation
     return with_segmentation(known, question.bag, answer)
 
 
+def sampled_labels(pixels: Pixels, question: Question, answer: Array) -> Array:
+    """Each pixel takes the label of its region."""
+    labels = answer[np.asarray(pixels.regions)[question.bag]]
+    return np.where(labels == NO_ANSWER, UNLABELLED, labels)
+
+
+def outline_seconds(pairs: Array) -> Array:
+    """The time to draw a mask to the pixel, in which this many pairs of adjacent pixels differ."""
+    return 5 + pairs / 40
+
+
+def differing_pairs(mask: np.ndarray) -> int:
+    return int(np.sum(mask[1:] != mask[:-1]) + np.sum(mask[:, 1:] != mask[:, :-1]))
+
+
 def _invert(matrix: Array) -> Array:
     """Of a small positive definite matrix, by sweeps, which batch far better than LAPACK calls."""
     slots = jnp.arange(len(matrix))
@@ -55,13 +73,17 @@ def _invert(matrix: Array) -> Array:
 
 def gain(bag: BagOutlook) -> Array:
     """The block form of a region's gain, in which instances that say the same count once."""
-    total, answers = bag.total_variance(), bag.unasked * jnp.sqrt(bag.answerable + 1e-9)
+    singly = bag.singly()
+    total, answers = singly.total_variance(), bag.unasked * jnp.sqrt(bag.answerable + 1e-9)
     between = bag.variance * answers * answers[:, None]
     joint = jnp.where(jnp.eye(len(total), dtype=bool), total, between)
-    root = jnp.sqrt(bag.surprise() / total + 1e-20)
+    root = jnp.sqrt(singly.surprise() / total + 1e-20)
     return jnp.sum(_invert(joint) * bag.effect * root * root[:, None])
 
 
 def simulated(annotator: Annotator, known: Annotations, question: Question) -> Array:
+    """A label for each region; in a pool of images, for each pixel."""
     labels = annotator.said_regions[question.bag]
+    if annotator.masks is not None:
+        labels = annotator.masks.read(question.bag)
     return np.where(labels == UNLABELLED, NO_ANSWER, labels)

@@ -10,19 +10,23 @@ from miml_jax.bags import (
     NO_CLASS,
     PRESENT,
     UNKNOWN,
+    UNLABELLED,
     Annotations,
     Bags,
     noisy_or,
     unanswered_regions,
 )
+from miml_jax.pixels import Pixels
+from miml_jax.questions.marking import Marking
 from miml_jax.questions.outlook import BagOutlook, impurity
 from miml_jax.questions.truth import Annotator
 from miml_jax.questions.values import Question
 
 SECONDS = 3.0
+MARKING = Marking(most=0, weight=0.0)  # the learner locates a tag itself
 
 
-def candidates(bags: Bags, known: Annotations) -> Array:
+def candidates(bags: Bags, known: Annotations, covered: Array = None) -> Array:
     """`[bag]`: some class is still unknown, and some region could show it."""
     unknown = (np.asarray(known.tags) == UNKNOWN).any(axis=1)
     return unknown & unanswered_regions(bags, known).any(axis=1)
@@ -39,6 +43,10 @@ def with_tag(known: Annotations, bag: Array, label: Array) -> Annotations:
 
 def observe(known: Annotations, question: Question, answer: Array) -> Annotations:
     return with_tag(known, question.bag, answer)
+
+
+def sampled_labels(pixels: Pixels, question: Question, answer: Array) -> Array:
+    return np.full(pixels.regions.shape[1], UNLABELLED)
 
 
 def gain(bag: BagOutlook) -> Array:

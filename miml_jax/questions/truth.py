@@ -1,15 +1,48 @@
 """What a simulated annotator knows."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 from miml_jax.arrays import Array
-from miml_jax.bags import Annotations
+from miml_jax.bags import NO_ANSWER, Annotations
+
+
+class Masks(NamedTuple):
+    """True masks, and how carelessly they are read."""
+
+    read: Callable[[int], np.ndarray]  # a bag's classes at its image's own size; void is negative
+    counts: np.ndarray  # [bag, class] pixels
+    places: np.ndarray  # [bag, pixel, 2] evenly drawn rows and columns; the pool's come first
+    # The classes that the model's mask shows at a bag's `places`.
+    predicted: Callable[[int], np.ndarray] | None
+    random: np.random.Generator
+    wrong: float = 0.0  # the share of answers that name another class
+    misplaced: bool = False  # whether each click lands on a neighbour of its pixel
+
+    def slip(self, label: int) -> int:
+        """`label`, or now and then another class."""
+        classes = self.counts.shape[1]
+        if label < 0:
+            return NO_ANSWER
+        if classes > 1 and self.random.random() < self.wrong:
+            return int(label + self.random.integers(1, classes)) % classes
+        return int(label)
+
+    def shift(self, places: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+        """`[..., 2]` rows and columns, as the hand places them."""
+        if not self.misplaced:
+            return places
+        step = np.array([(0, 1), (0, -1), (1, 0), (-1, 0)])[self.random.integers(4)]
+        return np.clip(places + step, 0, np.subtract(size, 1))
 
 
 class Annotator(NamedTuple):
-    """Every answer is drawn in advance, so that all strategies meet the same annotator."""
+    """Tags and regions are drawn in advance, so that all strategies meet the same annotator."""
 
     truth: Annotations
     turns: Array  # [bag, class]: a bag's tags are named in rising order of this
     said_tags: Array  # [bag, class] what is said when that class's turn comes
     said_regions: Array  # [bag, region]
+    masks: Masks | None = None  # in a pool of images

@@ -1,31 +1,72 @@
 """Scores a model on a data set."""
 
+import logging
+from typing import NamedTuple
+
 import numpy as np
 
 from miml_jax import metrics
-from miml_jax.bags import UNKNOWN, UNLABELLED
+from miml_jax.bags import UNKNOWN, UNLABELLED, labels
 from miml_jax.errors import InputError
 from miml_jax.io.dataset import Dataset
 from miml_jax.learners import Model
 from miml_jax.store.checkpoint import Run
 from miml_jax.vision.paint import blend
 
+_KEPT = 0.05  # the share of a class's pixels that must lie in regions that it wins
 
-def evaluate(model: Model, test: Dataset) -> dict[str, float]:
-    """The scores of `metrics.score`, with pixels labelled by superpixel where there are any.
 
-    That is close to the masks that `predict` draws. `coarse_class_accuracy` gives each whole
-    region one label.
+class Scores(NamedTuple):
+    """A score that the test labels cannot give is NaN."""
+
+    overall: dict[str, float]
+    by_class: dict[str, np.ndarray]  # `metrics.overlap_scores`
+
+
+def table_scores(table: np.ndarray, others: dict[str, float] | None = None) -> Scores:
+    """From a `metrics.confusion`. The mean IoU comes after the `others`."""
+    overall = {name: x for name, x in (others or {}).items() if name != "mean_iou"}
+    return Scores(overall | metrics.table_scores(table), metrics.overlap_scores(table))
+
+
+def region_scores(posteriors: np.ndarray, bag_posteriors: np.ndarray, test: Dataset) -> Scores:
+    """`metrics.score`, with each whole region under one label."""
+    scores = metrics.score(posteriors, bag_posteriors, test.truth, test.pixels)
+    scores["coarse_class_accuracy"] = scores["class_accuracy"]
+    return table_scores(metrics.part_confusion(labels(posteriors), test.pixels), scores)
+
+
+def scores_of(model: Model, test: Dataset) -> Scores:
+    """`region_scores`, but with pixels labelled by superpixel where there are any.
+
+    That is close to the masks that `predict` draws. `coarse_class_accuracy` keeps to the regions.
     """
     posteriors = np.asarray(model.posteriors(test.bags.features))
-    scores = metrics.score(posteriors, model.bag_posteriors(test.bags), test.truth, test.pixels)
-    scores["coarse_class_accuracy"] = scores["class_accuracy"]
+    scores = region_scores(posteriors, model.bag_posteriors(test.bags), test)
     if (parts := test.superpixels) is None:
         return scores
     tokens = test.recipe.features == "dinov2"
     fine = np.asarray(model.posteriors(parts.features.astype(np.float32, copy=False)))
     blended = [blend(*rows, tokens) for rows in zip(posteriors, fine, parts.parents, strict=True)]
-    return scores | metrics.pixel_scores(np.stack(blended), parts.pixels)
+    table = metrics.part_confusion(labels(np.stack(blended)), parts.pixels)
+    return table_scores(table, scores.overall)
+
+
+def evaluate(model: Model, test: Dataset) -> dict[str, float]:
+    return scores_of(model, test).overall
+
+
+def warn_of_lost_classes(dataset: Dataset) -> None:
+    """Names the classes that the masks show, and that one label a region cannot."""
+    owns = dataset.truth.regions[..., None] == np.arange(len(dataset.classes))
+    shown, kept = dataset.pixels.sum(axis=(0, 1)), (dataset.pixels * owns).sum(axis=(0, 1))
+    if lost := [dataset.classes[label] for label in np.flatnonzero(kept < _KEPT * shown)]:
+        logging.getLogger(__name__).warning(
+            "Too thin or small for regions: %s. Each is in the masks, but wins no region, or next "
+            "to none, so a model of these bags will miss it. Learn from pixels instead, with "
+            "`miml fit --images` or `miml simulate --images`.",
+            ", ".join(lost),
+        )
 
 
 def check_labelled(dataset: Dataset, role: str) -> None:
@@ -36,13 +77,22 @@ def check_labelled(dataset: Dataset, role: str) -> None:
         )
 
 
+def check_classes(run: Run, classes: tuple[str, ...]) -> None:
+    if run.classes != classes:
+        raise InputError(
+            f"The run's classes are {', '.join(run.classes)}, but those of the test set are "
+            f"{', '.join(classes)}. Give both the same --classes."
+        )
+
+
 def check_fits(run: Run, dataset: Dataset) -> None:
     """Refuses bags that the run's model would silently misread."""
-    if run.classes != dataset.classes:
-        raise InputError(
-            f"The run's classes are {', '.join(run.classes)}, but those of the bags are "
-            f"{', '.join(dataset.classes)}. Prepare the bags with the same --classes."
-        )
+    check_classes(run, dataset.classes)
+    if (
+        len({r.options["sha256"] for r in (run.recipe, dataset.recipe) if "sha256" in r.options})
+        > 1
+    ):
+        raise InputError("The run and the bags were described with different DINOv2 weights.")
     theirs = (dataset.recipe.features, dataset.bags.features.shape[-1])
     if (run.recipe.features, run.num_features) != theirs:
         raise InputError(

@@ -1,5 +1,6 @@
 """Applies a run to a folder of pictures."""
 
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,9 @@ from miml_jax.store.checkpoint import Run
 from miml_jax.vision.describe import Describer, Description
 from miml_jax.vision.folder import describe_folder
 from miml_jax.vision.paint import paint
+from miml_jax.vision.pixel_describer import PixelDescriber, image_file, is_of_pixels, leaving_out
+from miml_jax.vision.pixel_masks import paint_pixels
+from miml_jax.vision.workers import each_image
 
 
 def image_posteriors(model: Model, description: Description) -> np.ndarray:
@@ -29,7 +33,31 @@ def image_posteriors(model: Model, description: Description) -> np.ndarray:
     return np.asarray(model.bag_posteriors(bag))[0]
 
 
-def predict_folder(run: Run, images: Path, out: Path, weights: str | None = None) -> int:
+def predicted_masks(
+    run: Run,
+    folder: Path,
+    names: Sequence[str],
+    weights: str | None = None,
+    cache: str | Path | None = None,
+) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    """Each image's name, its mask at its own size, and the probability that it shows each class."""
+    if not is_of_pixels(run.recipe):
+        for item in describe_folder(folder, Describer(run.recipe, weights), names, cache):
+            labels = paint(item.description, run.model.posteriors, item.size)
+            yield item.name, labels, image_posteriors(run.model, item.description)
+        return
+    describer = PixelDescriber(run.recipe, cache, weights)
+
+    @leaving_out
+    def predict(name: str) -> tuple[str, np.ndarray, np.ndarray]:
+        return name, *paint_pixels(describer, image_file(folder / name), run.model.posteriors)
+
+    yield from each_image(predict, folder, names, "Painting")
+
+
+def predict_folder(
+    run: Run, images: Path, out: Path, weights: str | None = None, cache: str | None = None
+) -> int:
     """Writes a mask for each picture and `scores.csv`. Returns the number of pictures."""
     source, target = images.resolve(), out.resolve()
     if source == target:
@@ -39,10 +67,8 @@ def predict_folder(run: Run, images: Path, out: Path, weights: str | None = None
         names = [name for name in names if target not in (source / name).parents]
     masks = dict(zip(names, output_names(names), strict=True))
     rows = []
-    for item in describe_folder(images, Describer(run.recipe, weights), names):
-        labels = paint(item.description, run.model.posteriors, item.size)
-        write_mask(out / masks[item.name], labels, run.colours)
-        scores = image_posteriors(run.model, item.description)
-        rows.append([item.name, *(round(float(score), 6) for score in scores)])
+    for name, labels, scores in predicted_masks(run, images, names, weights, cache):
+        write_mask(out / masks[name], labels, run.colours)
+        rows.append([name, *(round(float(score), 6) for score in scores)])
     write_csv(out / "scores.csv", ["image", *run.classes], rows)
     return len(rows)

@@ -2,45 +2,61 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from tqdm import tqdm
 
 from miml_jax.active.loop import State
 from miml_jax.active.simulation import Step, states_at
-from miml_jax.arrays import Array
 from miml_jax.bags import NO_ANSWER, NO_CLASS
 from miml_jax.io.dataset import Dataset
 from miml_jax.io.spreadsheet import write_csv
 from miml_jax.learners import Model
 from miml_jax.questions import Question
-from miml_jax.reports.evaluation import evaluate
+from miml_jax.reports.evaluation import Scores, scores_of
 
 
 class Asked(NamedTuple):
     question: Question
-    answer: Array
+    answer: Any
     seconds: float
 
 
 class Outcome(NamedTuple):
     asked: list[Asked]
-    curve: list[dict[str, float]]  # `seconds`, then the scores on the test bags
+    times: Sequence[float]
+    scores: list[Scores]  # on the test set, at each of the times
     model: Model  # after the last answer
+
+    @property
+    def curve(self) -> list[dict[str, float]]:
+        """`seconds`, then the scores over all classes."""
+        pairs = zip(self.times, self.scores, strict=True)
+        return [{"seconds": time, **scores.overall} for time, scores in pairs]
+
+
+class Row(NamedTuple):
+    """A question and its answer, in words."""
+
+    kind: str
+    image: str
+    region: int | str
+    answer: str
+    seconds: float
 
 
 def follow(
     start: State,
     steps: Iterable[Step],
     times: Sequence[float],
-    test: Dataset,
+    test: Dataset | Callable[[Model], Scores],
     learn: Callable[[State], Model] = State.model,
     progress: bool = False,
 ) -> Outcome:
     """Runs `steps`, and scores what `learn` makes of the answers at each of the `times`."""
     asked: list[Asked] = []
-    curve: list[dict[str, float]] = []
+    curve: list[Scores] = []
     shape = "{l_bar}{bar}| {n:.0f}/{total:.0f} simulated s [{elapsed}<{remaining}]"
 
     def recorded(bar: tqdm) -> Iterator[Step]:
@@ -53,12 +69,12 @@ def follow(
     with tqdm(
         desc="Asking", total=times[-1], bar_format=shape, disable=not progress, delay=1
     ) as bar:
-        for time, state in states_at(start, recorded(bar), times):
+        for _, state in states_at(start, recorded(bar), times):
             if state is not scored:
                 model, scored = learn(state), state
-                scores = evaluate(model, test)
-            curve.append({"seconds": time, **scores})
-    return Outcome(asked, curve, model)
+                scores = test(model) if callable(test) else scores_of(model, test)
+            curve.append(scores)
+    return Outcome(asked, times, curve, model)
 
 
 def answer_text(asked: Asked, pool: Dataset) -> str:
@@ -71,20 +87,27 @@ def answer_text(asked: Asked, pool: Dataset) -> str:
     )
 
 
-def write_tables(folder: Path, outcome: Outcome, pool: Dataset) -> None:
-    """`questions.csv` and `curve.csv`. A score that the test labels cannot give is left empty."""
-    questions = (
-        (
-            step,
+def bag_rows(outcome: Outcome, pool: Dataset) -> list[Row]:
+    return [
+        Row(
             asked.question.kind,
             pool.names[asked.question.bag],
             asked.question.region if asked.question.kind == "region" else "",
             answer_text(asked, pool),
-            round(asked.seconds, 3),
+            asked.seconds,
         )
-        for step, asked in enumerate(outcome.asked, 1)
+        for asked in outcome.asked
+    ]
+
+
+def write_tables(folder: Path, outcome: Outcome, rows: list[Row], classes: Sequence[str]) -> None:
+    """`questions.csv` and `curve.csv`. A score that the test labels cannot give is left empty."""
+    questions = ((step, *row[:-1], round(row.seconds, 3)) for step, row in enumerate(rows, 1))
+    write_csv(folder / "questions.csv", ("step", *Row._fields), questions)
+    by_class = [f"{name}_{label}" for name in outcome.scores[0].by_class for label in classes]
+    points = (
+        [*point.values(), *np.ravel(list(scores.by_class.values())).tolist()]
+        for point, scores in zip(outcome.curve, outcome.scores, strict=True)
     )
-    header = ("step", "kind", "image", "region", "answer", "seconds")
-    write_csv(folder / "questions.csv", header, questions)
-    rows = (["" if np.isnan(x) else round(x, 5) for x in row.values()] for row in outcome.curve)
-    write_csv(folder / "curve.csv", list(outcome.curve[0]), rows)
+    cells = (["" if np.isnan(x) else round(x, 5) for x in point] for point in points)
+    write_csv(folder / "curve.csv", [*outcome.curve[0], *by_class], cells)

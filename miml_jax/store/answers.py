@@ -1,7 +1,6 @@
 """People's answers, in SQLite. A write is on the disk when its call returns, or never happened."""
 
 import contextlib
-import io
 import json
 import sqlite3
 import threading
@@ -11,15 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from filelock import FileLock, Timeout
-from PIL import Image
 
-from miml_jax.bags import NO_CLASS
 from miml_jax.errors import InputError
 from miml_jax.io.classes import MAX_CLASSES, VOID_NAMES, Classes, default_colours, named_classes
 from miml_jax.io.names import fold
 from miml_jax.store.checkpoint import ANSWERS
 
-APPLICATION, VERSION = int.from_bytes(b"miml"), 1
+APPLICATION, VERSION = int.from_bytes(b"miml"), 2
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
@@ -46,28 +43,17 @@ class Answer(NamedTuple):
 
     key: str  # an answer that comes twice has one key, and counts once
     picture: str  # the SHA-256 of the image file
-    kind: str  # one of `questions.KINDS`
+    kind: str  # one of `questions.PIXEL_KINDS`
     source: str  # "page", "gallery", "label-studio" or "file"
     person: str = ""
     present: tuple[int, ...] = ()
     absent: tuple[int, ...] = ()
-    pixels: bytes | None = None  # from `pack_labels`
+    pixels: bytes | None = None  # from `drawings.pack_drawing`
     seconds: float | None = None
     guessed: bool | None = None  # whether the model's guess was right, if it made one
     skipped: bool = False
     origin: str | None = None  # what it was imported from; a later import of that replaces it
     undone: bool = False
-
-
-def pack_labels(labels: np.ndarray) -> bytes:
-    """A picture of classes and the codes of `bags`, as a 16-bit PNG."""
-    file = io.BytesIO()
-    Image.fromarray((labels - NO_CLASS).astype(np.uint16)).save(file, "PNG", compress_level=3)
-    return file.getvalue()
-
-
-def unpack_labels(pixels: bytes) -> np.ndarray:
-    return np.asarray(Image.open(io.BytesIO(pixels), formats=["PNG"])).astype(np.int16) + NO_CLASS
 
 
 @contextlib.contextmanager
@@ -125,6 +111,11 @@ class Store:
         with self._explained():
             return self.connection.execute(query).fetchall()
 
+    def _upgrade(self) -> None:
+        """Version 1 is a subset of this one, so a file changes only its number, and on writing."""
+        if self._rows("PRAGMA user_version") != [(VERSION,)]:
+            self.connection.execute(f"PRAGMA user_version = {VERSION}")
+
     def settings(self) -> dict[str, Any]:
         return {name: json.loads(value) for name, value in self._rows("SELECT * FROM settings")}
 
@@ -132,6 +123,7 @@ class Store:
         stored = self.settings()
         rows = [(k, json.dumps(value)) for k, value in settings.items() if stored.get(k) != value]
         with self._explained(), self.connection:
+            self._upgrade()
             self.connection.executemany("INSERT OR REPLACE INTO settings VALUES (?, ?)", rows)
 
     def classes(self) -> Classes:
@@ -179,6 +171,7 @@ class Store:
         replace = "UPDATE answers SET undone = 1 WHERE origin = :origin AND id <= :before"
         added = []
         with self._explained(), self.connection:
+            self._upgrade()
             [(before,)] = self._rows("SELECT max(id) FROM answers")
             for answer in answers:
                 lists = {"present": json.dumps(answer.present), "absent": json.dumps(answer.absent)}

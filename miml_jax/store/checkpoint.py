@@ -21,7 +21,7 @@ from miml_jax.io.dataset import Dataset, Recipe
 from miml_jax.io.files import read_json, replacing
 from miml_jax.learners import LEARNERS, Model
 
-FORMAT, VERSION = "miml-jax run", 1
+FORMAT, VERSION = "miml-jax run", 2
 ANSWERS = "answers.sqlite"  # present in the runs that people have answered
 _KERNELS = {
     "linear": kernels.Linear,

@@ -11,7 +11,8 @@ from skimage.color import rgb2lab
 from miml_jax.errors import InputError
 from miml_jax.io.dataset import Recipe
 from miml_jax.io.images import resize, resize_labels
-from miml_jax.vision import dinov2, regions
+from miml_jax.vision import regions
+from miml_jax.vision.backbones import checked_weights, dinov2
 from miml_jax.vision.multimodal import multimodal_pooling
 from miml_jax.vision.pooling import Pooling, histograms, patch_pooling
 from miml_jax.vision.textons import texton_pooling
@@ -55,7 +56,7 @@ class Describer:
                 f"{', '.join(REGIONS)}, not {recipe.features!r} and {recipe.regions!r}."
             )
         self.recipe = recipe
-        self._weights = weights or recipe.options.get("weights")
+        self._weights = weights
         self._network: dinov2.Network | None = None
         self._loading = threading.Lock()
 
@@ -66,7 +67,9 @@ class Describer:
         if self.recipe.features == "multimodal":
             return multimodal_pooling(picture), none
         with self._loading:  # only now, as a cache may spare the need
-            self._network = self._network or dinov2.load_network(self._weights)
+            self._network = self._network or dinov2.load_network(
+                checked_weights(self.recipe, self._weights)
+            )
         tokens = dinov2.patch_tokens(self._network, picture)
         directions = np.round(127 * tokens / np.abs(tokens).max(axis=-1, keepdims=True))
         return patch_pooling(tokens), directions.astype(np.int8)

@@ -19,7 +19,7 @@ from miml_jax.errors import InputError
 from miml_jax.io.bags_file import DAMAGE
 from miml_jax.io.files import replacing
 from miml_jax.io.images import content_hash, image_size, read_image, resize
-from miml_jax.vision import dinov2
+from miml_jax.vision.backbones import dinov2
 from miml_jax.vision.describe import working_size
 from miml_jax.vision.pooling import histograms, quantise, unit
 

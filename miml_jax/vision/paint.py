@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
 from scipy import ndimage
 
 from miml_jax.arrays import Array
@@ -85,3 +85,13 @@ def overlay(picture: np.ndarray, labels: np.ndarray, colours: np.ndarray) -> np.
     shown[1:][labels[1:] != labels[:-1]] = 255
     shown[:, 1:][labels[:, 1:] != labels[:, :-1]] = 255
     return shown
+
+
+def crossed(picture: np.ndarray, place: Array) -> np.ndarray:
+    """The picture with a cross that points at a row and column, and leaves that pixel bare."""
+    image = Image.fromarray(picture)
+    pen, centre = ImageDraw.Draw(image), np.asarray(place, float)[::-1]
+    for colour, width, spare in (("black", 5, 1), ("#ffd74a", 3, 0)):
+        for way in np.array([(1, 0), (-1, 0), (0, 1), (0, -1)]):
+            pen.line([*centre + (6 - spare) * way, *centre + (20 + spare) * way], colour, width)
+    return np.asarray(image)

@@ -1,6 +1,7 @@
 """From a folder of pictures, with any masks and tags, to a data set."""
 
 import logging
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -60,19 +61,7 @@ def prepare_images(
         raise InputError("True regions come from masks: pass --masks, or choose other --regions.")
     classes, unknown = source.classes, set[str]()
 
-    def labels(name: str, size: tuple[int, int]) -> np.ndarray | None:
-        if name not in source.masks:
-            return None
-        try:
-            found, strange = source.masks[name].read(size)
-        except InputError as error:
-            if not isinstance(error.__cause__, OSError | SyntaxError):  # not just a broken file
-                raise
-            logger.warning("%s %s is left unlabelled.", error, name)
-            return None
-        unknown.update(strange)
-        return found
-
+    labels = partial(source.read_mask, unknown=unknown)
     recipe = make_recipe(source.folder, source.names, features, regions, weights)
     names: list[str] = []
     instances, areas, maps = [], [], PackedMaps()

@@ -20,6 +20,7 @@ CLASSES = {
     "sheep": (250, 225, 130),
     "boat": (200, 80, 200),
 }
+FINE_CLASSES = CLASSES | {"pole": (255, 140, 0), "buoy": (255, 40, 130)}  # thin, and small
 HEIGHT, WIDTH = 120, 160
 _FINE = 2  # scenes are drawn this much larger, and scaled down for soft outlines
 _Y, _X = np.mgrid[: HEIGHT * _FINE, : WIDTH * _FINE].astype(np.float32) / _FINE
@@ -48,7 +49,7 @@ class _Scene:
         self, name: str, where: np.ndarray, colour: Colour | np.ndarray, shade: np.ndarray = 0 * _Y
     ) -> None:
         self.picture[where] = np.asarray(colour) + shade[where][:, None]
-        self.labels[where] = list(CLASSES).index(name)
+        self.labels[where] = list(FINE_CLASSES).index(name)
 
     def ridge(self, level: float, sway: float) -> np.ndarray:
         """Everything below a gently rolling line."""
@@ -151,6 +152,23 @@ def _boat(scene: _Scene, x: float, y: float) -> None:
     scene.fill("boat", _polygon(x, y, size, (0.05, 0.52), (0.95, 0.52), (0.05, 1.75)), cloth, seams)
 
 
+def _pole(scene: _Scene, x: float, y: float) -> None:
+    """Two pixels wide, with a crossbar."""
+    height, wood = scene.random.uniform(45, 70), scene.between((50, 42, 40), (85, 70, 60))
+    post = (abs(_X - x) < 1) & (y - height < _Y) & (y > _Y)
+    scene.fill("pole", post | (abs(_X - x) < 7) & (abs(_Y - y + height - 5) < 1), wood)
+
+
+def _buoys(scene: _Scene) -> None:
+    """Five or six pixels across, on the water."""
+    water = np.flatnonzero(scene.labels == list(CLASSES).index("water"))
+    for place in scene.random.choice(water, 3 if len(water) else 0):
+        x, y, radius = _X.flat[place], _Y.flat[place], scene.random.uniform(2.4, 3.2)
+        scene.fill(
+            "buoy", _oval(x, y, radius, radius) < 1, scene.between((250, 120, 30), (250, 170, 30))
+        )
+
+
 _Thing = Callable[[_Scene, float, float], None]
 # The foreground and the things in each kind of scene. Kinds take turns, so that even a few scenes
 # show every class.
@@ -169,8 +187,11 @@ _KINDS: tuple[tuple[str, tuple[_Thing, ...]], ...] = (
 )
 
 
-def draw_scene(index: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
-    """A `[120, 160, 3]` uint8 picture of two to five `CLASSES`, and its mask."""
+def draw_scene(index: int, seed: int = 0, fine: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    """A `[120, 160, 3]` uint8 picture of two to five `CLASSES`, and its mask.
+
+    With `fine`, it also has poles or buoys.
+    """
     random = np.random.default_rng([seed, index])
     scene, (front, things) = _Scene(random), _KINDS[index % len(_KINDS)]
     _sky(scene)
@@ -190,22 +211,27 @@ def draw_scene(index: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
             random.uniform(96, 114) if thing in (_sheep, _boat) else shore - random.uniform(4, 10)
         )
         thing(scene, places.pop(), foot)
+    if fine:
+        _buoys(scene)
+        for x in random.uniform(8, WIDTH - 8, 0 if front == "sea" else 2):
+            _pole(scene, x, shore - random.uniform(2, 6))
     light = random.uniform(0.85, 1.08) * (1 + random.normal(0, 0.03, 3))
     picture = ndimage.uniform_filter(scene.picture, (_FINE, _FINE, 1))[1::_FINE, 1::_FINE] * light
     picture += random.normal(0, 1.5, picture.shape)
     return picture.clip(0, 255).astype(np.uint8), scene.labels[1::_FINE, 1::_FINE]
 
 
-def write_scenes(folder: str | Path, count: int = 60, seed: int = 0) -> None:
+def write_scenes(folder: str | Path, count: int = 60, seed: int = 0, fine: bool = False) -> None:
     """Writes images/, masks/, classes.csv, and test.txt, which lists the last third."""
-    folder, colours = Path(folder), np.array(list(CLASSES.values()), np.uint8)
+    classes = FINE_CLASSES if fine else CLASSES
+    folder, colours = Path(folder), np.array(list(classes.values()), np.uint8)
     (folder / "images").mkdir(parents=True, exist_ok=True)
     names = [f"scene_{index:03}.png" for index in range(count)]
     for index, name in enumerate(names):
-        picture, labels = draw_scene(index, seed)
+        picture, labels = draw_scene(index, seed, fine)
         Image.fromarray(picture).save(folder / "images" / name)
         write_mask(folder / "masks" / name, labels, colours)
-    rows = [(name, *colour) for name, colour in CLASSES.items()]
+    rows = [(name, *colour) for name, colour in classes.items()]
     write_csv(folder / "classes.csv", ("class", "r", "g", "b"), rows)
     test = names[count - count // 3 :]
     (folder / "test.txt").write_text("".join(f"{name}\n" for name in test), encoding="utf-8")

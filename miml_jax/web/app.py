@@ -15,10 +15,10 @@ from werkzeug.exceptions import HTTPException
 from miml_jax.errors import InputError
 from miml_jax.labelling.export import export
 from miml_jax.labelling.knowledge import standing
-from miml_jax.labelling.offers import jpeg, offer
+from miml_jax.labelling.offers import close_up, jpeg, offer
 from miml_jax.labelling.progress import doubts, progress
 from miml_jax.labelling.session import Session
-from miml_jax.questions import KINDS, Question
+from miml_jax.questions import Question
 from miml_jax.store.answers import StoreError
 from miml_jax.vision.paint import overlay
 from miml_jax.web import messages
@@ -33,7 +33,8 @@ _DOWNLOADS = {"masks": "masks.zip", "coco": "coco.json", "csv": "tags.csv"}
 def _questions(app: Flask, session: Session) -> None:
     def turn(**extra: Any) -> dict[str, Any]:
         person, kind = text(request.json, "person"), field(request.json, "only", str, type(None))
-        dealt = session.question(person, [kind] if kind else KINDS)
+        kinds = [kind] if kind else request.json.get("kinds")
+        dealt = session.question(person, messages.read_kinds(kinds))
         now, last = session.now, session.last_answer(person)
         return extra | {
             "question": dealt and messages.show_offer(now, dealt),
@@ -48,11 +49,12 @@ def _questions(app: Flask, session: Session) -> None:
     @app.post("/api/answer")
     def answer() -> Any:
         message: Any = request.json
-        asked = messages.read_question(message, session.pool)
-        reply = messages.read_reply(message, asked)
+        asked = messages.read_question(message, session.now)
+        reply = messages.read_reply(message, asked, session.pool)
         correction = message.get("correction") is True and isinstance(reply, np.ndarray)
         person, key = text(message, "person"), text(message, "key")
         seconds = messages.read_seconds(message)
+        messages.read_kinds(message.get("kinds"))  # before anything is stored
         return turn(counted=session.answer(person, key, asked, reply, seconds, correction))
 
     @app.post("/api/undo")
@@ -67,7 +69,8 @@ def _questions(app: Flask, session: Session) -> None:
 
     @app.get("/api/progress")
     def show_progress() -> Any:
-        prices = session.prices(text(request.args.to_dict(), "person"))
+        kinds = messages.read_kinds(request.args.getlist("kinds") or None)
+        prices = session.prices(text(request.args.to_dict(), "person"), kinds)
         run = {
             "budget": session.store.settings().get("budget"),
             "folder": session.pool.folder.name,
@@ -84,13 +87,20 @@ def _pictures(app: Flask, session: Session) -> None:
         forever = {"Cache-Control": "private, max-age=86400, immutable"}
         return Response(session.ahead.photo(bag_of(pool, content)), 200, forever, "image/jpeg")
 
+    @app.get("/close-up/<content>/<int:row>/<int:column>")
+    def around(content: str, row: int, column: int) -> Response:
+        bag = bag_of(pool, content)
+        if row >= pool.pictures[bag].size[0] or column >= pool.pictures[bag].size[1]:
+            abort(404, "That pixel is not in the picture.")
+        shown = close_up(pool, bag, np.array([row, column]), _THUMBNAIL_SIDE)
+        return Response(jpeg(shown), mimetype="image/jpeg")
+
     @app.get("/thumbnail/<content>")
     def thumbnail(content: str) -> Response:
         now, bag = session.now, bag_of(pool, content)
         picture = pool.read(bag, _THUMBNAIL_SIDE)
         if now.has_model():
-            [(_, description)] = pool.descriptions([bag])
-            picture = overlay(picture, now.mask(bag, description, picture)[0], now.classes.colours)
+            picture = overlay(picture, now.mask(bag, picture.shape[:2])[0], now.classes.colours)
         return Response(jpeg(picture), mimetype="image/jpeg")
 
     @app.get("/api/gallery")

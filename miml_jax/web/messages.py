@@ -1,10 +1,12 @@
 """The JSON that passes between the page and the server."""
 
 import math
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 from flask import abort
+from skimage.draw import line
 
 from miml_jax.bags import NO_CLASS
 from miml_jax.cost.online import LONGEST
@@ -13,9 +15,12 @@ from miml_jax.io.classes import MAX_CLASSES
 from miml_jax.labelling.offers import MAX_SHEET, Offer, Reply, layout, region_pixels
 from miml_jax.labelling.pool import Pool
 from miml_jax.labelling.run import Labelling
-from miml_jax.questions import KINDS, Question
+from miml_jax.questions import KINDS, PIXEL_KINDS, Question, check_kinds
+from miml_jax.questions.values import Strokes
 
 _LONGEST_TEXT = 80
+_MOST_CORNERS = 20_000  # of the strokes of one answer
+_MOST_PIXELS = 1_000_000
 
 
 def to_runs(labels: np.ndarray) -> dict[str, Any]:
@@ -60,11 +65,29 @@ def bag_of(pool: Pool, content: str) -> int:
     return pool.places[content]
 
 
-def read_question(message: Any, pool: Pool) -> Question:
+def read_kinds(kinds: Any) -> Collection[str]:
+    """A client that names no kinds is dealt the three that every client knows."""
+    if kinds is None:
+        return KINDS
+    if type(kinds) is not list or not kinds or not all(type(kind) is str for kind in kinds):
+        raise InputError(f"The request's 'kinds' is a list of some of {', '.join(PIXEL_KINDS)}.")
+    check_kinds(kinds, PIXEL_KINDS)
+    return kinds
+
+
+def read_question(message: Any, now: Labelling) -> Question:
     """The page sends its question back, so that an answer can outlive the server that asked."""
+    pool = now.pool
     kind, bag = field(message, "kind", str), bag_of(pool, field(message, "picture", str))
-    if kind not in KINDS:
-        raise InputError(f"A question's kind is one of {', '.join(KINDS)}.")
+    check_kinds([kind], PIXEL_KINDS)
+    if kind == "example":
+        if not 0 <= (sought := field(message, "sought", int)) < len(now.classes.names):
+            raise InputError(f"There is no class {sought}.")
+        return Question(kind, bag, sought)
+    if kind == "point":
+        if (place := field(message, "place", list)) not in (points := pool.points(bag).tolist()):
+            abort(409, "That point is not on offer any more.")
+        return Question(kind, bag, points.index(place))
     if kind != "region":
         return Question(kind, bag)
     region = field(message, "region", int)
@@ -75,9 +98,38 @@ def read_question(message: Any, pool: Pool) -> Question:
     return Question(kind, bag, region)
 
 
-def read_reply(message: Any, question: Question) -> Reply:
+def read_strokes(strokes: list[Any], bag: int, size: tuple[int, int]) -> Strokes:
+    """Each stroke is a `label`, and a `path` of rows and columns of the image at its own size."""
+    paths = [field(stroke, "path", list) for stroke in strokes]
+    if not (paths and all(paths) and sum(map(len, paths)) <= _MOST_CORNERS) or not all(
+        type(corner) is list
+        and [type(number) for number in corner] == [int, int]
+        and 0 <= corner[0] < size[0]
+        and 0 <= corner[1] < size[1]
+        for path in paths
+        for corner in path
+    ):
+        raise InputError(f"Strokes are 1 to {_MOST_CORNERS} pairs [row, column] in the image.")
+    if sum(np.abs(np.diff(path, axis=0)).sum() for path in paths) > _MOST_PIXELS:
+        raise InputError(f"The strokes of one answer cover up to {_MOST_PIXELS:,} pixels.")
+    places, labels = [], []
+    for stroke, path in zip(strokes, paths, strict=True):
+        if not NO_CLASS <= (label := field(stroke, "label", int)) < MAX_CLASSES:
+            raise InputError(f"There is no label {label}.")
+        legs = zip(path, [*path[1:], path[-1]], strict=True)
+        places.append(np.hstack([line(*start, *end) for start, end in legs]).T)
+        labels.append(np.full(len(places[-1]), label))
+    return Strokes(bag, np.concatenate(places), np.concatenate(labels))
+
+
+def read_reply(message: Any, question: Question, pool: Pool) -> Reply:
     if message.get("skip") is True:
         return None
+    if question.kind in ("example", "fix"):
+        if message.get("label") == NO_CLASS:
+            return NO_CLASS
+        size = pool.pictures[question.bag].size
+        return read_strokes(field(message, "strokes", list), question.bag, size)
     if question.kind == "segmentation":
         return from_runs(field(message, "labels", dict))
     return field(message, "label", int)
@@ -93,14 +145,16 @@ def show_classes(now: Labelling) -> list[dict[str, str]]:
     return [{"name": name, "colour": f"#{colour.tobytes().hex()}"} for name, colour in pairs]
 
 
+def show_picture(pool: Pool, bag: int) -> dict[str, Any]:
+    content, names, size = pool.pictures[bag]
+    return {"picture": content, "name": names[0], "size": size}
+
+
 def show_offer(now: Labelling, dealt: Offer) -> dict[str, Any]:
     kind, bag, region = dealt.question
-    picture = now.pool.pictures[bag]
-    shown = {
+    shown = show_picture(now.pool, bag) | {
         "key": dealt.key,
         "kind": kind,
-        "picture": picture.content,
-        "name": picture.names[0],
         "named": now.named(bag),
         "chances": np.round(dealt.chances.astype(float), 4).tolist(),
         "guess": to_runs(dealt.guess) if isinstance(dealt.guess, np.ndarray) else dealt.guess,
@@ -108,6 +162,13 @@ def show_offer(now: Labelling, dealt: Offer) -> dict[str, Any]:
     if kind == "region":
         outline = to_runs(region_pixels(now.pool, dealt.question))
         return shown | {"region": region, "layout": layout(now.pool, bag), "outline": outline}
+    if kind == "point":
+        return shown | {"place": now.pool.points(bag)[region].tolist()}
+    if kind == "example":
+        return shown | {
+            "sought": region,
+            "others": [show_picture(now.pool, b) for b in dealt.others],
+        }
     if dealt.undone is not None:
         shown["undone"] = to_runs(dealt.undone)
     return shown | {"parts": [to_runs(parts) for parts in dealt.parts]}

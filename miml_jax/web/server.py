@@ -12,9 +12,9 @@ from flask import Flask
 from waitress import create_server, wasyncore
 
 from miml_jax.errors import InputError
-from miml_jax.labelling.pool import Sources
 from miml_jax.labelling.run import open_run
 from miml_jax.labelling.session import Session
+from miml_jax.labelling.sources import Sources
 from miml_jax.web.app import MAX_REQUEST, create_app
 from miml_jax.web.guard import token_for
 

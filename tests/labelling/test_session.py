@@ -12,9 +12,9 @@ from miml_jax.errors import InputError
 from miml_jax.labelling import ahead
 from miml_jax.labelling.knowledge import drawn
 from miml_jax.labelling.offers import region_pixels
-from miml_jax.labelling.pool import Sources
 from miml_jax.labelling.progress import progress
 from miml_jax.labelling.run import open_run
+from miml_jax.labelling.sources import Sources
 from miml_jax.questions import Question, with_answer
 from miml_jax.vision.scenes import draw_scene
 from tests.sessions import answer_truly, bag_named, opened, read_png, true_reply

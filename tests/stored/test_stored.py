@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from miml_jax import load_dataset, load_run
-from miml_jax.labelling.pool import Sources
 from miml_jax.labelling.run import load_labelling, open_run
+from miml_jax.labelling.sources import Sources
 from miml_jax.store.costs import load_costs
 from tests.toy import blobs
 

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from miml_jax.errors import InputError
-from miml_jax.vision import dinov2
+from miml_jax.vision.backbones import dinov2
 
 # What transformers' Dinov2Model gives for three patches of the picture below.
 REFERENCE = [
@@ -14,7 +14,7 @@ REFERENCE = [
 
 
 def test_tokens_match_the_reference_and_compile_once():
-    weights = huggingface_hub.try_to_load_from_cache(dinov2.MODEL, "model.safetensors")
+    weights = huggingface_hub.try_to_load_from_cache(dinov2.MODELS["dinov2"], "model.safetensors")
     if not isinstance(weights, str):
         pytest.skip("needs DINOv2's weights: run miml prepare once, with a network")
     network = dinov2.load_network()
@@ -22,16 +22,16 @@ def test_tokens_match_the_reference_and_compile_once():
     picture = np.stack([x * 7 % 256, y * 5 % 256, (x // 40 + y // 30) % 2 * 255], -1)
     tokens = dinov2.patch_tokens(network, picture.astype(np.uint8))
     np.testing.assert_allclose(tokens[[0, 8, 16], [0, 11, 25], :4], REFERENCE, atol=2e-3)
-    compiled = dinov2._forward._cache_size()
+    compiled = dinov2._layer._cache_size()
     assert dinov2.patch_tokens(network, np.zeros((900, 8, 3), np.uint8)).shape == (111, 4, 384)
-    assert dinov2._forward._cache_size() == compiled
+    assert dinov2._layer._cache_size() == compiled
 
 
 def test_offline_the_message_says_how_to_go_on(monkeypatch):
-    def offline(*_):
+    def offline(*_, **__):
         raise ConnectionError
 
-    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: None)
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_, **__: None)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
     with pytest.raises(InputError, match=r"--weights FOLDER.*--features textons"):
         dinov2.load_network()

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from miml_jax.bags import NO_CLASS
-from miml_jax.labelling.pool import Sources
+from miml_jax.labelling.sources import Sources
 from miml_jax.store.answers import Store, unpack_labels
 from miml_jax.web.server import serve
 from tests.sessions import read_png

@@ -18,13 +18,16 @@ from miml_jax.io.files import read_json
 from miml_jax.io.label_studio import Json, image_names, result_shapes, results_to_labels
 from miml_jax.io.names import Names
 from miml_jax.io.shapes import expecting
-from miml_jax.labelling.knowledge import with_pixels, with_tags
+from miml_jax.labelling.knowledge import with_pixels, with_strokes, with_tags, without_example
 from miml_jax.labelling.label_studio.tasks import CODES, VERSION
 from miml_jax.labelling.pool import Pool
-from miml_jax.questions import KINDS
-from miml_jax.store.answers import Answer, unpack_labels
+from miml_jax.questions import PIXEL_KINDS
+from miml_jax.questions.values import Strokes
+from miml_jax.store.answers import Answer
+from miml_jax.store.drawings import unpack_labels
 
 _WHAT = "a Label Studio export in the format JSON (not JSON-MIN, nor the tasks themselves)"
+_DRAWN = ("example", "fix")  # kinds that are answered by strokes
 
 
 def _digest(*values: Any) -> str:
@@ -73,7 +76,7 @@ class _Reader:
         if asked := task["data"].get("miml"):
             if asked["version"] > VERSION:
                 raise InputError(f"{where} is from a newer miml-jax. Upgrade miml-jax.")
-            if asked["kind"] not in KINDS:
+            if asked["kind"] not in PIXEL_KINDS:
                 raise ValueError(f"a task asks for a {asked['kind']!r}")
             return asked if asked["picture"] in self.pool.places else None
         name = next(filter(self.images.matches, image_names(task)), None)
@@ -95,12 +98,23 @@ class _Reader:
         if whole:
             return with_pixels(blank._replace(kind="segmentation"), labels, self.classes)
         covered = np.any([shape.pixels(size) for shape in result_shapes(results)], axis=0)
-        return with_pixels(blank._replace(kind="region"), np.where(covered, labels, UNLABELLED))
+        kind = blank.kind if blank.kind in _DRAWN else "region"
+        return with_pixels(blank._replace(kind=kind), np.where(covered, labels, UNLABELLED))
 
     def _chosen(self, blank: Answer, asked: Json, labels: list[int], where: str) -> Answer:
+        label = labels[0] if len(labels) == 1 else NO_ANSWER
+        if blank.kind == "point":
+            bag = self.pool.places[blank.picture]
+            size, place = self.pool.pictures[bag].size, np.array([asked["place"]], int)
+            if place.shape != (1, 2) or not ((place >= 0) & (place < size)).all():
+                raise ValueError("a point lies outside its image")
+            return with_strokes(blank, Strokes(bag, place, np.array([label])), size)
+        if blank.kind == "example" and label < 0:
+            return without_example(blank, self.words.find(asked["class"], where), label == NO_CLASS)
+        if blank.kind == "fix" and label < 0:
+            return blank._replace(skipped=label != NO_CLASS)
         if blank.kind == "region":
             inside = unpack_labels(base64.b64decode(asked["pixels"])) != UNLABELLED
-            label = labels[0] if len(labels) == 1 else NO_ANSWER
             return with_pixels(blank, np.where(inside, label, UNLABELLED))
         if blank.kind == "segmentation" and labels in ([], [NO_ANSWER]):
             return blank._replace(skipped=True)
@@ -117,11 +131,12 @@ class _Reader:
             int(self.labels[self.words.find(w, where)]) for w in _choices({"result": results})
         ]
         blank, parts = Answer("", asked["picture"], kind, "label-studio", person), {}
-        if shapes := result_shapes(results):
+        # A point's picture is a montage, so what is drawn on it has no place in the image.
+        if shapes := result_shapes(results) if kind != "point" else []:
             drawing = self._drawing(blank, results, kind == "segmentation", where)
             absent = tuple(c for c in drawing.absent if c in self.classes[: asked.get("classes")])
             parts["drawing"] = drawing._replace(absent=absent)
-        if labels or not shapes:
+        if not shapes or (labels and kind not in _DRAWN):
             parts["choice"] = self._chosen(blank._replace(skipped=not labels), asked, labels, where)
         origin = _digest(asked, annotation.get("unique_id"), annotation.get("id"), person)
         for part, answer in parts.items():

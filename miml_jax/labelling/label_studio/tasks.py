@@ -12,47 +12,40 @@ import numpy as np
 from scipy import ndimage
 from tqdm import tqdm
 
-from miml_jax.active import loop, voi
+from miml_jax.active import voi
 from miml_jax.active.batch import choose_batch
-from miml_jax.arrays import Array
 from miml_jax.bags import NO_ANSWER, NO_CLASS, UNLABELLED
 from miml_jax.io.classes import Classes
 from miml_jax.io.files import replacing
-from miml_jax.io.images import resize
+from miml_jax.io.images import rescale_labels, resize
 from miml_jax.io.label_studio import encode_brush
-from miml_jax.labelling.knowledge import is_named, rescale
-from miml_jax.labelling.offers import jpeg, offer, region_pixels
+from miml_jax.labelling.knowledge import is_named
+from miml_jax.labelling.offers import jpeg, offer, point_picture, region_pixels
 from miml_jax.labelling.run import Labelling
-from miml_jax.questions import PerQuestion, Question
-from miml_jax.store.answers import pack_labels
+from miml_jax.questions import KINDS, Question
+from miml_jax.questions.values import Values
+from miml_jax.store.drawings import pack_labels
+from miml_jax.vision.paint import overlay
 
-VERSION = 1
+VERSION = 2  # a task of the first three kinds is as in version 1, and says 1
 CODES = {NO_CLASS: "(none of these, or nothing more)", NO_ANSWER: "(mixed, or cannot tell)"}
 LONGEST_BATCH = 7200.0  # seconds
 _SIDE = 800
 
 
-def _gain_per_second(
-    state: loop.State, seconds: PerQuestion, allowed: PerQuestion, key: Array
-) -> PerQuestion:
-    """`voi` that never stops early: how much to spend is for the budget to say."""
-    gains = voi.gains(state)
-    return jax.tree.map(lambda gain, price: np.fmax(gain / price, 1e-30), gains, seconds)
-
-
-def choose(now: Labelling, budget: float, prices: PerQuestion, kinds: list[str]) -> list[Question]:
+def choose(now: Labelling, budget: float, prices: Values, kinds: list[str]) -> list[Question]:
     if budget > LONGEST_BATCH:
         logging.getLogger(__name__).warning(
             "A batch holds up to %d seconds. Ask again when it is answered.", LONGEST_BATCH
         )
     budget, key = min(budget, LONGEST_BATCH), jax.random.key(0)
-    return choose_batch(now.state, _gain_per_second, key, budget, prices, kinds, now.allowed)
+    return choose_batch(now.state, voi.unceasing, key, budget, prices, kinds, now.candidates(kinds))
 
 
 def _outlined(picture: np.ndarray, pixels: np.ndarray) -> np.ndarray:
     scale = _SIDE / max(picture.shape[:2])
     size = tuple(max(1, round(scale * side)) for side in picture.shape[:2])
-    picture, inside = resize(picture, size), rescale(pixels.astype(np.int16), size) > 0
+    picture, inside = resize(picture, size), rescale_labels(pixels.astype(np.int16), size) > 0
     shown = np.where(inside[..., None], picture, picture // 2)
     for width, colour in ((4, (0, 0, 0)), (3, (255, 220, 0))):
         shown[ndimage.binary_dilation(inside, iterations=width) & ~inside] = colour
@@ -68,12 +61,25 @@ def _task(now: Labelling, question: Question) -> dict[str, Any]:
     content, names, _ = now.pool.pictures[question.bag]
     picture, guess = now.pool.read(question.bag, _SIDE), offer(now, question, "").guess
     named = [words[label] for label in now.named(question.bag)]
-    asked = {"version": VERSION, "picture": content, "kind": question.kind, "named": named}
+    version = 1 if question.kind in KINDS else VERSION
+    asked = {"version": version, "picture": content, "kind": question.kind, "named": named}
     asked["classes"] = len(now.classes.names)
     results = []
-    if isinstance(guess, np.ndarray):
+    if question.kind == "fix":
+        prompt = f"Brush the right class where the tint is wrong, or choose {CODES[NO_CLASS]}."
+        assert isinstance(guess, np.ndarray)
+        picture = overlay(picture, rescale_labels(guess, picture.shape[:2]), now.classes.colours)
+    elif question.kind == "example":
+        asked["class"] = words[question.region]
+        prompt = f"Dab the brush on any {words[question.region]}, or choose {CODES[NO_CLASS]}."
+    elif question.kind == "point":
+        prompt = "What is at the centre of the cross? Choose one answer."
+        place = now.pool.points(question.bag)[question.region]
+        asked["place"] = place.tolist()
+        picture = point_picture(now.pool, question.bag, place, _SIDE)
+    elif isinstance(guess, np.ndarray):
         prompt = "Label the whole image with the brush or with polygons."
-        labels = rescale(guess, picture.shape[:2])
+        labels = rescale_labels(guess, picture.shape[:2])
         size = {"original_height": labels.shape[0], "original_width": labels.shape[1]}
         for label in np.unique(labels[is_named(labels)]).tolist():
             brush = {"format": "rle", "rle": encode_brush(labels == label)}
@@ -96,7 +102,7 @@ def _task(now: Labelling, question: Question) -> dict[str, Any]:
 
 
 def labelling_config(classes: Classes) -> bytes:
-    """One interface for all three kinds of question."""
+    """One interface for all kinds of question."""
     add = ElementTree.SubElement
     view = ElementTree.Element("View")
     add(view, "Header", value="$question")

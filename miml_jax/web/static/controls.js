@@ -47,15 +47,16 @@ export function listen(picker, actions) {
 
   canvas.onpointerdown = (event) => {
     if (!painter || byId("work").ariaBusy === "true") return;
-    if (event.button === 2) return picker.choose(painter.labelAt(event));
+    if (event.button === 2) return picker.choose(painter.labelAt(event) ?? picker.chosen);
     if (picker.typed && Number.isInteger(picker.highlighted)) picker.choose(picker.highlighted);
     canvas.setPointerCapture(event.pointerId);
-    painter.press(event, picker.chosen);
+    painter.press(event, question.sought ?? picker.chosen);
   };
   canvas.onpointermove = (event) => painter?.move(event, picker.chosen);
   canvas.onpointerup = canvas.onpointercancel = () => {
     painter?.release();
     picker.onChange();
+    if (question?.kind === "example" && painter.strokes.length) actions.confirm();
   };
   canvas.onpointerleave = () => painter?.leave();
   canvas.oncontextmenu = () => !painter;

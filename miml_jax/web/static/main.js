@@ -15,12 +15,15 @@ let lastAnswer = null;
 let busy = false;
 
 const picker = new Picker((label) => actions.pick(label), showButtons);
-const send = (path, body) => insist(path, { person, only: byId("only").value || null, ...body });
+const kinds = [...byId("only").options].map(({ value }) => value).filter(Boolean);
+const send = (path, body) => insist(path, { person, kinds, only: byId("only").value || null, ...body });
 
 function showButtons() {
   const name = picker.nameOf(picker.highlighted);
   const confirm = picker.highlighted >= 0 ? `Confirm ${name}` : name;
-  const text = painter && !picker.typed ? "Confirm this mask" : confirm;
+  const fixed = painter?.strokes.length ? "Send these strokes" : "The mask is right";
+  const done = { segmentation: "Confirm this mask", fix: fixed, example: "Not in this image" };
+  const text = painter && !picker.typed ? done[question.kind] : confirm;
   byId("confirm").firstChild.textContent = (question && name && text) || "Choose an answer";
   byId("confirm").disabled = !question || !name;
   byId("skip").disabled = !question;
@@ -63,7 +66,7 @@ async function take(turn, inGallery = false) {
     await present(turn.question, picker);
     showView("questions");
   }
-  progress.refresh(person, (counts) => picker.showCounts(counts));
+  progress.refresh(person, kinds, (counts) => picker.showCounts(counts));
 }
 
 async function ask() {
@@ -85,8 +88,8 @@ const correct = alone(async (picture) => {
 });
 
 async function answer(reply) {
-  const { key, kind, picture, region, layout, correction } = question;
-  const message = { key, kind, picture, region, layout, correction, seconds: clock.seconds() };
+  const { key, kind, picture, region, layout, place, sought, correction } = question;
+  const message = { key, kind, picture, region, layout, place, sought, correction, seconds: clock.seconds() };
   let turn;
   try {
     turn = await send("/api/answer", { ...message, ...reply });
@@ -111,7 +114,7 @@ async function pick(label) {
 const actions = {
   pick: alone(pick),
   confirm: alone(async () => {
-    if (painter && !picker.typed) await answer({ labels: painter.runs() });
+    if (painter && !picker.typed) await answer(painter.reply());
     else if (picker.highlighted !== null) await pick(picker.highlighted);
   }),
   skip: alone(async () => {

@@ -22,8 +22,8 @@ export class Painter {
     }));
   }
 
-  runs() {
-    return toRuns(this.labels);
+  reply() {
+    return { labels: toRuns(this.labels) };
   }
 
   labelAt(event) {

@@ -71,10 +71,10 @@ export class Picker {
   }
 
   #matches() {
-    const { kind, named = [], chances = [] } = this.#question ?? {};
+    const { kind, sought, named = [], chances = [] } = this.#question ?? {};
     const typed = fold(this.typed);
     const rows = this.classes.map(({ name, colour }, label) => {
-      const disabled = kind === "tag" && named.includes(label);
+      const disabled = kind === "tag" ? named.includes(label) : (sought ?? label) !== label;
       const rank = typed ? fit(fold(name), typed) : 0;
       return { label, name, colour, disabled, rank, chance: disabled ? -1 : (chances[label] ?? 0) };
     });
@@ -113,11 +113,11 @@ export class Picker {
       classes.push({ label: NEW_CLASS, name: `Add the class “${this.typed}”`, key: "⇧ Enter" });
     }
     const none = kind === "tag" && named.length ? "Nothing more" : "None of these classes";
-    const unsure = kind === "tag" ? "Can’t tell" : "Mixed, or can’t tell";
+    const unsure = ["tag", "point"].includes(kind) ? "Can’t tell" : "Mixed, or can’t tell";
     const others = [
       { label: NO_CLASS, name: none, key: free("0") },
       { label: NO_ANSWER, name: unsure, key: free("?") },
-    ];
+    ].slice(0, { example: 0, fix: 1 }[kind]);
     this.#rows = [...classes, ...others];
     byId("choices").replaceChildren(...classes.map((row) => this.#element(row)));
     byId("others").replaceChildren(...others.map((row) => this.#element(row)));

@@ -22,13 +22,17 @@ function showTime() {
   byId("time").classList.toggle("over", Boolean(budget) && spent() >= budget);
 }
 
-function advice({ budget, next_minute: gain, worth_asking: worthAsking }) {
+function advice({ budget, next_minute: gain, worth_asking: worthAsking, unseen }) {
   if (budget && spent() >= budget) return [true, "The budget is spent. Export, or go on if you like."];
   if (!worthAsking) return [true, "More questions are no longer worth their time. Export, or go on if you like."];
   if (gain === null) return [false, "The model knows nothing yet. It learns from every answer."];
+  if (unseen.length) {
+    const more = unseen.length > 3 ? ` and ${unseen.length - 3} more` : "";
+    return [false, `Worth going on: there is no example yet of ${unseen.slice(0, 3).join(", ")}${more}.`];
+  }
   const points = gain < 0.001 ? "under 0.1" : `about ${(100 * gain).toFixed(1)}`;
   const lift = gain > 0.05 ? "much" : `${points} points of`;
-  return [false, `Worth going on: the next minute should add ${lift} accuracy.`];
+  return [false, `Worth going on: the next minute should add ${lift} mean IoU.`];
 }
 
 export function addSeconds(seconds) {
@@ -51,11 +55,12 @@ function show(fresh) {
 }
 
 // One request at a time, however quickly the answers come.
-export async function refresh(person, onCounts) {
+export async function refresh(person, kinds, onCounts) {
+  const query = new URLSearchParams([["person", person], ...kinds.map((kind) => ["kinds", kind])]);
   if (++wanted > 1) return;
   for (let served = 0; served < wanted; ) {
     served = wanted;
-    const fresh = await call(`/api/progress?${new URLSearchParams({ person })}`).catch(() => null);
+    const fresh = await call(`/api/progress?${query}`).catch(() => null);
     if (!fresh) break;
     show(fresh);
     onCounts(fresh.by_class);

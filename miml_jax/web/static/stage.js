@@ -58,11 +58,23 @@ export function spotlight(path) {
   stroke(path, "#ffd74a", 3);
 }
 
+// A cross that leaves bare the pixel that it points at. Its place is in shares of the picture.
+export function cross(x, y) {
+  const [across, down] = [devicePixelRatio / canvas.width, devicePixelRatio / canvas.height];
+  const path = new Path2D();
+  for (const [u, v] of [[1, 0], [-1, 0], [0, 1], [0, -1]]) {
+    path.moveTo(x + 6 * u * across, y + 6 * v * down);
+    path.lineTo(x + 22 * u * across, y + 22 * v * down);
+  }
+  stroke(path, "#000", 5.5);
+  stroke(path, "#ffd74a", 3);
+}
+
 function draw() {
   queued = false;
   canvas.hidden = !photo;
   if (!photo) return;
-  const { clientWidth, clientHeight } = byId("stage");
+  const { clientWidth, clientHeight } = byId("frame");
   const scale = Math.min(
     (clientWidth - MARGIN) / photo.width,
     (clientHeight - MARGIN) / photo.height,
@@ -72,9 +84,9 @@ function draw() {
     canvas.style[side] = `${Math.ceil(scale * photo[side])}px`;
     canvas[side] = Math.ceil(scale * photo[side]) * devicePixelRatio;
   }
-  Object.assign(context, { imageSmoothingQuality: "high", lineJoin: "round" });
+  Object.assign(context, { imageSmoothingQuality: "high", lineJoin: "round", lineCap: "round" });
   context.drawImage(photo, 0, 0, canvas.width, canvas.height);
   if (!peeking) marks?.();
 }
 
-new ResizeObserver(redraw).observe(byId("stage"));
+new ResizeObserver(redraw).observe(byId("frame"));

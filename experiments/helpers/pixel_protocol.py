@@ -1,0 +1,112 @@
+"""The pixel protocol: runs from no labels on a folder of images, scored by mean IoU."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from experiments.helpers import common
+from miml_jax.active import voi
+from miml_jax.active.loop import State
+from miml_jax.active.pixel_gains import Constants
+from miml_jax.active.pixel_pool import PixelSettings
+from miml_jax.active.simulation import Step
+from miml_jax.active.strategies import PIXEL_STRATEGIES
+from miml_jax.io.labelled import LabelledFolder, open_folder
+from miml_jax.io.lists import read_list
+from miml_jax.labelling.pool import Pool, describe_pool
+from miml_jax.labelling.run import labelling_of
+from miml_jax.labelling.simulated import Truth, read_truth, simulate_labelling, simulated_person
+from miml_jax.labelling.sources import Sources, recipe_for
+from miml_jax.metrics import overlap_scores, table_scores
+from miml_jax.questions import PIXEL_KINDS
+from miml_jax.reports.pixel_scores import TestPixels, sample_test_pixels
+
+SETS = ("cracks", "plants", "camvid", "stanford", "msrc")
+TIMES = (150.0, 300.0, 600.0, 1200.0)
+
+
+class Problem(NamedTuple):
+    source: LabelledFolder  # the pool's images
+    held_out: LabelledFolder
+    pool: Pool
+    truth: Truth
+    test: TestPixels
+
+
+class Trial(NamedTuple):
+    data: str
+    strategy: str = "voi"
+    kinds: tuple[str, ...] = PIXEL_KINDS
+    careless: bool = False  # one answer in twenty is wrong, and every click is a pixel off
+    tuning: bool = False  # a third of the pool is held out, and the test images are never read
+    settings: PixelSettings = PixelSettings()
+    constants: Constants = Constants()
+
+
+def times() -> tuple[float, ...]:
+    return (30.0, 60.0) if common.TINY.value else TIMES
+
+
+def set_names(names: list[str]) -> list[str]:
+    return ["scenes"] if common.TINY.value else names
+
+
+@functools.lru_cache(1)
+def problem(data: str, tuning: bool = False) -> Problem:
+    images, masks, classes, test_list = common.image_files(data)
+    folder = open_folder(images, masks, None, classes)
+    held_out = read_list(test_list, folder.names)
+    kept = np.setdiff1d(np.arange(len(folder.names)), held_out)
+    if tuning:
+        held_out = np.sort(np.random.default_rng(0).permutation(kept)[: len(kept) // 3])
+        kept = np.setdiff1d(kept, held_out)
+    source, test = folder.only(kept), folder.only(held_out)
+    recipe = recipe_for(source, Sources(features="filters" if common.TINY.value else None))
+    pool = describe_pool(source.folder, source.names, recipe, common.output("cache"))
+    count = 20_000 if common.TINY.value else 80_000 if tuning else 250_000
+    sample = sample_test_pixels(pool.describer, test, count)
+    return Problem(source, test, pool, read_truth(source, pool), sample)
+
+
+def scores(test: TestPixels, state: State) -> dict[str, Any]:
+    table = test.confusion(state.model())
+    return {"mean_iou": table_scores(table)["mean_iou"], "iou": overlap_scores(table)["iou"]}
+
+
+def steps_of(trial: Trial, seed: int, budget: float) -> tuple[State, Iterator[Step]]:
+    """The start of a run, and its steps."""
+    source, _, pool, truth, _ = problem(trial.data, trial.tuning)
+    person = simulated_person(truth, pool, seed, 0.05 * trial.careless, trial.careless)
+    strategy = PIXEL_STRATEGIES[trial.strategy]
+    if trial.strategy == "voi":
+        strategy = partial(voi.unceasing, constants=trial.constants)
+    start = labelling_of(pool, source.classes, (), trial.settings)
+    return start.state, simulate_labelling(start, person, strategy, budget, seed, trial.kinds)
+
+
+def _run(trial: Trial, seed: int, marks: tuple[float, ...]) -> dict[str, Any]:
+    (now, steps), test = steps_of(trial, seed, marks[-1]), problem(trial.data, trial.tuning).test
+    curve, spending = list[dict[str, Any]](), defaultdict[str, float](float)
+    for step in steps:
+        while step.spent > marks[len(curve)] + 1e-6:
+            curve.append(scores(test, now))
+        now = step.state
+        spending[step.question.kind] += step.seconds
+    curve += [scores(test, now)] * (len(marks) - len(curve))
+    kernel = now.space.feature_map.kernel
+    return {
+        "mean_iou": [point["mean_iou"] for point in curve],
+        "iou": curve[-1]["iou"],
+        "seconds": dict(spending),
+        "filter_share": float(kernel.scale[-1] ** -2),  # type: ignore[attr-defined]
+    }
+
+
+def run(trial: Trial, seed: int, marks: tuple[float, ...] | None = None) -> dict[str, Any]:
+    """`mean_iou` at the `marks`; and at the last, `iou` by class and `seconds` by kind."""
+    key = {"trial": trial, "seed": seed, "marks": marks or times()}
+    return common.cell("pixels", key, partial(_run, trial, seed, marks or times()))

@@ -1,0 +1,188 @@
+"""`voi`'s gains in a pool of images, towards mean IoU.
+
+There are too many pixels to value them all. Some hundreds are drawn in proportion to what a mistake
+on them would cost, and serve both as the sum `M` and as the points on offer. Tags, regions and
+segmentations are valued in a few images that are drawn likewise. The other questions keep their
+order by doubt, far behind.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from miml_jax.active.loop import State, answerable, beliefs
+from miml_jax.active.tag_lift import tag_lift
+from miml_jax.arrays import Array, einsum, matmul, normalise
+from miml_jax.bags import UNLABELLED
+from miml_jax.questions import PerPixelQuestion, example, fix, point, region, segmentation, tag
+from miml_jax.questions.outlook import BagOutlook, Outlook, PixelOutlook, impurity
+
+_PIXELS, _BAGS, _MASKS, _MASK_PIXELS = 768, 16, 4, 32  # how many are valued
+_BEHIND = 1e-12
+_USUAL_OUTLINE = 10.0  # differing pairs in a mask, over the root of its area
+
+
+class Constants(NamedTuple):
+    """`experiments/effort/constants.py` compares these with their neighbours."""
+
+    softness: float = 1.0  # scales the logits by which doubt is judged
+    rarity: float = 0.75  # a class's pixels matter by its share to minus this power
+    focus: float = 1.0  # a pixel matters by its impurity to this power
+    alignment: float = (
+        1.0  # how far a label only helps pixels that are torn between the same classes
+    )
+    scale: float = 1.0  # from the expected change to mean IoU
+    discovery: float = 0.5  # the IoU that a class gets from its first example
+    tagged: float = 0.3  # what is left of that once tags name the class
+    evenness: float = 1.0  # the Dirichlet prior on the shares of the classes
+    # What each kind is worth, against its estimate.
+    tag: float = 1.0
+    region: float = 1.0
+    segmentation: float = 1.0
+    fix: float = 1.0
+
+
+CONSTANTS = Constants()
+
+
+def _draw(weights: Array, count: int, offset: Array) -> Array:
+    """Systematic sampling: `count` indices in proportion to the flat `weights`."""
+    bounds = jnp.cumsum(normalise(weights + 1e-20, None))
+    return jnp.searchsorted(bounds, (jnp.arange(count) + offset) / count).clip(max=len(bounds) - 1)
+
+
+def _confusion(posteriors: Array) -> Array:
+    """A unit vector for the classes between which each instance is torn: `√(p (1 − p))`, scaled."""
+    return jnp.sqrt(normalise(posteriors * (1 - posteriors) + 1e-9))
+
+
+class _Reference(NamedTuple):
+    """The drawn pixels, which stand for `M`."""
+
+    features: Array  # [pixel, rank] φ
+    confusion: Array  # [pixel, class + 1]
+    weight: Array  # of each
+    alignment: Array
+
+    def reach(self, pulls: Array, posteriors: Array) -> Array:
+        """`[..., pixel]`, whose squares sum to `φᵀ Σ M Σ φ`, from the `pulls` `Σ φ`."""
+        shared = matmul(_confusion(posteriors), self.confusion.T) ** 2
+        relevance = 1 + self.alignment * (shared - 1)
+        return matmul(pulls, self.features.T) * relevance * jnp.sqrt(self.weight)
+
+
+def _bag_outlook(state: State, reference: _Reference, rows: tuple) -> BagOutlook:
+    instances, unasked, areas, tags = rows
+    posteriors, pulls = beliefs(state, instances, tags), matmul(instances, state.belief.covariance)
+    reach = reference.reach(pulls, posteriors)
+    return BagOutlook(
+        matmul(instances, instances.T),
+        matmul(pulls, instances.T),
+        matmul(reach, reach.T),
+        *(posteriors, answerable(state, instances), unasked, areas, tags),
+        *(state.belief.noise, state.settings.noise),
+    )
+
+
+def _importance(posteriors: Array, useful: Array, risk: Array, constants: Constants) -> Array:
+    """Doubtful pixels of rare or risky classes matter most, and likely void ones least."""
+    mass = normalise(useful**2, None)
+    shares = einsum("bp,bpk->k", mass, posteriors) + 1e-3
+    risk = jnp.broadcast_to(risk, len(shares) - 1)
+    stakes = shares**-constants.rarity / jnp.sum(shares ** (1 - constants.rarity))
+    stakes *= jnp.append(risk / risk.mean(), 1.0)
+    return mass * impurity(posteriors) ** constants.focus * matmul(posteriors, stakes)
+
+
+def _scatter(rough: Array, places: Array, exact: Array) -> Array:
+    """The `exact` gains at their `places`, and the others in their `rough` order behind them."""
+    return (_BEHIND * rough / (rough.max() + 1e-30)).at[places].max(exact)
+
+
+@jax.jit
+def _gains(
+    state: State, pixels: Array, covered: Array, risk: Array, constants: Constants
+) -> PerPixelQuestion:
+    sharpness = constants.softness * state.settings.sharpness
+    state = state._replace(settings=state.settings._replace(sharpness=sharpness))
+    belief, known, regions = state.belief, state.annotations, state.space
+    posteriors, useful = beliefs(state, pixels, known.tags), answerable(state, pixels)
+    importance = _importance(posteriors, useful, risk, constants) * ~covered
+    # The draw moves with every answer, and is the same whenever the answers are.
+    offset = (belief.counts.sum() + covered.sum()) * 0.618034 % 1
+
+    drawn = jnp.unravel_index(_draw(importance.ravel(), _PIXELS, offset), covered.shape)
+    weight = constants.scale * importance.sum() / _PIXELS
+    features, chances = pixels[drawn], posteriors[drawn]
+    reference = _Reference(features, _confusion(chances), weight, constants.alignment)
+    pulls = matmul(features, belief.covariance)
+    effect = jnp.sum(reference.reach(pulls, chances) ** 2, axis=1)
+    variance = jnp.sum(pulls * features, axis=1)
+    points = Outlook(variance, effect, chances, useful[drawn], ~covered[drawn], belief.noise)
+
+    # A tag that cannot be located is no example, so tags only lessen the want of one.
+    located, classes = (belief.counts - belief.tags)[:-1] > 1e-3, known.tags.shape[1]
+    unseen = ~located * jnp.where(belief.tags[:-1] > 0, constants.tagged, 1.0)
+    discovery = constants.discovery / classes
+    prior = constants.evenness
+    novelty = discovery * prior * unseen.sum() / (prior * classes + belief.counts.sum())
+    rough = importance * points.gain().sum() / (importance[drawn].sum() + 1e-30)
+    pool = PixelOutlook(posteriors, useful * ~covered, rough, unseen, discovery)
+
+    def outlooks(*rows: Array) -> BagOutlook:
+        return jax.vmap(lambda one: _bag_outlook(state, reference, one))(rows)
+
+    unasked, doubt = regions.mask & (known.regions == UNLABELLED), importance.sum(axis=1)
+    bags = _draw(doubt**2 * unasked.any(axis=1), _BAGS, offset)
+    by_region = outlooks(
+        regions.regions[bags], unasked[bags], regions.areas[bags], known.tags[bags]
+    )
+    lift = tag_lift(state, beliefs(state, regions.regions, known.tags))
+    tags = constants.tag * (lift * jax.vmap(tag.gain)(by_region) + novelty)
+
+    masked = bags[:: _BAGS // _MASKS]
+    some = (
+        masked[:, None],
+        jax.lax.top_k(importance[masked], min(_MASK_PIXELS, covered.shape[1]))[1],
+    )
+    by_pixel = outlooks(pixels[some], ~covered[some], useful[some], known.tags[masked])
+    wholes = constants.segmentation * (jax.vmap(segmentation.gain)(by_pixel) + 2 * novelty)
+
+    labels = constants.region * (jax.vmap(region.gain)(by_region) + novelty * by_region.answerable)
+    return PerPixelQuestion(
+        _scatter(doubt, bags, tags),
+        _scatter(doubt[:, None] * regions.areas, bags, labels),
+        _scatter(doubt, masked, wholes),
+        _scatter(importance, drawn, point.gain(points, novelty)),
+        example.gain(pool),
+        constants.fix * (fix.gain(pool) + novelty),
+    )
+
+
+def pixel_gains(state: State, risk: Array, constants: Constants = CONSTANTS) -> PerPixelQuestion:
+    assert state.images is not None
+    pixels, covered = state.images.space.regions, state.images.marked.covered
+    return _gains(state.of_regions(), pixels, covered, risk, constants)
+
+
+@jax.jit
+def _outline_seconds(state: State, pixels: Array, neighbours: Array, totals: Array) -> Array:
+    seen = state.belief.counts > 0
+
+    def labels(instances: Array) -> Array:
+        return jnp.argmax(matmul(instances, state.belief.weights) - 9 * ~seen, axis=-1)
+
+    differing = jnp.mean(labels(pixels[:, : neighbours.shape[1]]) != labels(neighbours))
+    # While classes are unseen, the model's masks lack their outlines.
+    trust = jnp.mean(seen[:-1]) ** 2 * (seen.sum() > 1)
+    pairs = trust * differing * 2 * totals + (1 - trust) * _USUAL_OUTLINE * jnp.sqrt(totals)
+    return segmentation.outline_seconds(pairs)
+
+
+def outline_seconds(state: State) -> Array:
+    """`[bag]`: the time to draw each mask, by how often the model's masks part adjacent pixels."""
+    images = state.images
+    assert images is not None
+    rows = images.space.regions, images.neighbours, images.pixels.totals
+    return _outline_seconds(state.of_regions(), *rows)

@@ -1,0 +1,29 @@
+"""How much tags teach in a pool, which `voi` judges from those that it has bought."""
+
+import jax.numpy as jnp
+
+from miml_jax.active.loop import State
+from miml_jax.arrays import Array
+from miml_jax.bags import PRESENT, noisy_or
+
+_PRIOR_LIFT, _PRIOR_TAGS = 0.3, 4
+
+
+def _novelty(tags: Array) -> Array:
+    """Good and Turing's chance that the next class named is a new one."""
+    sightings = jnp.sum(tags == PRESENT, axis=0)
+    chance = (jnp.sum(sightings == 1) + 0.5) / (sightings.sum() + 0.5)
+    return jnp.where(sightings.all(), 0.0, chance)
+
+
+def tag_lift(state: State, posteriors: Array) -> Array:
+    """How much a tag teaches in this pool, from 0 to 1, judged by the tags so far.
+
+    It is how much more the model expects a held-out tag in its own bag than in an average one.
+    Where most classes are in most bags, or tags cannot be located, it is near zero. The model
+    cannot expect a class that it has never seen, so the chance of meeting one is a floor.
+    """
+    belief, anywhere = state.belief, noisy_or(posteriors, state.space.mask).mean(axis=0)
+    lifts = jnp.sum(belief.recognised - belief.tags * anywhere) + _PRIOR_TAGS * _PRIOR_LIFT
+    floor = jnp.maximum(_novelty(state.annotations.tags), 0.02)
+    return jnp.maximum(lifts / (belief.tags.sum() + _PRIOR_TAGS), floor)

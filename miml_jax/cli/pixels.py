@@ -1,0 +1,111 @@
+"""What `fit` and `simulate` do with a folder of images in place of a bags file."""
+
+import contextlib
+import logging
+import shutil
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from absl import flags
+
+from miml_jax.active.pixel_pool import PixelSettings
+from miml_jax.active.strategies import PIXEL_STRATEGIES
+from miml_jax.errors import InputError
+from miml_jax.io.labelled import LabelledFolder, open_folder
+from miml_jax.io.lists import read_list
+from miml_jax.labelling.pool import Pool, describe_pool
+from miml_jax.labelling.replay import pixel_pictures, pixel_rows
+from miml_jax.labelling.run import labelling_of
+from miml_jax.labelling.simulated import read_truth, simulate_labelling, simulated_person
+from miml_jax.labelling.sources import Sources, given_answers, recipe_for
+from miml_jax.reports.evaluation import table_scores
+from miml_jax.reports.pixel_scores import sample_test_pixels
+from miml_jax.reports.report import write_report
+from miml_jax.reports.simulation import Outcome, follow, write_tables
+from miml_jax.store.checkpoint import claim_folder, save_run
+
+FULLY_LABELLED = PixelSettings(rank=768)  # nobody waits between answers
+
+
+@contextlib.contextmanager
+def _described(source: LabelledFolder, values: flags.FlagValues, out: Path) -> Iterator[Pool]:
+    """Without `--cache`, features are kept until the command succeeds, so a stopped one resumes."""
+    given = Sources(features=values.features, weights=values.weights, scale=values.scale)
+    unfinished = out / ".unfinished"
+    recipe = recipe_for(source, given)
+    yield describe_pool(source.folder, source.names, recipe, Path(values.cache or unfinished))
+    shutil.rmtree(unfinished, ignore_errors=True)
+
+
+def _warn_of_unseen(counts: np.ndarray, classes: Sequence[str]) -> None:
+    if unseen := [classes[label] for label in np.flatnonzero(np.asarray(counts)[:-1] == 0)]:
+        logging.getLogger(__name__).warning(
+            "The model has no example of %s, and will never draw that.", ", ".join(unseen)
+        )
+
+
+def fit(values: flags.FlagValues) -> None:
+    if not (values.masks or values.tags):
+        raise InputError("Pass the labels to learn from, as --masks or --tags.")
+    source = open_folder(values.images, values.masks, values.tags, values.classes)
+    if values.train:
+        source = source.only(read_list(values.train, source.names))
+    if not any(name in source.masks or name in source.tags for name in source.names):
+        raise InputError("No training image has a mask or tags.")
+    out = claim_folder(values.out)
+    with _described(source, values, out) as pool:
+        answers = list(given_answers(source, pool, range(len(source.classes.names))))
+        now = labelling_of(pool, source.classes, answers, FULLY_LABELLED)
+        if not now.has_model():
+            raise InputError("The masks and tags of the training images name no class.")
+        _warn_of_unseen(now.state.belief.counts, source.classes.names)
+        now.save_model(out)
+    print(f"{out}: ridge learned from the pixels of {len(now.answers)} labelled images")
+
+
+def simulate(
+    values: flags.FlagValues, kinds: Collection[str], times: Sequence[float]
+) -> tuple[Outcome, Path]:
+    """Runs the pixel protocol. Returns its outcome and its report."""
+    if not values.masks:
+        raise InputError("The simulated person answers from masks: pass --masks.")
+    if values.strategy not in PIXEL_STRATEGIES:
+        raise InputError(f"With --images, --strategy is one of {', '.join(PIXEL_STRATEGIES)}.")
+    source = test = open_folder(values.images, values.masks, None, values.classes)
+    if values.test:
+        held_out = read_list(values.test, test.names)
+        source = test.only(np.setdiff1d(np.arange(len(test.names)), held_out))
+        test = test.only(held_out)
+    if not source.names:
+        raise InputError(f"{values.test} names every image, which leaves no pool to ask about.")
+    for role, part in (("pool", source), ("test", test)):
+        if not any(name in part.masks for name in part.names):
+            raise InputError(f"None of the {role} images has a mask.")
+    out, classes = claim_folder(values.out), source.classes
+    with _described(source, values, out) as pool:
+        person = simulated_person(
+            read_truth(source, pool), pool, values.seed, values.wrong, values.misplace
+        )
+        sample, start = sample_test_pixels(pool.describer, test), labelling_of(pool, classes)
+        strategy = PIXEL_STRATEGIES[values.strategy]
+        steps = simulate_labelling(start, person, strategy, values.budget, values.seed, kinds)
+        outcome = follow(
+            start.state,
+            steps,
+            times,
+            lambda model: table_scores(sample.confusion(model)),
+            progress=True,
+        )
+        _warn_of_unseen(outcome.model.seen, classes.names)  # type: ignore[attr-defined]
+        run, rows = start.as_run(outcome.model), pixel_rows(outcome, pool, classes.names)
+        write_tables(out, outcome, rows, classes.names)
+        save_run(out, run)
+        title = (
+            f"Active learning with {values.strategy}{'' if values.test else ', scored on its pool'}"
+        )
+        sizes, pictures = (
+            (len(source.names), len(test.names)),
+            pixel_pictures(outcome, pool, run, test),
+        )
+        return outcome, write_report(out, title, outcome, rows, classes[:2], sizes, pictures)

@@ -1,0 +1,107 @@
+"""Chooses the pixels of an answer that the learner takes, and finds their features."""
+
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+
+from miml_jax.bags import NO_ANSWER, NO_CLASS, UNLABELLED
+from miml_jax.io.images import moved
+from miml_jax.labelling.knowledge import drawn_at, is_named
+from miml_jax.labelling.pool import Pool
+from miml_jax.pixels import Marks, make_marks
+from miml_jax.questions import MODULES
+from miml_jax.store.answers import Answer
+from miml_jax.store.drawings import unpack_drawing
+
+_ALL_MASKS = 32768  # marks that a run's masks share
+_FEWEST = 32  # of one mask
+_OUTLINE_SHARE, _OUTLINE_WIDTH = 0.25, 3  # of a mask's marks, and in pixels
+_SPACING = 5  # pixels of a stroke for each mark
+
+
+class Sample(NamedTuple):
+    """Pixels of one answer, in random order."""
+
+    places: np.ndarray  # [pixel, 2] at the image's own size
+    labels: np.ndarray
+    features: np.ndarray
+
+
+def marks_a_mask(masks: int) -> int:
+    """Fewer as the masks grow in number, in steps of a half."""
+    share = max(_FEWEST, _ALL_MASKS // max(masks, 1))
+    return min(MODULES["segmentation"].MARKING.most, 1 << (share.bit_length() - 1))
+
+
+def _from_mask(labels: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Each class in proportion to the root of its area, and partly from along its outlines."""
+    named, side = is_named(labels), 2 * _OUTLINE_WIDTH + 1
+    highest = ndimage.maximum_filter(np.where(named, labels, NO_CLASS), side)
+    near = highest > ndimage.minimum_filter(np.where(named, labels, labels.max()), side)
+    roots = np.sqrt(np.bincount(labels[named] - NO_CLASS))
+    chosen, turns = [], []
+    for code in np.flatnonzero(roots):
+        own = labels == code + NO_CLASS
+        wanted = np.ceil(MODULES["segmentation"].MARKING.most * roots[code] / roots.sum())
+        outline, whole = np.flatnonzero(own & near), np.flatnonzero(own)
+        picks = random.choice(whole, min(int(wanted), len(whole)), replace=False)
+        if len(outline) and len(picks) < len(whole):
+            swapped = random.random(len(picks)) < _OUTLINE_SHARE
+            picks = np.where(swapped, random.choice(outline, len(picks)), picks)
+        chosen.append(picks)
+        turns.append(np.arange(len(picks)) / wanted)  # so that any first few have every class
+    return np.concatenate(chosen)[np.argsort(np.concatenate(turns), kind="stable")]
+
+
+def _from_strokes(labels: np.ndarray, kind: str, random: np.random.Generator) -> np.ndarray:
+    chosen = []
+    for label in np.unique(labels[labels != UNLABELLED]):
+        own = np.flatnonzero(labels == label)
+        count = min(MODULES[kind].MARKING.most, -(-len(own) // _SPACING))
+        chosen.append(own[((np.arange(count) + random.random()) * len(own) / count).astype(int)])
+    return np.concatenate(chosen)
+
+
+def sample_of(pool: Pool, answer: Answer, of_a_mask: int) -> Sample | None:
+    """It depends on the answer's pixels alone. None if there is nothing to learn from."""
+    if answer.skipped or not answer.pixels:
+        return None
+    bag, drawing = pool.places[answer.picture], unpack_drawing(answer.pixels)
+    random, labels = np.random.default_rng(zlib.crc32(answer.pixels)), drawing.labels
+    if answer.kind not in ("point", "region"):  # elsewhere, "can't tell" is only unpainted
+        labels = np.where(labels == NO_ANSWER, UNLABELLED, labels)
+    if (labels == UNLABELLED).all():
+        return None
+    if answer.kind == "segmentation":
+        chosen = _from_mask(labels, random)[:of_a_mask]
+    else:
+        chosen = _from_strokes(labels, answer.kind, random)
+    places = np.column_stack(np.unravel_index(chosen, labels.shape)) + drawing.corner()
+    places = moved(places, drawing.size, pool.pictures[bag].size)
+    return Sample(places, labels.ravel()[chosen], pool.features_at(bag, places))
+
+
+def marks_of(
+    pool: Pool, answers: Sequence[Answer], samples: Mapping[str, Sample | None], of_a_mask: int
+) -> Iterator[tuple[str, Marks]]:
+    """The marks of each of one picture's `answers`, less those that later answers contradict."""
+    taken = [
+        (answer, Sample(*(part[:of_a_mask] for part in sample)))
+        if answer.kind == "segmentation"
+        else (answer, sample)
+        for answer in answers
+        if (sample := samples[answer.key]) is not None
+    ]
+    if not taken:
+        return
+    bag, start = pool.places[answers[0].picture], 0
+    places = np.concatenate([sample.places for _, sample in taken])
+    final = drawn_at(answers, places, pool.pictures[bag].size) if len(answers) > 1 else None
+    for answer, (_, labels, features) in taken:
+        kept = slice(None) if final is None else final[start : start + len(labels)] == labels
+        _, weight, pooled = MODULES[answer.kind].MARKING
+        yield answer.key, make_marks(features[kept], bag, labels[kept], weight, pooled)
+        start += len(labels)

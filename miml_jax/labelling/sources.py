@@ -1,0 +1,109 @@
+"""What a run labels and how it describes that, and the tags and masks that came with it."""
+
+import dataclasses
+import uuid
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from miml_jax.bags import NO_ANSWER
+from miml_jax.errors import InputError
+from miml_jax.io.bags_file import recipe_from_json, recipe_to_json
+from miml_jax.io.dataset import Recipe
+from miml_jax.io.images import find_images
+from miml_jax.io.labelled import LabelledFolder, open_folder
+from miml_jax.io.masks import report_unknown
+from miml_jax.labelling.knowledge import with_pixels, with_tags
+from miml_jax.labelling.pool import Pool, describe_pool
+from miml_jax.store.answers import Answer, Store
+from miml_jax.vision.backbones import backbone_name, checked_weights, dinov2, identified
+from miml_jax.vision.folder import make_recipe
+
+
+class Sources(NamedTuple):
+    """The flags of the same names. What is left out stays as the run had it."""
+
+    images: str | None = None
+    classes: str | None = None
+    tags: str | None = None
+    masks: str | None = None
+    features: str | None = None
+    regions: str | None = None
+    weights: str | None = None
+    cache: str | None = None
+    scale: float | None = None
+
+
+def _backbone(source: LabelledFolder, given: Sources, stored: Recipe | None) -> Recipe:
+    """The run's own unless `--features` chooses anew: a new one would void the cache."""
+    features = backbone_name(given.features or (stored.features if stored else "dinov2"))
+    anew = given.features and (given.weights or ":" in features)
+    if stored is None or anew or features != stored.features:
+        return make_recipe(source.folder, source.names, features, "auto", given.weights)
+    if features not in dinov2.MODELS:
+        return stored
+    if "sha256" not in stored.options:  # answers of version 1 did not record it
+        return identified(stored, given.weights or stored.options.get("weights"))
+    if not given.weights:
+        return stored
+    moved = {"weights": str(checked_weights(stored, given.weights).resolve())}
+    return dataclasses.replace(stored, options={**stored.options, **moved})
+
+
+def recipe_for(source: LabelledFolder, given: Sources, stored: Recipe | None = None) -> Recipe:
+    """How the flags ask for the images to be described, where the run had the `stored` recipe."""
+    recipe = _backbone(source, given, stored)
+    regions = given.regions or (stored.regions if stored else "auto")
+    scale = stored.options.get("scale") if stored and given.scale is None else given.scale
+    options = {**recipe.options, "scale": scale or None}
+    return dataclasses.replace(recipe, regions=regions, options=options)
+
+
+def given_answers(source: LabelledFolder, pool: Pool, indices: Sequence[int]) -> Iterator[Answer]:
+    """The tags and masks of `source`. `indices` are the run's own for its classes."""
+    unknown = set[str]()
+    for content, names, size in pool.pictures:
+        if tagged := [name for name in names if name in source.tags]:
+            present = sorted({indices[label] for name in tagged for label in source.tags[name]})
+            answer = Answer(uuid.uuid4().hex, content, "tag", "file", origin=f"tags/{content}")
+            yield with_tags(answer, present, indices)
+        masked = next((name for name in names if name in source.masks), None)
+        if masked and (labels := source.read_mask(masked, size, unknown)) is not None:
+            answer = Answer(uuid.uuid4().hex, content, "segmentation", "file")
+            labels = np.array([*indices, NO_ANSWER], np.int16)[labels]
+            yield with_pixels(answer._replace(origin=f"masks/{content}"), labels, indices)
+    report_unknown(unknown)
+
+
+def open_pool(store: Store, given: Sources | None = None) -> Pool:
+    """Describes the pictures. With `given`, the run takes on those sources and their labels."""
+    settings, flags = store.settings(), given or Sources()
+    if not (flags.images or settings):
+        raise InputError(f"{store.path.parent} has no images yet. Pass --images and --classes.")
+    if not (flags.classes or flags.tags or flags.masks or store.classes().names):
+        raise InputError("Name the classes with --classes, or pass --tags or --masks.")
+    folder = flags.images or settings["images"]
+    if not flags.images and not Path(folder).is_dir():
+        raise InputError(
+            f"The run's images were in {folder}. Pass their new folder as --images to "
+            "`miml annotate` or `miml ask`."
+        )
+    source = open_folder(folder, flags.masks, flags.tags, flags.classes)
+    # Masks that lie among the images stay masks when a later command leaves out --masks.
+    masks = set(find_images(folder)) - set(source.names) if flags.masks else set()
+    masks.update(settings.get("not_images", ()))
+    source = source._replace(names=[name for name in source.names if name not in masks])
+    recipe = recipe_for(source, flags, recipe_from_json(settings["recipe"]) if settings else None)
+    cache = str(Path(flags.cache).resolve()) if flags.cache else settings.get("cache")
+    kept_in = Path(cache or store.path.with_name("cache"))
+    pool = describe_pool(source.folder, source.names, recipe, kept_in)
+    if given is not None:
+        indices = store.add_classes(source.classes)
+        own: dict[str, Any] = {"images": str(pool.folder), "not_images": sorted(masks)}
+        store.set(own | {"cache": cache, "recipe": recipe_to_json(recipe)})
+        kept = {answer._replace(key="") for answer in store.answers() if not answer.undone}
+        answers = given_answers(source, pool, indices)
+        store.add([answer for answer in answers if answer._replace(key="") not in kept])
+    return pool

@@ -1,0 +1,59 @@
+"""Click any pixel of a given class, in any image. NO_CLASS says that this image has none."""
+
+import jax.numpy as jnp
+import numpy as np
+
+from miml_jax.arrays import Array, einsum
+from miml_jax.bags import ABSENT, NO_CLASS, UNLABELLED, Annotations, Bags
+from miml_jax.pixels import Pixels
+from miml_jax.questions.marking import Marking
+from miml_jax.questions.outlook import PixelOutlook
+from miml_jax.questions.tag import with_tag
+from miml_jax.questions.truth import Annotator
+from miml_jax.questions.values import Question, Strokes
+
+SECONDS = 10.0
+MARKING = Marking(most=4, weight=1.0)
+
+
+def candidates(bags: Bags, known: Annotations, covered: Array) -> Array:
+    """`[bag, class]`."""
+    return (np.asarray(known.tags) != ABSENT) & ~covered.all(axis=1, keepdims=True)
+
+
+def observe(known: Annotations, question: Question, answer: Array) -> Annotations:
+    """`answer` is the sampled pixel that was clicked, or NO_CLASS."""
+    if answer == NO_CLASS:
+        return known._replace(tags=known.tags.at[question.bag, question.region].set(ABSENT))
+    return with_tag(known, question.bag, question.region) if answer >= 0 else known
+
+
+def sampled_labels(pixels: Pixels, question: Question, answer: Array) -> Array:
+    return np.where(np.arange(pixels.regions.shape[1]) == answer, question.region, UNLABELLED)
+
+
+def gain(pool: PixelOutlook) -> Array:
+    """`[bag, class]`: a discovery, or the mean gain of a label on the class's pixels.
+
+    It hardly depends on the bag. The one that likely shows most of the class leads by a hair.
+    """
+    posteriors = pool.posteriors[..., :-1]
+    areas = einsum("bp,bpk->bk", pool.open, posteriors)
+    usual = einsum("bp,bpk->k", pool.gains, posteriors) / (areas.sum(axis=0) + 1e-9)
+    lead = areas / (areas.max(axis=0) + 1e-9)
+    return jnp.maximum(pool.unseen * pool.discovery, usual) * (0.99 + 0.01 * lead)
+
+
+def simulated(annotator: Annotator, known: Annotations, question: Question) -> Strokes | None:
+    """A pixel drawn evenly from the pool's of that class, or a skip if there is none."""
+    masks = annotator.masks
+    assert masks is not None
+    if not masks.counts[:, question.region].any():
+        return None
+    taken_for_it = masks.slip(question.region)
+    found = taken_for_it if masks.counts[:, taken_for_it].any() else question.region
+    counts = masks.counts[:, found]
+    bag = int(masks.random.choice(len(counts), p=counts / counts.sum()))
+    mask = masks.read(bag)
+    place = np.unravel_index(masks.random.choice(np.flatnonzero(mask == found)), mask.shape)
+    return Strokes(bag, masks.shift(np.array([place]), mask.shape), np.array([question.region]))

@@ -1,0 +1,46 @@
+"""Name the class of one marked pixel."""
+
+import jax.numpy as jnp
+import numpy as np
+
+from miml_jax.arrays import Array
+from miml_jax.bags import ABSENT, NO_ANSWER, UNLABELLED, Annotations, Bags
+from miml_jax.pixels import Pixels
+from miml_jax.questions.marking import Marking
+from miml_jax.questions.outlook import Outlook
+from miml_jax.questions.tag import with_tag
+from miml_jax.questions.truth import Annotator
+from miml_jax.questions.values import Question
+
+SECONDS = 3.0
+MARKING = Marking(most=1, weight=1.0)
+
+
+def candidates(bags: Bags, known: Annotations, covered: Array) -> Array:
+    """`[bag, pixel]`."""
+    return ~covered & ~(np.asarray(known.tags) == ABSENT).all(axis=1, keepdims=True)
+
+
+def observe(known: Annotations, question: Question, answer: Array) -> Annotations:
+    return with_tag(known, question.bag, np.where(answer < 0, NO_ANSWER, answer))
+
+
+def sampled_labels(pixels: Pixels, question: Question, answer: Array) -> Array:
+    return np.where(np.arange(pixels.regions.shape[1]) == question.region, answer, UNLABELLED)
+
+
+def gain(pixels: Outlook, novelty: Array) -> Array:
+    """`[pixel]`: that of any label, and the `novelty` that is due for maybe meeting a new class.
+
+    A new class is likelier where the model knows little.
+    """
+    strange = jnp.sqrt(pixels.variance / pixels.variance.max())
+    return pixels.gain() + novelty * strange * pixels.answerable**2 * pixels.unasked
+
+
+def simulated(annotator: Annotator, known: Annotations, question: Question) -> int:
+    masks = annotator.masks
+    assert masks is not None
+    mask = masks.read(question.bag)
+    row, column = masks.shift(masks.places[question.bag, question.region], mask.shape)
+    return masks.slip(mask[row, column])

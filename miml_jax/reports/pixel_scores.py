@@ -1,0 +1,109 @@
+"""Scores masks against the truth, pixel by pixel. Void pixels are left out."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from miml_jax.errors import InputError
+from miml_jax.io.dataset import Dataset
+from miml_jax.io.images import moved
+from miml_jax.io.labelled import LabelledFolder
+from miml_jax.io.masks import report_unknown
+from miml_jax.learners import Model
+from miml_jax.metrics import confusion
+from miml_jax.pixels import presence
+from miml_jax.reports.evaluation import Scores, region_scores
+from miml_jax.reports.prediction import predicted_masks
+from miml_jax.store.checkpoint import Run
+from miml_jax.vision.pixel_describer import PixelDescriber, image_file, leaving_out
+from miml_jax.vision.pixel_masks import likeliest, pixel_posteriors
+from miml_jax.vision.workers import each_image
+
+
+def _masked(source: LabelledFolder) -> list[str]:
+    if not (names := [name for name in source.names if name in source.masks]):
+        raise InputError("None of the test images has a mask.")
+    return names
+
+
+def mask_confusion(
+    run: Run, source: LabelledFolder, weights: str | None = None, cache: str | Path | None = None
+) -> tuple[np.ndarray, int]:
+    """`metrics.confusion` of the very masks that `miml predict` draws, and how many it covers."""
+    classes, unknown = len(run.classes), set[str]()
+    table, count = np.zeros((classes, classes + 1)), 0
+    for name, labels, _ in predicted_masks(run, source.folder, _masked(source), weights, cache):
+        if (truth := source.read_mask(name, labels.shape, unknown)) is not None:
+            table, count = table + confusion(truth, labels, classes), count + 1
+    report_unknown(unknown)
+    return table, count
+
+
+def bag_scores(run: Run, test: Dataset, weights: str | None, cache: str | None) -> Scores:
+    """A model of pixels on a bags file, whose images it needs: each region has its pixels' mean."""
+    if test.folder is None or test.region_maps is None:
+        raise InputError("The run was learned on pixels, and these bags have no images.")
+    describer, maps = PixelDescriber(run.recipe, cache, weights), test.region_maps
+    posteriors, shown = np.zeros(test.pixels.shape), np.zeros(test.truth.tags.shape)
+
+    def describe(name: str) -> None:
+        bag, image = test.names.index(name), image_file(Path(str(test.folder), name))
+        places = np.random.default_rng(0).integers(image.size, size=(4096, 2))
+        chances = pixel_posteriors(run.model.posteriors, describer.features(image, places))
+        regions = maps[bag][:, *moved(places, image.size, maps[bag].shape[1:]).T]
+        members = (regions[..., None] == np.arange(posteriors.shape[1])).any(axis=0)
+        posteriors[bag] = members.T @ chances / np.maximum(members.sum(axis=0), 1)[:, None]
+        shown[bag] = presence(chances)
+
+    list(each_image(describe, test.folder, test.names, "Describing"))
+    return region_scores(posteriors, shown, test)
+
+
+class TestPixels(NamedTuple):
+    """A sample of the test images' pixels, on which a model is scored in a fraction of a second."""
+
+    features: np.ndarray  # [pixel, feature]
+    labels: np.ndarray
+    weights: np.ndarray  # how many pixels each stands for
+
+    def confusion(self, model: Model) -> np.ndarray:
+        """An unbiased estimate of `mask_confusion`."""
+        posteriors = pixel_posteriors(model.posteriors, self.features)
+        return confusion(self.labels, likeliest(posteriors), posteriors.shape[1], self.weights)
+
+
+def _strata(truth: np.ndarray, count: int, random: np.random.Generator) -> Iterator[tuple]:
+    """For each class, pixels in proportion to the root of its area, and what each stands for."""
+    areas = np.bincount(truth[truth >= 0])
+    for label in np.flatnonzero(areas):
+        drawn = min(
+            int(np.ceil(count * np.sqrt(areas[label]) / np.sqrt(areas).sum())), areas[label]
+        )
+        chosen = random.choice(np.flatnonzero(truth == label), drawn, replace=False)
+        yield chosen, np.full(drawn, areas[label] / drawn)
+
+
+def sample_test_pixels(
+    describer: PixelDescriber, source: LabelledFolder, count: int = 250_000
+) -> TestPixels:
+    """About `count` pixels, stratified by image and by true class."""
+    names, unknown = _masked(source), set[str]()
+
+    @leaving_out
+    def sample(name: str) -> TestPixels | None:
+        image = image_file(source.folder / name)
+        if (truth := source.read_mask(name, image.size, unknown)) is None or truth.max() < 0:
+            return None
+        random = np.random.default_rng(int(image.content[:16], 16))
+        strata = _strata(truth, max(count // len(names), 16), random)
+        chosen, weights = map(np.concatenate, zip(*strata, strict=True))
+        places = np.column_stack(np.unravel_index(chosen, truth.shape))
+        return TestPixels(describer.features(image, places), truth.ravel()[chosen], weights)
+
+    parts = [part for part in each_image(sample, source.folder, names, "Describing tests") if part]
+    report_unknown(unknown)
+    if not parts:
+        raise InputError("The masks of the test images hold no class.")
+    return TestPixels(*map(np.concatenate, zip(*parts, strict=True)))

@@ -1,0 +1,53 @@
+"""The pictures in the report of a run on a bags file."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from miml_jax.errors import InputError
+from miml_jax.io.dataset import Dataset
+from miml_jax.io.images import read_image
+from miml_jax.questions import Question
+from miml_jax.reports.report import QUESTIONS_SHOWN, Pictures, spread
+from miml_jax.reports.simulation import Outcome
+from miml_jax.vision.describe import Describer
+from miml_jax.vision.paint import overlay, paint
+
+
+def _picture(dataset: Dataset, bag: int) -> tuple[np.ndarray, np.ndarray]:
+    """A bag's picture and its region map, at one size."""
+    if dataset.folder is None or dataset.region_maps is None:
+        raise InputError("These bags have no images.")
+    layers = dataset.region_maps[bag]
+    return read_image(Path(dataset.folder, dataset.names[bag]), layers.shape[1:]), layers
+
+
+def question_picture(pool: Dataset, question: Question, answer: Any) -> np.ndarray:
+    """The picture that was asked about, with the answered regions in their classes' colours."""
+    picture, layers = _picture(pool, question.bag)
+    if question.kind == "tag":
+        return picture
+    if question.kind == "segmentation":
+        return overlay(picture, np.where(layers[0] >= 0, answer[layers[0]], -1), pool.colours)
+    inside = (layers == question.region).any(axis=0)
+    dimmed = np.where(inside[..., None], picture, picture // 2)
+    return overlay(dimmed, np.where(inside, answer, -1), pool.colours)
+
+
+def region_pictures(outcome: Outcome, pool: Dataset, test: Dataset) -> Pictures:
+    found = Pictures([], [])
+    if pool.folder is None:
+        return found
+    try:
+        for asked in outcome.asked[:QUESTIONS_SHOWN]:
+            found.questions.append(question_picture(pool, asked.question, asked.answer))
+        describer = Describer(test.recipe)
+        for bag in spread(len(test.names)):
+            picture, _ = _picture(test, bag)
+            labels = paint(describer(picture), outcome.model.posteriors, picture)
+            found.masks.append((test.names[bag], picture, overlay(picture, labels, test.colours)))
+    except InputError as error:
+        logging.getLogger(__name__).warning("The report lacks some pictures. %s", error)
+    return found

@@ -1,0 +1,54 @@
+"""Local filters: what tells a pixel from its neighbours, where a backbone sees one patch."""
+
+import numpy as np
+from scipy import ndimage
+from skimage.color import rgb2lab
+
+SIGMAS = (0.8, 1.6, 3.2, 6.4)
+COUNT = 1 + 6 * len(SIGMAS)
+# A filter sees three sigmas, and two pixels more through its second differences.
+REACH = round(3 * SIGMAS[-1]) + 2
+# The rough size of each response in a photo.
+TYPICAL = np.array([50, *[50, 2, 1, 1, 10, 10] * len(SIGMAS)], np.float32)
+
+
+def to_lab(image: np.ndarray) -> np.ndarray:
+    return rgb2lab(image / np.float32(255))
+
+
+def _slope(plane: np.ndarray, axis: int) -> np.ndarray:
+    return ndimage.correlate1d(plane, [-0.5, 0.0, 0.5], axis, mode="nearest")
+
+
+def responses(lab: np.ndarray) -> np.ndarray:
+    """`[height, width, COUNT]` float32: the lightness, and six responses at each of the `SIGMAS`.
+
+    They are its Gaussian, the size of its gradient, the two eigenvalues of its Hessian, and the
+    Gaussians of the two colour axes. Derivatives are in units of sigma.
+    """
+    channels = np.ascontiguousarray(np.moveaxis(lab, -1, 0))
+    planes = [channels[0]]
+    for sigma in SIGMAS:
+        light, *colours = ndimage.gaussian_filter(channels, (0, sigma, sigma), truncate=3)
+        down, across = _slope(light, 0), _slope(light, 1)
+        yy, xy, xx = _slope(down, 0), _slope(down, 1), _slope(across, 1)
+        mean, half_gap = (yy + xx) / 2, np.sqrt((yy - xx) ** 2 / 4 + xy**2)
+        curvatures = sigma**2 * (mean + half_gap), sigma**2 * (mean - half_gap)
+        planes += [light, sigma * np.sqrt(down**2 + across**2), *curvatures, *colours]
+    return np.moveaxis(np.stack(planes), 0, -1)
+
+
+def responses_at(image: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """`[pixel, COUNT + 3]`: `responses` at these pixels of an RGB image, and then their Lab colours.
+
+    The work is done on crops, so memory is bounded, and a click costs a millisecond.
+    """
+    found = np.empty((len(rows), COUNT + 3), np.float32)
+    blocks = rows // 512 * image.shape[1] + columns // 512
+    for block in np.unique(blocks):
+        inside = np.flatnonzero(blocks == block)
+        y, x = rows[inside], columns[inside]
+        top, left = max(y.min() - REACH, 0), max(x.min() - REACH, 0)
+        lab = to_lab(image[top : y.max() + REACH + 1, left : x.max() + REACH + 1])
+        found[inside] = np.hstack([responses(lab)[y - top, x - left], lab[y - top, x - left]])
+    return found

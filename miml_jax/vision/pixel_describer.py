@@ -1,0 +1,175 @@
+"""From an image file to the features of any of its pixels, through the feature cache."""
+
+import dataclasses
+import functools
+import json
+import threading
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from miml_jax.errors import InputError
+from miml_jax.io.bags_file import recipe_to_json
+from miml_jax.io.dataset import Recipe
+from miml_jax.io.feature_cache import load_features, store_features
+from miml_jax.io.images import content_hash, image_size, moved, read_image, resize
+from miml_jax.vision import filters, regions
+from miml_jax.vision.backbones import Backbone, checked_weights, dinov2, open_backbone
+from miml_jax.vision.describe import working_size
+from miml_jax.vision.pixel_features import Projected, basis_in, learn_basis, pixel_features, project
+from miml_jax.vision.pooling import patch_pooling
+from miml_jax.vision.tiles import Tokens, default_scale, image_tokens, patch_grid
+
+SAMPLE, PAIRS = 1024, 128  # pixels surveyed in an image, and how many of them with a neighbour
+_CACHE_VERSION = 1  # part of each key: raise it whenever tokens or surveys would change
+Result = TypeVar("Result")
+
+
+class ImageFile(NamedTuple):
+    path: Path
+    content: str  # the SHA-256 of the file
+    size: tuple[int, int]  # the upright image's own height and width
+
+
+class Survey(NamedTuple):
+    """What a pool needs of an image, beside its tokens."""
+
+    places: np.ndarray  # [SAMPLE + PAIRS, 2]: evenly drawn pixels, then neighbours of the first
+    responses: np.ndarray  # `filters.responses_at` those
+    region_map: np.ndarray  # [layer, height, width] int16, at `describe.working_size`
+    fine_map: np.ndarray  # [height, width] int16: the superpixels that regions are made of
+
+
+class UnreadableImage(InputError):
+    """One image is at fault, so the others may go on."""
+
+
+def image_file(path: Path) -> ImageFile:
+    try:
+        return ImageFile(path, content_hash(path), image_size(path))
+    except InputError as error:
+        raise UnreadableImage(str(error)) from error
+
+
+def leaving_out(work: Callable[[str], Result]) -> Callable[[str], Result | InputError]:
+    """`work` for `workers.each_image`, which then leaves out the images that cannot be read."""
+
+    def guarded(name: str) -> Result | InputError:
+        try:
+            return work(name)
+        except UnreadableImage as error:
+            return error
+
+    return guarded
+
+
+def is_of_pixels(recipe: Recipe) -> bool:
+    """Whether a model with this recipe takes the features of pixels, and not those of regions."""
+    return "token_axes" in recipe.arrays
+
+
+def _sampled_places(image: ImageFile) -> np.ndarray:
+    random = np.random.default_rng(int(image.content[:16], 16))
+    places = random.integers(image.size, size=(SAMPLE, 2))
+    beside = places[:PAIRS] + np.eye(2, dtype=int)[np.arange(PAIRS) % 2]
+    return np.concatenate([places, np.minimum(beside, np.subtract(image.size, 1))], dtype=np.int32)
+
+
+class PixelDescriber:
+    """Any thread may call it. It has features once its recipe has a basis: see `with_basis`.
+
+    `weights` is a folder with DINOv2's files, where it is not the one that the recipe names.
+    """
+
+    def __init__(
+        self, recipe: Recipe, cache: str | Path | None = None, weights: str | Path | None = None
+    ) -> None:
+        if weights and recipe.features in dinov2.MODELS:
+            checked_weights(recipe, weights)
+        self.recipe, self.cache, self._weights = recipe, cache, weights
+        self._backbone: Backbone | None = None
+        self._loading = threading.Lock()
+        self.pixels = functools.lru_cache(4)(self._pixels)
+        self._projected = functools.lru_cache(4)(self._project)
+        stored = recipe_to_json(recipe)
+        weights_identity = [stored["arrays"].get(name) for name in ("textons", "probe")]
+        self._identity = [recipe.features, recipe.options.get("sha256"), *weights_identity]
+
+    def with_basis(self, images: Iterable[ImageFile]) -> "PixelDescriber":
+        """A describer whose features are scaled for these images."""
+        basis = learn_basis((self.tokens(image), self.survey(image).responses) for image in images)
+        recipe = dataclasses.replace(
+            self.recipe,
+            arrays={**self.recipe.arrays, **basis._asdict()},
+            groups=(basis.token_axes.shape[1], filters.COUNT),
+        )
+        return PixelDescriber(recipe, self.cache, self._weights)
+
+    def _scale(self, image: ImageFile) -> float:
+        return self.recipe.options.get("scale") or default_scale(image.size)
+
+    def filtered_size(self, image: ImageFile) -> tuple[int, int]:
+        """Filters and masks work at the image's own size, or at twice the scale if that is less."""
+        shrink = min(1.0, 2 * self._scale(image))
+        return max(1, round(shrink * image.size[0])), max(1, round(shrink * image.size[1]))
+
+    def _pixels(self, image: ImageFile) -> np.ndarray:
+        """The image at its `filtered_size`."""
+        if image_file(image.path).content != image.content:
+            raise UnreadableImage(f"{image.path} has changed since the folder was read.")
+        try:
+            return read_image(image.path, self.filtered_size(image))
+        except InputError as error:
+            raise UnreadableImage(str(error)) from error
+
+    def _key(self, image: ImageFile, *what: Any) -> bytes:
+        scale = round(self._scale(image), 6)
+        return json.dumps([_CACHE_VERSION, *what, *self._identity, scale, image.content]).encode()
+
+    def tokens(self, image: ImageFile) -> Tokens:
+        key = self._key(image, "tokens")
+        if (tokens := load_features(self.cache, key, Tokens)) is None:
+            grid = patch_grid(image.size, self._scale(image))
+            with self._loading:  # only now, as a cache may spare the need
+                self._backbone = self._backbone or open_backbone(self.recipe, self._weights)
+            tokens = image_tokens(self._backbone, self.pixels(image), grid)
+            store_features(self.cache, key, tokens, compress=False)
+        return tokens
+
+    def survey(self, image: ImageFile) -> Survey:
+        key = self._key(image, "survey", self.recipe.regions)
+        if (survey := load_features(self.cache, key, Survey)) is None:
+            tokens, places = self.tokens(image), _sampled_places(image)
+            lab = filters.to_lab(resize(self.pixels(image), working_size(image.size)))
+            fine_map, cues = regions.superpixels(lab), None
+            if self.recipe.features in dinov2.MODELS:
+                step = 1 + max(tokens.steps.shape) // 64  # superpixels are coarser still
+                coarse = Tokens(*(part[step // 2 :: step, ::step] for part in tokens))
+                cues = patch_pooling((coarse if coarse.steps.size else tokens).values())(fine_map)
+            layers = regions.group(self.recipe.regions, lab, fine_map, cues)[:, fine_map]
+            maps = layers.astype(np.int16), fine_map.astype(np.int16)
+            survey = Survey(places, self.responses(image, places), *maps)
+            store_features(self.cache, key, survey)
+        return survey
+
+    def responses(self, image: ImageFile, places: np.ndarray) -> np.ndarray:
+        """`filters.responses_at` `[pixel, 2]` rows and columns of the image at its own size."""
+        nearest = moved(places, image.size, self.filtered_size(image))
+        return filters.responses_at(self.pixels(image), *nearest.T)
+
+    def _project(self, image: ImageFile) -> Projected:
+        return project(self.tokens(image), basis_in(self.recipe.arrays))
+
+    def features(
+        self, image: ImageFile, places: np.ndarray, responses: np.ndarray | None = None
+    ) -> np.ndarray:
+        """`[pixel, feature]` at these rows and columns, whose `responses` may be known already.
+
+        Rows and columns may be fractions, if there are `responses`.
+        """
+        responses = self.responses(image, places) if responses is None else responses
+        down, across = ((places + 0.5) / image.size).T
+        basis = basis_in(self.recipe.arrays)
+        return pixel_features(self._projected(image), basis, (down, across), responses)

@@ -1,0 +1,63 @@
+"""From a model of pixels to an image's mask, in bounded memory."""
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+
+from miml_jax.bags import NO_CLASS
+from miml_jax.io.images import rescale_labels
+from miml_jax.pixels import presence
+from miml_jax.vision import filters
+from miml_jax.vision.paint import Posteriors
+from miml_jax.vision.pixel_describer import ImageFile, PixelDescriber
+
+_CROP = 512  # the side of the crops that are filtered
+_ROWS = 4096  # the model always gets this many pixels, so it compiles once
+_KEPT = 16384  # pixels whose probabilities say which classes the image shows
+
+
+class Painting(NamedTuple):
+    labels: np.ndarray  # [height, width] int16: classes or NO_CLASS
+    presence: np.ndarray  # [class]: the probability that the image shows each
+
+
+def pixel_posteriors(posteriors: Posteriors, features: np.ndarray) -> np.ndarray:
+    """`posteriors` of any number of pixels, `[pixel, class]`."""
+    blocks = (features[start : start + _ROWS] for start in range(0, len(features), _ROWS))
+    padded = (np.pad(rows, ((0, _ROWS - len(rows)), (0, 0))) for rows in blocks)
+    return np.concatenate([posteriors(rows) for rows in padded])[: len(features)]
+
+
+def likeliest(posteriors: np.ndarray) -> np.ndarray:
+    """`bags.labels` on the host, where the number of pixels varies."""
+    none = 1 - posteriors.sum(axis=-1) > posteriors.max(axis=-1)
+    return np.where(none, NO_CLASS, posteriors.argmax(axis=-1)).astype(np.int16)
+
+
+def paint_pixels(
+    describer: PixelDescriber,
+    image: ImageFile,
+    posteriors: Posteriors,
+    size: tuple[int, ...] | None = None,
+) -> Painting:
+    """The mask at the image's own size, or at a smaller `size`, which is quicker.
+
+    A pixel's class depends on its features alone, so crops leave no seams.
+    """
+    size, pixels = size or image.size, describer.pixels(image)
+    shape = np.minimum(size, pixels.shape[:2])
+    labels, kept, step = np.empty(shape, np.int16), [], max(1, shape.prod() // _KEPT)
+    for top, left in itertools.product(*(range(0, side, _CROP) for side in shape)):
+        crop = labels[top : top + _CROP, left : left + _CROP]
+        centres = (np.indices(crop.shape).reshape(2, -1).T + np.add((top, left), 0.5)) / shape
+        responses = filters.responses_at(pixels, *(centres * pixels.shape[:2]).astype(int).T)
+        found = []
+        for start in range(0, crop.size, _ROWS):
+            rows = slice(start, start + _ROWS)
+            features = describer.features(image, centres[rows] * image.size - 0.5, responses[rows])
+            chances = pixel_posteriors(posteriors, features)
+            found.append(likeliest(chances))
+            kept.append(chances[::step].copy())
+        crop[:] = np.concatenate(found).reshape(crop.shape)
+    return Painting(rescale_labels(labels, size), presence(np.concatenate(kept)))
