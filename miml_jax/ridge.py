@@ -1,9 +1,9 @@
 """Bayesian least squares on a low-rank map of the kernel: the learner of the active loop.
 
 Each class has a linear output in `φ` with a unit Gaussian prior. A label observes the outputs of
-one instance, or their mean over a region's pixels. A tag observes a weighted mean over its bag, with more noise the more those
-regions differ. All classes share one posterior covariance, so what any answer would change has a
-closed form, and time and memory are linear in the pool.
+one instance, or their mean over a region's pixels. A tag observes a weighted mean over its bag,
+with more noise the more those instances differ. All classes share one posterior covariance, so what
+any answer would change has a closed form, and time and memory are linear in the pool.
 """
 
 from functools import partial
@@ -195,6 +195,7 @@ def infer(
     be located.
     """
     num_classes = known.tags.shape[1] + 1
+    is_sample = observed is not None
     observed = _answered_regions(space, known, capacity[0]) if observed is None else observed
     singles, single_targets = observed.means, jax.nn.one_hot(observed.classes, num_classes)
 
@@ -214,12 +215,14 @@ def infer(
     precision, evidence = matmul(weighted, singles), matmul(weighted, single_targets)
     candidates = possible(counts, known.tags[owners])[:, None]
 
+    # A sample of an image's pixels may miss a thin class, so labels soon outweigh its tags.
+    outweighed = 1 + is_sample * matmul(observed.weights, single_targets) / 2
     few_tags = capacity[1] < len(precision) // 2
     before_tags = _inverse(precision) if few_tags else None
 
     def locate(_: Array, state: tuple) -> tuple:
         means, spread = tag_observation(regions, state[0])
-        noise = (settings.noise + spread) * crowding[labels]
+        noise = (settings.noise + spread) * (crowding * outweighed)[labels]
         if few_tags:
             covariance = _conditioned(before_tags, means, noise)
         else:

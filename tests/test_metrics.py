@@ -22,3 +22,10 @@ def test_scores_match_scikit_learn():
     assert scores["bag_auroc"] == pytest.approx(roc_auc_score(truth.tags > 0, of_bags))
     by_region = roc_auc_score(truth.regions.ravel(), posteriors.reshape(-1, 3), multi_class="ovr")
     assert scores["region_auroc"] == pytest.approx(by_region)
+
+
+def test_a_class_that_is_neither_true_nor_predicted_has_no_iou():
+    table = metrics.confusion(np.array([0, 0, 0, 1, -1]), np.array([0, 1, -3, 1, 2]), 3)
+    assert table.tolist() == [[1, 1, 0, 1], [0, 1, 0, 0], [0, 0, 0, 0]]
+    np.testing.assert_allclose(metrics.overlap_scores(table)["iou"], [1 / 3, 1 / 2, np.nan])
+    assert metrics.table_scores(table)["mean_iou"] == pytest.approx(5 / 12)

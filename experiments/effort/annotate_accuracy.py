@@ -1,7 +1,7 @@
 """How good are the exported masks of a pool that is labelled from nothing, through the server?
 
-A simulated annotator answers from the true masks at the protocol's 3, 10 and 50 seconds, over the
-routes that the page uses. The server is given the images and the class names, and nothing else.
+A simulated annotator answers from the true masks at the protocol's 3, 10 and 50 seconds, as a client
+that knows only tags, regions and segmentations. The server is given the images and the class names, and nothing else.
 """
 
 import contextlib
@@ -29,7 +29,7 @@ from miml_jax.io.labelled import open_folder
 from miml_jax.io.lists import read_list
 from miml_jax.labelling.sources import Sources
 from miml_jax.metrics import mean_defined
-from miml_jax.questions import KINDS, SECONDS
+from miml_jax.questions import KINDS, MODULES, SECONDS
 from miml_jax.web.messages import from_runs, to_runs
 from miml_jax.web.server import serve
 
@@ -52,7 +52,7 @@ def serving(whole: bool = False) -> Iterator[tuple[str, Truth]]:
         pool.mkdir()
         for name in names:
             shutil.copyfile(images / name, pool / name)
-        features, cache = "textons" if common.TINY.value else None, common.output("annotate/cache")
+        features, cache = "textons" if common.TINY.value else None, common.output("cache")
         sources = Sources(str(pool), str(classes), features=features, cache=str(cache))
         with serve(Path(scratch, "run"), sources, port=0) as address:
             yield address, truth
@@ -73,8 +73,11 @@ def fetch(address: str, path: str, message: dict[str, Any] | None = None) -> byt
 def reply_to(question: dict[str, Any], truth: Truth, random: np.random.Generator) -> dict[str, Any]:
     """The protocol's answer, as the page would send it."""
     mask, kind = truth[question["name"]], question["kind"]
-    message = {key: question.get(key) for key in ("key", "kind", "picture", "region", "layout")}
-    message["seconds"] = SECONDS[KINDS.index(kind)]
+    message = {key: question.get(key) for key in ("key", "kind", "picture", "region", "layout", "place")}
+    message["seconds"] = MODULES[kind].SECONDS
+    if kind == "point":
+        label = int(mask[tuple(question["place"])])
+        return message | {"label": label if label >= 0 else NO_ANSWER}
     if kind == "tag":
         left = np.setdiff1d(mask[mask >= 0], question["named"])
         return message | {"label": int(random.choice(left)) if len(left) else NO_CLASS}

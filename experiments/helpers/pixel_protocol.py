@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from absl import flags
 
 from experiments.helpers import common
 from miml_jax.active import voi
@@ -25,8 +26,9 @@ from miml_jax.metrics import overlap_scores, table_scores
 from miml_jax.questions import PIXEL_KINDS
 from miml_jax.reports.pixel_scores import TestPixels, sample_test_pixels
 
-SETS = ("cracks", "plants", "camvid", "stanford", "msrc")
+SETS = flags.DEFINE_list("sets", ["cracks", "plants", "camvid", "stanford", "msrc"], "Image sets.")
 TIMES = (150.0, 300.0, 600.0, 1200.0)
+EARLY = (15.0, 30.0, 45.0, 60.0, 90.0, 120.0)  # `voi` is scored at these times too
 
 
 class Problem(NamedTuple):
@@ -51,8 +53,12 @@ def times() -> tuple[float, ...]:
     return (30.0, 60.0) if common.TINY.value else TIMES
 
 
-def set_names(names: list[str]) -> list[str]:
-    return ["scenes"] if common.TINY.value else names
+def set_names() -> list[str]:
+    return ["scenes"] if common.TINY.value else SETS.value
+
+
+def test_pixels(tuning: bool = False) -> int:
+    return 20_000 if common.TINY.value else 80_000 if tuning else 250_000
 
 
 @functools.lru_cache(1)
@@ -67,8 +73,7 @@ def problem(data: str, tuning: bool = False) -> Problem:
     source, test = folder.only(kept), folder.only(held_out)
     recipe = recipe_for(source, Sources(features="filters" if common.TINY.value else None))
     pool = describe_pool(source.folder, source.names, recipe, common.output("cache"))
-    count = 20_000 if common.TINY.value else 80_000 if tuning else 250_000
-    sample = sample_test_pixels(pool.describer, test, count)
+    sample = sample_test_pixels(pool.describer.features, test, test_pixels(tuning))
     return Problem(source, test, pool, read_truth(source, pool), sample)
 
 
@@ -110,3 +115,14 @@ def run(trial: Trial, seed: int, marks: tuple[float, ...] | None = None) -> dict
     """`mean_iou` at the `marks`; and at the last, `iou` by class and `seconds` by kind."""
     key = {"trial": trial, "seed": seed, "marks": marks or times()}
     return common.cell("pixels", key, partial(_run, trial, seed, marks or times()))
+
+
+def full_marks() -> tuple[float, ...]:
+    return tuple(sorted({*times(), *(time for time in EARLY if time < times()[-1])}))
+
+
+def curves(trial: Trial) -> np.ndarray:
+    """`[seed, time]` mean IoU at the protocol's `times`."""
+    marks = full_marks() if trial == Trial(trial.data) else times()
+    found = np.array([run(trial, seed, marks)["mean_iou"] for seed in common.seeds()])
+    return found[:, np.isin(marks, times())]

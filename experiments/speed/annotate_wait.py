@@ -1,7 +1,7 @@
 """How long does a person wait, from their key to the next question on the screen?
 
-Chromium answers from the true masks by keyboard, after a pause for thought, on every image of the
-set. Without Chromium and Playwright, the wait is that for the answer's reply and the next photo.
+Chromium answers from the true masks by keyboard, after a pause for thought, on points in every image
+of the set. Without Chromium and Playwright, the wait is that for the answer's reply and the next photo.
 """
 
 import importlib.util
@@ -42,13 +42,13 @@ Wait = tuple[float, bool]  # seconds, and whether the answer was the model's gue
 
 def over_routes(address: str, truth: Truth, count: int, thought: float) -> Iterator[Wait]:
     random = np.random.default_rng(0)
-    question = json.loads(fetch(address, "/api/question", {}))["question"]
+    question = json.loads(fetch(address, "/api/question", {"only": "point"}))["question"]
     for _ in range(count):
         reply = reply_to(question, truth, random)
         confirmed = reply.get("label") == question["guess"]
         time.sleep(thought)
         start = time.perf_counter()
-        question = json.loads(fetch(address, "/api/answer", reply))["question"]
+        question = json.loads(fetch(address, "/api/answer", reply | {"only": "point"}))["question"]
         fetch(address, f"/photo/{question['picture']}")
         yield time.perf_counter() - start, confirmed
 
@@ -62,14 +62,16 @@ def in_chromium(address: str, truth: Truth, count: int, thought: float) -> Itera
         page.goto(address)
         page.fill("#name", PERSON)
         page.keyboard.press("Enter")
-        page.wait_for_selector("#work[data-key]")
+        page.wait_for_selector("#work[data-key][aria-busy=false]")
+        page.select_option("#only", "point")
+        page.wait_for_selector("#work[data-kind=point][aria-busy=false]")
         for _ in range(count):
-            turn = json.loads(fetch(address, "/api/question", {}))
+            turn = json.loads(fetch(address, "/api/question", {"only": "point"}))
             question = turn["question"]
-            label = reply_to(question, truth, random).get("label")
-            confirmed = label is None or label == question["guess"]  # a mask is taken as it is
+            label = reply_to(question, truth, random)["label"]
+            confirmed = label == question["guess"]
             page.evaluate(_STOPWATCH)
-            if label is not None and not confirmed and label >= 0:
+            if not confirmed and label >= 0:
                 page.keyboard.type(turn["classes"][label]["name"])
             time.sleep(thought)
             keys: dict[Any, str] = {} if confirmed else {NO_CLASS: "0", NO_ANSWER: "?"}

@@ -14,30 +14,31 @@ import jax.numpy as jnp
 from miml_jax.active.loop import State, answerable, beliefs
 from miml_jax.active.tag_lift import tag_lift
 from miml_jax.arrays import Array, einsum, matmul, normalise
-from miml_jax.bags import UNLABELLED
+from miml_jax.bags import UNKNOWN, UNLABELLED
 from miml_jax.questions import PerPixelQuestion, example, fix, point, region, segmentation, tag
 from miml_jax.questions.outlook import BagOutlook, Outlook, PixelOutlook, impurity
 
 _PIXELS, _BAGS, _MASKS, _MASK_PIXELS = 768, 16, 4, 32  # how many are valued
 _BEHIND = 1e-12
+_CLASSES_AN_IMAGE = 3  # that a mask is expected to show
 _USUAL_OUTLINE = 10.0  # differing pairs in a mask, over the root of its area
 
 
 class Constants(NamedTuple):
     """`experiments/effort/constants.py` compares these with their neighbours."""
 
-    softness: float = 1.0  # scales the logits by which doubt is judged
-    rarity: float = 0.75  # a class's pixels matter by its share to minus this power
+    softness: float = 0.7  # scales the logits by which doubt is judged
+    rarity: float = 1.0  # a class's pixels matter by its share to minus this power
     focus: float = 1.0  # a pixel matters by its impurity to this power
     alignment: float = (
         1.0  # how far a label only helps pixels that are torn between the same classes
     )
     scale: float = 1.0  # from the expected change to mean IoU
-    discovery: float = 0.5  # the IoU that a class gets from its first example
+    discovery: float = 0.3  # the IoU that a class gets from its first example
     tagged: float = 0.3  # what is left of that once tags name the class
     evenness: float = 1.0  # the Dirichlet prior on the shares of the classes
     # What each kind is worth, against its estimate.
-    tag: float = 1.0
+    tag: float = 2.5
     region: float = 1.0
     segmentation: float = 1.0
     fix: float = 1.0
@@ -139,7 +140,9 @@ def _gains(
         regions.regions[bags], unasked[bags], regions.areas[bags], known.tags[bags]
     )
     lift = tag_lift(state, beliefs(state, regions.regions, known.tags))
-    tags = constants.tag * (lift * jax.vmap(tag.gain)(by_region) + novelty)
+    lift /= 1 + jnp.mean((belief.counts - belief.tags)[:-1]) / 2  # as `ridge.infer` weighs them
+    unnamed = jnp.sum(belief.counts[:-1] == 0) / (unseen.sum() + 1e-9)
+    tags = constants.tag * (lift * jax.vmap(tag.gain)(by_region) + novelty * unnamed)
 
     masked = bags[:: _BAGS // _MASKS]
     some = (
@@ -147,7 +150,9 @@ def _gains(
         jax.lax.top_k(importance[masked], min(_MASK_PIXELS, covered.shape[1]))[1],
     )
     by_pixel = outlooks(pixels[some], ~covered[some], useful[some], known.tags[masked])
-    wholes = constants.segmentation * (jax.vmap(segmentation.gain)(by_pixel) + 2 * novelty)
+    likely = jnp.where(known.tags[masked] == UNKNOWN, min(1, _CLASSES_AN_IMAGE / classes), known.tags[masked] > 0)
+    found = discovery * jnp.sum(unseen * likely, axis=1)
+    wholes = constants.segmentation * jax.vmap(segmentation.gain)(by_pixel) + found
 
     labels = constants.region * (jax.vmap(region.gain)(by_region) + novelty * by_region.answerable)
     return PerPixelQuestion(

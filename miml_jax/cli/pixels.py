@@ -87,7 +87,10 @@ def simulate(
         person = simulated_person(
             read_truth(source, pool), pool, values.seed, values.wrong, values.misplace
         )
-        sample, start = sample_test_pixels(pool.describer, test), labelling_of(pool, classes)
+        sample, start = (
+            sample_test_pixels(pool.describer.features, test),
+            labelling_of(pool, classes),
+        )
         strategy = PIXEL_STRATEGIES[values.strategy]
         steps = simulate_labelling(start, person, strategy, values.budget, values.seed, kinds)
         outcome = follow(

@@ -1,4 +1,4 @@
-"""Draw a stroke of the right class where the model's mask is wrong. NO_CLASS says that it is right."""
+"""Draw a stroke of the right class where the model's mask is wrong. NO_CLASS says it is right."""
 
 import jax.numpy as jnp
 import numpy as np

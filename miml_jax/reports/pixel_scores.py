@@ -1,6 +1,6 @@
 """Scores masks against the truth, pixel by pixel. Void pixels are left out."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ from miml_jax.pixels import presence
 from miml_jax.reports.evaluation import Scores, region_scores
 from miml_jax.reports.prediction import predicted_masks
 from miml_jax.store.checkpoint import Run
-from miml_jax.vision.pixel_describer import PixelDescriber, image_file, leaving_out
+from miml_jax.vision.pixel_describer import ImageFile, PixelDescriber, image_file, leaving_out
 from miml_jax.vision.pixel_masks import likeliest, pixel_posteriors
 from miml_jax.vision.workers import each_image
 
@@ -86,9 +86,11 @@ def _strata(truth: np.ndarray, count: int, random: np.random.Generator) -> Itera
 
 
 def sample_test_pixels(
-    describer: PixelDescriber, source: LabelledFolder, count: int = 250_000
+    features: Callable[[ImageFile, np.ndarray], np.ndarray],
+    source: LabelledFolder,
+    count: int = 250_000,
 ) -> TestPixels:
-    """About `count` pixels, stratified by image and by true class."""
+    """About `count` pixels, stratified by image and by true class, with their `features`."""
     names, unknown = _masked(source), set[str]()
 
     @leaving_out
@@ -100,7 +102,7 @@ def sample_test_pixels(
         strata = _strata(truth, max(count // len(names), 16), random)
         chosen, weights = map(np.concatenate, zip(*strata, strict=True))
         places = np.column_stack(np.unravel_index(chosen, truth.shape))
-        return TestPixels(describer.features(image, places), truth.ravel()[chosen], weights)
+        return TestPixels(features(image, places), truth.ravel()[chosen], weights)
 
     parts = [part for part in each_image(sample, source.folder, names, "Describing tests") if part]
     report_unknown(unknown)

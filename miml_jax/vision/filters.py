@@ -39,7 +39,7 @@ def responses(lab: np.ndarray) -> np.ndarray:
 
 
 def responses_at(image: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """`[pixel, COUNT + 3]`: `responses` at these pixels of an RGB image, and then their Lab colours.
+    """`[pixel, COUNT + 3]`: `responses` at these pixels of an RGB image, then their Lab colours.
 
     The work is done on crops, so memory is bounded, and a click costs a millisecond.
     """

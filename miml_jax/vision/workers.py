@@ -25,7 +25,7 @@ def each_image(
 ) -> Iterator[Result]:
     """`work` of each name, under a progress bar if there is a `title`.
 
-    An error that `work` returns leaves that image out, with a warning. One that it raises stops all.
+    An error that `work` returns leaves that image out, with a warning. A raised one stops all.
     """
     workers, count = min(os.cpu_count() or 1, 8), 0
     threads = ThreadPoolExecutor(workers)

@@ -1,4 +1,4 @@
-"""prepare, fit, simulate, evaluate and predict, as a user runs them."""
+"""prepare, fit, simulate, evaluate and predict on bags files, as a user runs them."""
 
 import csv
 import json
@@ -11,7 +11,8 @@ from PIL import Image
 from miml_jax.cli.main import COMMANDS, main
 from miml_jax.io.bags_file import load_dataset, save_dataset
 from miml_jax.metrics import mean_defined
-from miml_jax.store.checkpoint import load_run
+from miml_jax.store.checkpoint import VERSION, load_run
+from miml_jax.vision.scenes import write_scenes
 
 
 def table(path):
@@ -22,7 +23,21 @@ def table(path):
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
     out = tmp_path_factory.mktemp("demo")
-    assert main(["demo", "--scenes", "24", "--out", str(out)]) == 0
+    write_scenes(scenes := out / "demo-scenes", count=24)
+    images, bags = f"--images={scenes / 'images'}", out / "scenes.bags"
+    labels = f"--masks={scenes / 'masks'}", f"--classes={scenes / 'classes.csv'}"
+    for command in (
+        ["prepare", images, *labels, "--features=textons", f"--out={bags}"],
+        [
+            "simulate",
+            f"--bags={bags}",
+            f"--test={scenes / 'test.txt'}",
+            "--budget=600",
+            f"--out={out}",
+        ],
+        ["predict", f"--run={out}", images, f"--out={out / 'masks'}"],
+    ):
+        assert main(command) == 0
     return out
 
 
@@ -31,7 +46,7 @@ def given(demo):
     return "--bags", demo / "scenes.bags", "--test", demo / "demo-scenes" / "test.txt"
 
 
-def test_the_demo_learns_and_writes_its_tables(demo):
+def test_a_simulation_learns_and_writes_its_tables(demo):
     curve, questions = table(demo / "curve.csv"), table(demo / "questions.csv")
     assert list(questions[0]) == ["step", "kind", "image", "region", "answer", "seconds"]
     assert list(curve[0])[:2] == ["seconds", "class_accuracy"]
@@ -136,7 +151,7 @@ def test_bad_flags_get_a_message(given, miml, tmp_path, options, cause):
 def test_a_damaged_or_newer_run_gets_a_message(demo, given, miml, tmp_path, damage):
     shutil.copytree(demo / "run.orbax", tmp_path / "run.orbax")
     header = json.loads((demo / "run.json").read_text())
-    text = json.dumps(header | {"version": 1 + (damage == "newer")})
+    text = json.dumps(header | {"version": VERSION + (damage == "newer")})
     if damage != "gone":
         (tmp_path / "run.json").write_text(text[:50] if damage == "json" else text)
     if damage == "arrays":

@@ -7,8 +7,10 @@ import pytest
 from miml_jax.bags import ABSENT, NO_ANSWER, NO_CLASS, PRESENT, UNKNOWN, UNLABELLED
 from miml_jax.errors import InputError
 from miml_jax.io.classes import named_classes
-from miml_jax.labelling.knowledge import facts, rescale, with_pixels, with_tags
-from miml_jax.store.answers import Answer, Store, pack_labels, unpack_labels
+from miml_jax.io.images import rescale_labels
+from miml_jax.labelling.knowledge import facts, with_pixels, with_tags
+from miml_jax.store.answers import VERSION, Answer, Store
+from miml_jax.store.drawings import pack_labels, unpack_labels
 
 HALVES = np.repeat([[[0, 0, 1, 1]]], 2, axis=1)
 
@@ -53,7 +55,7 @@ def test_classes_keep_their_indices_and_get_distinct_colours(store):
 
 
 def test_newer_and_foreign_files_are_refused(tmp_path, store):
-    store.connection.execute("PRAGMA user_version = 2")
+    store.connection.execute(f"PRAGMA user_version = {VERSION + 1}")
     with pytest.raises(InputError, match="Upgrade"):
         Store(tmp_path)
     (other := tmp_path / "other").mkdir()
@@ -92,4 +94,4 @@ def test_enlarged_outlines_are_truer_than_stairs():
         return (np.hypot(*(np.mgrid[:side, :side] + 0.5 - side / 2)) < 0.4 * side).astype(np.int16)
 
     stairs = np.kron(disc(20), np.ones((10, 10)))
-    assert np.sum(rescale(disc(20), (200, 200)) != disc(200)) < np.sum(stairs != disc(200))
+    assert np.sum(rescale_labels(disc(20), (200, 200)) != disc(200)) < np.sum(stairs != disc(200))

@@ -10,11 +10,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from miml_jax.bags import NO_ANSWER, UNLABELLED
+from miml_jax.bags import NO_ANSWER, NO_CLASS, UNLABELLED
 from miml_jax.io.classes import named_classes
 from miml_jax.labelling.knowledge import drawn
 from miml_jax.labelling.label_studio.tasks import CODES, labelling_config
-from miml_jax.store.answers import Store, unpack_labels
+from miml_jax.store.answers import Store
+from miml_jax.store.drawings import unpack_labels
 from tests.sessions import NAMES, answer_truly, bag_named, opened
 
 REAL = Path(__file__).with_name("label_studio")
@@ -144,3 +145,23 @@ def test_class_names_stay_text_in_the_config():
     names = ["<b>x</b>", 'it\'s "a" & b', "=1+1"]
     config = ElementTree.fromstring(labelling_config(named_classes(names)))
     assert [choice.get("value") for choice in config.find("Choices")][:3] == names
+
+
+def test_points_examples_and_fixes_go_there_and_back(miml, scenes):
+    [task] = ask(miml, scenes, "--budget=3", "--kinds=point")
+    assert tell(miml, scenes, [task | {"annotations": [choosing("road")]}])[0] == 0
+    place = task["data"]["miml"]["place"]
+    assert np.argwhere(drawn(stored(scenes), (120, 160)) == 3).tolist() == [place]
+    task["data"]["miml"]["place"] = [120, 0]
+    assert tell(miml, scenes, [task | {"annotations": [choosing("road")]}])[0] == 2
+
+    for kind in ("example", "fix"):
+        first, second = ask(miml, scenes, "--budget=20", f"--kinds={kind}")
+        box = {"x": 0, "y": 0, "width": 10, "height": 10, "rectanglelabels": ["sky"]}
+        first["annotations"] = [{"result": [{"value": box}]}]
+        second["annotations"] = [choosing(CODES[NO_CLASS])]
+        assert tell(miml, scenes, [first, second])[0] == 0
+        painted, none = stored(scenes)[-2:]
+        assert (painted.kind, painted.present, none.kind, none.skipped) == (kind, (0,), kind, False)
+        sought = second["data"]["miml"].get("class")
+        assert [NAMES[label] for label in none.absent] == [sought] * (kind == "example")

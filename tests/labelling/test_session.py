@@ -29,7 +29,7 @@ def test_the_page_drives_the_same_loop_as_the_simulation(scenes, session):
     known = session.now.known
     for kinds in (["region"], ["tag"], ["region"], ["tag"], ["tag"]):
         dealt, prices = session.question("ann", kinds), session.prices("ann")
-        state = loop.revise(session.now.state, known)
+        state = loop.revise(session.now.state, known, session.now.marked)
         worthwhile = loop.ask(state, voi.voi, jax.random.key(0), prices, kinds)
         assert dealt.question == worthwhile or (worthwhile is None and known.tags.any())
         reply = true_reply(scenes, session, dealt.question)

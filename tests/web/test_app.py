@@ -11,6 +11,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 
+from miml_jax.labelling.knowledge import drawn
 from miml_jax.store.answers import Store
 from miml_jax.web.app import MAX_REQUEST, create_app
 from miml_jax.web.guard import token_for
@@ -97,6 +98,48 @@ def test_the_gallery_starts_with_the_least_certain_and_takes_corrections(scenes,
         from_runs(client.get(f"/api/correction/{picture}").json["question"]["guess"]) == 7
     ).all()
     assert session.prices("ann").segmentation[0] == pytest.approx(50)
+
+
+def test_only_a_client_that_asks_is_dealt_the_new_kinds(client):
+    def kinds_dealt(**more):
+        question = client.post("/api/question", json={"person": "ann", **more}).json["question"]
+        for _ in range(6):
+            yield question["kind"]
+            question = post(client, question, skip=True, **more).json["question"]
+
+    assert set(kinds_dealt(kinds=["point", "example"])) <= {"point", "example"}
+    assert set(kinds_dealt()) <= {"tag", "region", "segmentation"}
+    for kinds in ("point", [], ["box"], [["point"]]):
+        assert client.post("/api/question", json={"person": "a", "kinds": kinds}).status_code == 400
+
+
+def test_strokes_are_checked_and_kept_to_the_pixel(client, session):
+    point = asked(client, "point")
+    assert client.get(f"/close-up/{point['picture']}/0/159").mimetype == "image/jpeg"
+    assert client.get(f"/close-up/{point['picture']}/120/0").status_code == 404
+    assert post(client, point, label=0, place=[-1, 0]).status_code == 409
+    assert post(client, asked(client, "example"), label=-3, sought=8).status_code == 400
+    post(client, point, label=0)
+    fix = asked(client, "fix")
+    for path in ([], [[0, 160]], [[0.5, 1]], [3], [[0, 0], [119, 159]] * 9000):
+        assert post(client, fix, strokes=[{"label": 1, "path": path}]).status_code == 400
+    for strokes in (
+        [],
+        [7],
+        [{"label": 8, "path": [[0, 0]]}],
+        [{"label": 10**30, "path": [[0, 0]]}],
+    ):
+        assert post(client, fix, strokes=strokes).status_code == 400
+    assert post(client, fix, strokes=[{"label": 1, "path": [[7, 3], [7, 5], [8, 5]]}]).json[
+        "counted"
+    ]
+    _, stroke = session.store.answers()
+    assert np.argwhere(drawn([stroke], (120, 160)) == 1).tolist() == [
+        [7, 3],
+        [7, 4],
+        [7, 5],
+        [8, 5],
+    ]
 
 
 def test_other_sites_and_other_files_are_refused(client):

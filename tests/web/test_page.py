@@ -7,10 +7,13 @@ import numpy as np
 import pytest
 
 from miml_jax.bags import NO_CLASS
+from miml_jax.io.images import content_hash
+from miml_jax.labelling.knowledge import drawn
 from miml_jax.labelling.sources import Sources
-from miml_jax.store.answers import Store, unpack_labels
+from miml_jax.store.answers import Store
+from miml_jax.store.drawings import unpack_labels
 from miml_jax.web.server import serve
-from tests.sessions import read_png
+from tests.sessions import NAMES, read_png
 
 sync_api = pytest.importorskip("playwright.sync_api", reason="needs Playwright")
 expect = sync_api.expect
@@ -142,6 +145,37 @@ def test_from_an_unlabelled_folder_to_an_export(page, scenes):
         assert np.array_equal(read_png(archive.open(name)), np.where(labels < 0, 255, labels))
         assert read_png(archive.open(corrected))[60, 80] == 4
         assert len(json.loads(archive.read("sources.json"))["images"]) == 8
+
+
+def test_a_point_an_example_and_a_fix(page, scenes):
+    ask_for(page, "point")
+    expect(page.locator("#close-up")).to_be_visible()
+    press(page, "2")
+
+    ask_for(page, "example")
+    sought = NAMES.index(page.inner_text("#hint .chip"))
+    other = page.locator("#elsewhere button").nth(2)
+    name = other.get_attribute("title")
+    other.click()
+    expect(page.locator("#file")).to_have_text(name)
+    drag(page, (40.5 / 160, 90.5 / 120))
+    settled(page)
+
+    ask_for(page, "fix")
+    expect(page.locator("#confirm")).to_contain_text("The mask is right")
+    press(page, "4")
+    drag(page, (0.5, 0.9))
+    press(page, "Control+z")
+    drag(page, (10.5 / 160, 30.5 / 120), (50.5 / 160, 30.5 / 120))
+    page.reload()
+    page.wait_for_selector("#work[data-kind=fix][aria-busy=false]")
+    press(page, "Enter")
+
+    point, example, fix = answers(scenes)
+    assert (point.kind, point.present) == ("point", (1,))
+    assert example.picture == content_hash(scenes / "images" / name)
+    assert np.argwhere(drawn([example], (120, 160)) == sought).tolist() == [[90, 40]]
+    assert np.argwhere(drawn([fix], (120, 160)) == 3).tolist() == [[30, x] for x in range(10, 51)]
 
 
 def test_the_clock_stops_for_an_idle_person_and_a_hidden_tab(page, scenes):

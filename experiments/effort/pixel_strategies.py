@@ -1,0 +1,60 @@
+"""Does `voi` beat the baselines under the pixel protocol? All share the learner and the features.
+
+Each baseline runs with all kinds, and with the single kind that has the largest area up to 600 s
+in one run on held-out pool images.
+"""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from experiments.helpers import common
+from experiments.helpers import pixel_protocol as protocol
+from experiments.helpers.pixel_protocol import Trial
+from miml_jax.questions import PIXEL_KINDS
+
+BASELINES = ("random", "margin", "balanced-margin", "herding")
+
+
+def best_kind(data: str, strategy: str) -> str:
+    def area(kind: str) -> float:
+        # Nothing can be fixed before there is a mask, so fixes start from examples.
+        trial = Trial(data, strategy, ("example", kind) if kind == "fix" else (kind,), tuning=True)
+        return np.mean(protocol.run(trial, 0, protocol.times()[:3])["mean_iou"])
+
+    return max(("point", "region") if common.TINY.value else PIXEL_KINDS, key=area)
+
+
+def trials(data: str) -> dict[str, Trial]:
+    kinds = {strategy: best_kind(data, strategy) for strategy in BASELINES}
+    found = {"voi": Trial(data)}
+    for strategy, kind in kinds.items():
+        own = ("example", kind) if kind == "fix" else (kind,)
+        found[f"{strategy}, one kind"] = Trial(data, strategy, own)
+        found[f"{strategy}, all kinds"] = Trial(data, strategy)
+    return found
+
+
+def experiment() -> None:
+    sets, rows = protocol.set_names(), dict[str, dict[str, Any]]()
+    figure = Figure((3.6 * len(sets) + 2, 3.6), layout="constrained")
+    for data, axes in zip(sets, figure.subplots(1, len(sets), squeeze=False)[0], strict=True):
+        areas = {}
+        for name, trial in trials(data).items():
+            curves = protocol.curves(trial)
+            areas[name] = curves.mean(axis=1)
+            kind = f" ({trial.kinds[-1]})" if name.endswith("one kind") else ""
+            rows.setdefault(name, {})[data] = common.mean_and_error(areas[name]) + kind
+            style = "k-" if name == "voi" else "--" if kind else ":"
+            axes.plot(protocol.times(), curves.mean(axis=0), style, label=name)
+        lead = areas.pop("voi") - max(areas.values(), key=np.mean)
+        rows.setdefault("voi less the best baseline", {})[data] = common.mean_and_error(lead)
+        axes.set(title=data, xlabel="simulated seconds", ylabel="mean IoU")
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)
+    common.write_table("pixel_strategies", [{"area": name} | row for name, row in rows.items()])
+    common.write_figure("pixel_strategies", figure)
+
+
+if __name__ == "__main__":
+    common.launch(experiment)

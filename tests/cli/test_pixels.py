@@ -1,0 +1,142 @@
+"""simulate, fit, evaluate and predict on pixels, as a user runs them."""
+
+import csv
+import json
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+from sklearn.metrics import jaccard_score, precision_recall_fscore_support
+
+from miml_jax.cli.main import main
+from miml_jax.vision.scenes import FINE_CLASSES
+
+NAMES = list(FINE_CLASSES)
+
+
+def table(path):
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    out = tmp_path_factory.mktemp("demo")
+    assert main(["demo", "--scenes", "24", "--out", str(out)]) == 0
+    return out
+
+
+@pytest.fixture
+def given(demo):
+    scenes = demo / "demo-scenes"
+    return "--images", scenes / "images", "--masks", scenes / "masks", "--cache", scenes / "cache"
+
+
+@pytest.fixture
+def learning(demo, given):
+    return *given, "--classes", demo / "demo-scenes" / "classes.csv", "--features", "filters"
+
+
+def scores(miml, demo, given, run):
+    listed = "--test", demo / "demo-scenes" / "test.txt"
+    status, out, err = miml("evaluate", "--run", run, *given, *listed, "--json")
+    assert status == 0, err
+    return json.loads(out)
+
+
+def test_the_demo_learns_thin_and_small_things(demo):
+    curve, questions = table(demo / "curve.csv"), table(demo / "questions.csv")
+    assert 597 < sum(float(row["seconds"]) for row in questions) <= 600
+    assert {"point", "example"} <= {row["kind"] for row in questions}
+    assert {0, 150, 300, 450, 600} <= {float(row["seconds"]) for row in curve}
+    assert float(curve[-1]["mean_iou"]) > 0.65
+    assert min(float(curve[-1][f"iou_{name}"]) for name in ("pole", "buoy")) > 0.4
+    page = (demo / "report.html").read_text(encoding="utf-8")
+    assert page.count("data:image/") > 40 and "<th>Dice" in page
+    assert not (demo / ".unfinished").exists()
+
+
+def test_evaluate_scores_the_masks_that_predict_drew_as_scikit_learn_does(miml, demo, given):
+    found, names = (
+        scores(miml, demo, given, demo),
+        (demo / "demo-scenes/test.txt").read_text().split(),
+    )
+    true, said = (
+        np.ravel([Image.open(folder / name) for name in names])
+        for folder in (demo / "demo-scenes" / "masks", demo / "masks")
+    )
+    precision, recall, dice, _ = precision_recall_fscore_support(true, said, zero_division=np.nan)
+    iou = jaccard_score(true, said, average=None)
+    for name, expected in {
+        "iou": iou,
+        "dice": dice,
+        "precision": precision,
+        "recall": recall,
+    }.items():
+        assert list(found[name]) == NAMES
+        np.testing.assert_allclose(np.array(list(found[name].values()), float), expected)
+    assert found["mean_iou"] == pytest.approx(iou.mean())
+    assert found["mean_iou"] == pytest.approx(
+        float(table(demo / "curve.csv")[-1]["mean_iou"]), abs=0.01
+    )
+    assert "buoy" in miml("evaluate", "--run", demo, *given)[1]
+
+
+def test_fit_learns_the_outlines_that_regions_lose(miml, demo, given, learning, tmp_path):
+    (tmp_path / "train.txt").write_text("\n".join(f"scene_{index:03}" for index in range(16)))
+    assert (
+        miml("fit", *learning, "--train", tmp_path / "train.txt", "--out", tmp_path / "run")[0] == 0
+    )
+    assert (
+        min(scores(miml, demo, given, tmp_path / "run")["iou"][name] for name in NAMES[-2:]) > 0.5
+    )
+
+    bags = tmp_path / "scenes.bags"
+    prepared = miml("prepare", *given[:4], *learning[6:8], "--features=multimodal", "--out", bags)
+    fitted = miml(
+        "fit", "--bags", bags, "--supervision=regions", "--learner=ridge", "--out", tmp_path / "old"
+    )
+    for status, _, err in (prepared, fitted):
+        assert status == 0 and "for regions: pole" in err and "sky" not in err
+    assert scores(miml, demo, given, tmp_path / "old")["iou"]["pole"] == 0
+    status, out, _ = miml(
+        "evaluate", "--run", tmp_path / "run", "--bags", bags, *given[4:], "--json"
+    )
+    assert status == 0 and json.loads(out)["region_accuracy"] > 0.85
+
+
+def test_predict_takes_any_size_and_skips_a_broken_file(miml, demo, tmp_path):
+    image = Image.open(demo / "demo-scenes" / "images" / "scene_000.png")
+    sizes = {"dot": (1, 1), "strip": (900, 3), "tiled": (2200, 1900)}
+    for name, size in sizes.items():
+        image.resize(size).save(tmp_path / f"{name}.jpg")
+    (tmp_path / "broken.jpg").write_bytes((tmp_path / "tiled.jpg").read_bytes()[:2000])
+    shutil.copytree(demo / "run.orbax", tmp_path / "run" / "run.orbax")
+    header = json.loads((demo / "run.json").read_text())
+    header["recipe"]["options"]["scale"] = (
+        0.1  # so that the large mask is drawn small, and enlarged
+    )
+    (tmp_path / "run" / "run.json").write_text(json.dumps(header))
+    status, _, err = miml(
+        "predict", "--run", tmp_path / "run", "--images", tmp_path, "--out", tmp_path / "out"
+    )
+    assert status == 0 and "broken.jpg" in err
+    assert {path.stem: Image.open(path).size for path in tmp_path.glob("out/*.png")} == sizes
+
+
+@pytest.mark.parametrize(
+    ("command", "options", "cause"),
+    [
+        ("simulate", ("--budget=9", "--kinds=box"), "point,example,fix"),
+        ("simulate", ("--budget=9", "--strategy=miu"), "balanced-margin"),
+        ("simulate", ("--budget=9", "--start_tags=2"), "goes with --bags"),
+        ("simulate", ("--budget=9", "--scale=nan"), "between"),
+        ("simulate", ("--budget=9", "--features=sift"), "module:function"),
+        ("fit", ("--learner=msk",), "goes with --bags"),
+        ("fit", ("--bags=x",), "either"),
+    ],
+)
+def test_bad_flags_get_a_message(miml, learning, tmp_path, command, options, cause):
+    status, _, err = miml(command, *learning, *options, "--out", tmp_path)
+    assert status == 2 and cause in err

@@ -1,0 +1,145 @@
+"""Tiles, filters and backbones."""
+
+import sys
+import types
+
+import numpy as np
+import pytest
+from scipy import ndimage
+from skimage.feature import hessian_matrix, hessian_matrix_eigvals
+
+from miml_jax.errors import InputError
+from miml_jax.io.dataset import Recipe
+from miml_jax.vision import backbones, filters, tiles
+from miml_jax.vision.backbones import PATCH
+from miml_jax.vision.pixel_features import learn_basis, pixel_features, project
+
+RANDOM = np.random.default_rng(0)
+IMAGE = (255 * ndimage.gaussian_filter(RANDOM.random((600, 700, 3)), (2, 2, 0))).astype(np.uint8)
+
+
+def mean_colours(tile):
+    return tile.reshape(len(tile) // PATCH, PATCH, -1, PATCH, 3).mean(axis=(1, 3), dtype=np.float32)
+
+
+def test_curvatures_are_scikit_images():
+    lab = filters.to_lab(IMAGE[:90, :90])
+    smooth = ndimage.gaussian_filter(lab[..., 0], 3.2, truncate=3)
+    hessian = hessian_matrix(smooth, 0, use_gaussian_derivatives=False)
+    expected = 3.2**2 * np.moveaxis(hessian_matrix_eigvals(hessian), 0, -1)
+    np.testing.assert_allclose(
+        filters.responses(lab)[3:-3, 3:-3, 15:17], expected[3:-3, 3:-3], atol=1e-3
+    )
+
+
+@pytest.mark.parametrize("count", [1, 300])
+def test_filters_on_crops_are_those_of_the_whole_image(count):
+    places = np.vstack([[511, 512], [0, 699], RANDOM.integers(IMAGE.shape[:2], size=(300, 2))])[
+        :count
+    ]
+    whole = filters.responses(filters.to_lab(IMAGE))[tuple(places.T)]
+    np.testing.assert_allclose(filters.responses_at(IMAGE, *places.T)[:, :-3], whole, atol=1e-3)
+
+
+def test_tiles_are_bounded_and_leave_no_seams(monkeypatch):
+    monkeypatch.setattr(tiles, "_smoothed", lambda tokens: tokens)
+    shapes = []
+
+    def biased(tile):
+        """Each tile adds a constant of its own, as a backbone's attention does."""
+        shapes.append(tile.shape)
+        return np.dstack(
+            [
+                mean_colours(tile),
+                np.full(mean_colours(tile).shape[:2], 100.0 * (len(shapes) % 2), "f4"),
+            ]
+        )
+
+    tokens = tiles.image_tokens(biased, IMAGE, (100, 117)).values()
+    assert len(shapes) == 12 and set(shapes) == {(44 * PATCH, 44 * PATCH, 3)}
+    monkeypatch.setattr(tiles, "_ONE_TILE", 10**6)
+    at_once = tiles.image_tokens(mean_colours, IMAGE, (100, 117)).values()
+    np.testing.assert_allclose(tokens[..., :3], at_once, atol=1.5)
+    assert np.ptp(tokens[..., 3]) > 99
+    assert max(np.abs(np.diff(tokens[..., 3], axis=axis)).max() for axis in (0, 1)) < 30
+
+
+@pytest.mark.parametrize(
+    ("size", "grid"),
+    [((320, 480), (34, 51)), ((213, 320), (23, 34)), ((3000, 4000), (71, 95)), ((1, 1), (1, 1))],
+)
+def test_the_default_scale(size, grid):
+    assert tiles.patch_grid(size, tiles.default_scale(size)) == grid
+
+
+def test_a_scale_past_the_limit_is_refused():
+    with pytest.raises(InputError, match="smaller scale"):
+        tiles.patch_grid((10_000, 10_000), 1.0)
+
+
+def test_tokens_change_at_the_images_outline_and_not_at_a_patchs():
+    image = np.zeros((56, 112, 3), np.uint8)
+    image[:, 52:] = 255
+    places = np.column_stack([np.full(112, 20), np.arange(112)])
+    tokens, found = (
+        tiles.image_tokens(mean_colours, image, (4, 8)),
+        filters.responses_at(image, *places.T),
+    )
+    basis = learn_basis([(tokens, found)])
+    shares = tuple(((places + 0.5) / image.shape[:2]).T)
+    first = pixel_features(project(tokens, basis), basis, shares, found)[:, 0]
+    assert np.abs(np.diff(first)).argmax() == 51 and np.abs(np.diff(first)).max() > 1.5
+
+
+@pytest.fixture
+def own(monkeypatch):
+    module = types.ModuleType("own_backbone")
+    monkeypatch.setitem(sys.modules, "own_backbone", module)
+    return module
+
+
+def test_a_users_function_may_have_any_grid_and_must_not_change(own):
+    own.tokens = lambda tile: tile[::4, ::4]
+    recipe = backbones.identified(Recipe("own_backbone:tokens", "auto"))
+    tokens = tiles.image_tokens(backbones.open_backbone(recipe), IMAGE, (10, 12))
+    assert tokens.values().shape == (10, 12, 3)
+    assert tokens.values().mean() == pytest.approx(IMAGE.mean(), abs=1)
+    own.tokens = lambda tile: 255 - tile[::4, ::4]
+    with pytest.raises(InputError, match="no longer gives"):
+        backbones.open_backbone(recipe)
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [
+        (None, "cannot be imported"),
+        (lambda tile: tile[0], r"\[row, column, width\]"),
+        (lambda tile: tile * np.nan, "finite"),
+        (lambda tile: 1 / 0, "ZeroDivisionError"),
+    ],
+)
+def test_a_faulty_function_is_named(own, function, cause):
+    if function:
+        own.tokens = function
+    with pytest.raises(InputError, match=cause):
+        backbones.identified(Recipe("own_backbone:tokens", "auto"))
+
+
+def test_other_weights_are_refused(tmp_path):
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "model.safetensors").write_text("abc" if name == "a" else "abd")
+    recipe = backbones.identified(Recipe("dinov2", "auto"), tmp_path / "a")
+    assert recipe.options["sha256"].startswith("ba7816bf8f01")  # FIPS 180's hash of "abc"
+    with pytest.raises(InputError, match=r"not the run's.*ba7816bf8f01"):
+        backbones.checked_weights(recipe, tmp_path / "b")
+    moved = (tmp_path / "a").rename(tmp_path / "moved")
+    assert backbones.checked_weights(recipe, moved) == moved
+
+
+@pytest.mark.parametrize("name", ["filters", "multimodal"])
+@pytest.mark.parametrize("grid", [(1, 1), (3, 5)])
+def test_handmade_backbones_take_any_tile(name, grid):
+    backbone = backbones.open_backbone(Recipe(name, "auto"))
+    tokens = tiles.image_tokens(backbone, IMAGE[:30, :50], grid).values()
+    assert tokens.shape[:2] == grid and np.isfinite(tokens).all()
