@@ -1,7 +1,8 @@
 """How good are the exported masks of a pool that is labelled from nothing, through the server?
 
-A simulated annotator answers from the true masks at the protocol's 3, 10 and 50 seconds, as a client
-that knows only tags, regions and segmentations. The server is given the images and the class names, and nothing else.
+A simulated annotator answers from the true masks at the protocol's 3, 10 and 50 seconds, as a
+client that knows only tags, regions and segmentations. The server is given the images and the class
+names, and nothing else.
 """
 
 import contextlib
@@ -73,7 +74,9 @@ def fetch(address: str, path: str, message: dict[str, Any] | None = None) -> byt
 def reply_to(question: dict[str, Any], truth: Truth, random: np.random.Generator) -> dict[str, Any]:
     """The protocol's answer, as the page would send it."""
     mask, kind = truth[question["name"]], question["kind"]
-    message = {key: question.get(key) for key in ("key", "kind", "picture", "region", "layout", "place")}
+    message = {
+        key: question.get(key) for key in ("key", "kind", "picture", "region", "layout", "place")
+    }
     message["seconds"] = MODULES[kind].SECONDS
     if kind == "point":
         label = int(mask[tuple(question["place"])])

@@ -22,13 +22,14 @@ VALUES: dict[str, tuple[Any, ...]] = {
     "settings.rarity": (0.0, 0.5),
     "settings.learn_mix": (False,),
     "constants.softness": (0.4, 1.0),
-    "constants.rarity": (0.5, 1.0),
+    "constants.rarity": (0.5, 1.5),
     "constants.focus": (0.5, 2.0),
     "constants.alignment": (0.0,),
-    "constants.discovery": (0.05, 0.5),
+    "constants.discovery": (0.1, 0.6),
     "constants.tagged": (0.1, 1.0),
     "constants.evenness": (0.3, 3.0),
-    **{f"constants.{kind}": (0.3, 3.0) for kind in ("tag", "region", "segmentation", "fix")},
+    "constants.tag": (1.0, 5.0),
+    **{f"constants.{kind}": (0.3, 3.0) for kind in ("region", "segmentation", "fix")},
 }
 VARY = flags.DEFINE_list("vary", list(VALUES), "The constants to vary.")
 

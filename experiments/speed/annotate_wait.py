@@ -1,7 +1,8 @@
 """How long does a person wait, from their key to the next question on the screen?
 
-Chromium answers from the true masks by keyboard, after a pause for thought, on points in every image
-of the set. Without Chromium and Playwright, the wait is that for the answer's reply and the next photo.
+Chromium answers from the true masks by keyboard, after a pause for thought, on points in every
+image of the set. Without Chromium and Playwright, the wait is that for the answer's reply and the
+next photo.
 """
 
 import importlib.util

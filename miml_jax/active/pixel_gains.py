@@ -150,7 +150,9 @@ def _gains(
         jax.lax.top_k(importance[masked], min(_MASK_PIXELS, covered.shape[1]))[1],
     )
     by_pixel = outlooks(pixels[some], ~covered[some], useful[some], known.tags[masked])
-    likely = jnp.where(known.tags[masked] == UNKNOWN, min(1, _CLASSES_AN_IMAGE / classes), known.tags[masked] > 0)
+    likely = jnp.where(
+        known.tags[masked] == UNKNOWN, min(1, _CLASSES_AN_IMAGE / classes), known.tags[masked] > 0
+    )
     found = discovery * jnp.sum(unseen * likely, axis=1)
     wholes = constants.segmentation * jax.vmap(segmentation.gain)(by_pixel) + found
 
