@@ -65,8 +65,11 @@ def forest_score(data: str, method: str, seed: int) -> float:
 
 
 def forest_scores(data: str, method: str) -> list[float]:
-    keys = ({"data": data, "method": method, "seed": seed} for seed in common.seeds())
-    return [common.cell("forests", key, partial(forest_score, **key)) for key in keys]
+    def score(seed: int) -> float:
+        key = {"data": data, "method": method, "seed": seed}
+        return common.cell("forests", key, partial(forest_score, data, method, seed))
+
+    return [score(seed) for seed in common.seeds()]
 
 
 def experiment() -> None:

@@ -66,4 +66,4 @@ def without(allowed: Either, question: Question) -> Either:
             row[(question.bag, question.region)[: row.ndim]] = False
         elif kind in WHOLE_IMAGE or (question.kind in WHOLE_IMAGE and kind != "example"):
             row[question.bag] = False
-    return allowed._replace(**rows)
+    return type(allowed)(**rows)

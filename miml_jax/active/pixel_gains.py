@@ -30,9 +30,7 @@ class Constants(NamedTuple):
     softness: float = 0.7  # scales the logits by which doubt is judged
     rarity: float = 1.0  # a class's pixels matter by its share to minus this power
     focus: float = 1.0  # a pixel matters by its impurity to this power
-    alignment: float = (
-        1.0  # how far a label only helps pixels that are torn between the same classes
-    )
+    alignment: float = 1.0  # how far a label only helps pixels torn between the same classes
     scale: float = 1.0  # from the expected change to mean IoU
     discovery: float = 0.3  # the IoU that a class gets from its first example
     tagged: float = 0.3  # what is left of that once tags name the class

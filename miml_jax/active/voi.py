@@ -134,9 +134,10 @@ def next_minute(state: State, seconds: Either, allowed: Either) -> float:
     return minute_of(like(seconds, every_gain(state)), seconds, allowed)
 
 
-def minute_of(gains: Either, seconds: Either, allowed: Either) -> float:
+def minute_of(gains: Values, seconds: Values, allowed: Values) -> float:
     """`next_minute`, given the `gains`."""
-    if isinstance(allowed, PerPixelQuestion):  # a class's example counts once, not once an image
+    if isinstance(allowed, PerPixelQuestion) and isinstance(gains, PerPixelQuestion):
+        # A class's example counts once, not once an image.
         first = np.argmax(gains.example * allowed.example, axis=0)
         once = allowed.example & (np.arange(len(allowed.example))[:, None] == first)
         allowed = allowed._replace(example=once)

@@ -39,7 +39,7 @@ def _described(source: LabelledFolder, values: flags.FlagValues, out: Path) -> I
 
 
 def _warn_of_unseen(counts: np.ndarray, classes: Sequence[str]) -> None:
-    if unseen := [classes[label] for label in np.flatnonzero(np.asarray(counts)[:-1] == 0)]:
+    if unseen := [classes[label] for label in np.flatnonzero(counts[:-1] == 0).tolist()]:
         logging.getLogger(__name__).warning(
             "The model has no example of %s, and will never draw that.", ", ".join(unseen)
         )

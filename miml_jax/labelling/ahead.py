@@ -38,7 +38,7 @@ def _think(updated: Labelling) -> ScoredState:
 def _fingerprint(now: Labelling) -> bytes:
     digest = hashlib.sha256()
     for array in jax.tree.leaves((now.known, now.marked)):
-        digest.update(np.ascontiguousarray(array))
+        digest.update(np.ascontiguousarray(array).data)
     return digest.digest()
 
 

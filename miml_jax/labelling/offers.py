@@ -125,7 +125,7 @@ def offer(now: Labelling, question: Question, key: str) -> Offer:
 
 def was_right(guess: Reply, reply: Reply) -> bool | None:
     """None if there was no guess, or no answer to hold it against."""
-    if guess is None or reply is None or isinstance(reply, Strokes):
+    if not (isinstance(guess, int | np.ndarray) and isinstance(reply, int | np.ndarray)):
         return None
     if np.shape(guess) != np.shape(reply):
         return None

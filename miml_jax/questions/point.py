@@ -43,4 +43,4 @@ def simulated(annotator: Annotator, known: Annotations, question: Question) -> i
     assert masks is not None
     mask = masks.read(question.bag)
     row, column = masks.shift(masks.places[question.bag, question.region], mask.shape)
-    return masks.slip(mask[row, column])
+    return masks.slip(int(mask[row, column]))

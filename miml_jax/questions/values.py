@@ -30,7 +30,7 @@ def _at(every: "Values", question: Question) -> Array:
 def _updated(every: "Either", question: Question, value: Array) -> "Either":
     values = np.array(getattr(every, question.kind))
     values[_place(values, question)] = value
-    return every._replace(**{question.kind: values})
+    return type(every)(**every._asdict() | {question.kind: values})
 
 
 class PerQuestion(NamedTuple):
@@ -65,7 +65,7 @@ class PerPixelQuestion(NamedTuple):
 
 
 Values = PerQuestion | PerPixelQuestion
-Either = TypeVar("Either", PerQuestion, PerPixelQuestion)
+Either = TypeVar("Either", bound=Values)
 
 
 def like(model: Either, values: Values) -> Either:

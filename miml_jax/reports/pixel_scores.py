@@ -52,8 +52,9 @@ def bag_scores(run: Run, test: Dataset, weights: str | None, cache: str | None) 
         bag, image = test.names.index(name), image_file(Path(str(test.folder), name))
         places = np.random.default_rng(0).integers(image.size, size=(4096, 2))
         chances = pixel_posteriors(run.model.posteriors, describer.features(image, places))
-        regions = maps[bag][:, *moved(places, image.size, maps[bag].shape[1:]).T]
-        members = (regions[..., None] == np.arange(posteriors.shape[1])).any(axis=0)
+        rows, columns = moved(places, image.size, maps[bag].shape[1:]).T
+        regions = maps[bag][:, rows, columns]
+        members = (regions[..., None] == np.arange(len(posteriors[bag]))).any(axis=0)
         posteriors[bag] = members.T @ chances / np.maximum(members.sum(axis=0), 1)[:, None]
         shown[bag] = presence(chances)
 

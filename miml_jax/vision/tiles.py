@@ -71,7 +71,8 @@ def _regridded(tokens: np.ndarray, rows: int, columns: int) -> np.ndarray:
     if tokens.shape[:2] == (rows, columns):
         return tokens
     planes = (Image.fromarray(np.ascontiguousarray(plane)) for plane in np.moveaxis(tokens, -1, 0))
-    return np.dstack([plane.resize((columns, rows), Image.Resampling.BILINEAR) for plane in planes])
+    resized = (plane.resize((columns, rows), Image.Resampling.BILINEAR) for plane in planes)
+    return np.dstack([np.asarray(plane) for plane in resized])
 
 
 def _smoothed(tokens: np.ndarray) -> np.ndarray:
