@@ -105,7 +105,7 @@ def test_voi_finds_the_rare_class_and_does_not_stop_before():
     assert question is not None
     assert loop.ask(state, voi.voi, KEY, kinds=["example"]).region == 3
     for _ in range(3):
-        state = clicked(state, [loop.ask(state, voi.voi, KEY, kinds=["point"])[1:]])
+        state = clicked(state, [loop.ask(state, voi.unceasing, KEY, kinds=["point"])[1:]])
     assert accuracy(state, TRUTH == 3) > 0.9
     assert loop.ask(state, voi.voi, KEY, dear, PIXEL_KINDS) is None
 

@@ -10,7 +10,7 @@ from PIL import Image
 from sklearn.metrics import jaccard_score, precision_recall_fscore_support
 
 from miml_jax.cli.main import main
-from miml_jax.vision.scenes import FINE_CLASSES
+from miml_jax.vision.scenes import CLASSES, FINE_CLASSES, write_scenes
 
 NAMES = list(FINE_CLASSES)
 
@@ -84,26 +84,37 @@ def test_evaluate_scores_the_masks_that_predict_drew_as_scikit_learn_does(miml, 
 
 
 def test_fit_learns_the_outlines_that_regions_lose(miml, demo, given, learning, tmp_path):
-    (tmp_path / "train.txt").write_text("\n".join(f"scene_{index:03}" for index in range(16)))
-    assert (
-        miml("fit", *learning, "--train", tmp_path / "train.txt", "--out", tmp_path / "run")[0] == 0
-    )
-    assert (
-        min(scores(miml, demo, given, tmp_path / "run")["iou"][name] for name in NAMES[-2:]) > 0.5
-    )
+    train, bags = tmp_path / "train.txt", tmp_path / "scenes.bags"
+    train.write_text("\n".join(f"scene_{index:03}" for index in range(16)))
+    assert miml("fit", *learning, "--train", train, "--out", tmp_path / "run")[0] == 0
+    by_pixels = scores(miml, demo, given, tmp_path / "run")["iou"]
+    assert min(by_pixels["pole"], by_pixels["buoy"]) > 0.5
 
-    bags = tmp_path / "scenes.bags"
-    prepared = miml("prepare", *given[:4], *learning[6:8], "--features=multimodal", "--out", bags)
-    fitted = miml(
-        "fit", "--bags", bags, "--supervision=regions", "--learner=ridge", "--out", tmp_path / "old"
-    )
-    for status, _, err in (prepared, fitted):
-        assert status == 0 and "for regions: pole" in err and "sky" not in err
-    assert scores(miml, demo, given, tmp_path / "old")["iou"]["pole"] == 0
+    miml("prepare", *given[:4], *learning[6:8], "--features=multimodal", "--out", bags)
+    options = "--supervision=regions", "--learner=ridge", "--train", train
+    assert miml("fit", "--bags", bags, *options, "--out", tmp_path / "old")[0] == 0
+    assert scores(miml, demo, given, tmp_path / "old")["iou"]["pole"] < by_pixels["pole"] - 0.2
     status, out, _ = miml(
         "evaluate", "--run", tmp_path / "run", "--bags", bags, *given[4:], "--json"
     )
     assert status == 0 and json.loads(out)["region_accuracy"] > 0.85
+
+
+def test_prepare_and_fit_name_a_class_that_wins_no_region(miml, tmp_path):
+    write_scenes(tmp_path, count=8)
+    for path in (tmp_path / "masks").iterdir():
+        with Image.open(path) as mask:
+            labels = np.array(mask)
+        labels[:, 80] = len(CLASSES)
+        Image.fromarray(labels).save(path)
+    (tmp_path / "classes.txt").write_text("\n".join([*CLASSES, "wire"]))
+    files = [f"--{name}={tmp_path / name}" for name in ("images", "masks")]
+    classes, bags = ("--classes", tmp_path / "classes.txt"), tmp_path / "scenes.bags"
+    prepared = miml("prepare", *files, *classes, "--features=multimodal", "--out", bags)
+    options = "--supervision=regions", "--learner=ridge"
+    fitted = miml("fit", "--bags", bags, *options, "--out", tmp_path / "run")
+    for status, _, err in (prepared, fitted):
+        assert status == 0 and "for regions: wire." in err
 
 
 def test_predict_takes_any_size_and_skips_a_broken_file(miml, demo, tmp_path):

@@ -45,13 +45,14 @@ def test_a_partly_painted_mask_says_nothing_of_the_rest(scenes):
     folder.mkdir()
     Image.fromarray(scribbles).save(folder / "scene_000.png")
     with opened(scenes, masks=folder) as session:
-        bag, other = (bag_named(session, f"scene_00{index}.png") for index in (0, 3))
+        bag = bag_named(session, "scene_000.png")
         assert not (session.now.known.tags == ABSENT).any()
         assert set(session.now.marked.marks.labels) == {NAMES.index("sheep")}
         unpainted = scribbles[tuple(session.pool.points(bag).T)] == 255
         assert np.array_equal(session.now.candidates().point[bag], unpainted)
-        whole = read_png(scenes / "masks" / "scene_003.png")
-        session.answer("ann", "a", Question("segmentation", other), whole)
+        grass = np.argwhere(scribbles == 255)[::97]
+        strokes = Strokes(bag, grass, truth[tuple(grass.T)])
+        session.answer("ann", "a", Question("fix", bag), strokes)
         assert np.mean(session.now.mask(bag, truth.shape)[0] == truth) > 0.8
 
 
