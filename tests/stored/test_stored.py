@@ -7,13 +7,18 @@ import numpy as np
 import pytest
 
 from miml_jax import load_dataset, load_run
+from miml_jax.labelling.knowledge import drawn
 from miml_jax.labelling.run import load_labelling, open_run
 from miml_jax.labelling.sources import Sources
 from miml_jax.store.costs import load_costs
+from miml_jax.vision.pixel_masks import paint_pixels
+from tests.sessions import read_png
 from tests.toy import blobs
 
 FIRST = Path(__file__).parent / "1"
 EXPECTED = dict(np.load(FIRST / "expected.npz"))
+SECOND = Path(__file__).parent / "2"  # over the images of the first
+PIXELS = dict(np.load(SECOND / "expected.npz"))
 BAGS, TRUTH = blobs()
 
 
@@ -51,3 +56,32 @@ def test_answers_say_what_they_did(tmp_path):
     assert {(answer.person, answer.seconds) for answer in answers} == {("ann", 4.0)}
     np.testing.assert_array_equal(known.tags, EXPECTED["tags"])
     assert (known.regions >= 0).sum() >= 10
+
+
+def test_the_first_answers_teach_their_pixels(tmp_path):
+    run = shutil.copytree(FIRST / "answers", tmp_path / "run")
+    with open_run(run, Sources(str(FIRST / "images"))) as (store, pool):
+        labelling = load_labelling(pool, store)
+        [mask] = [a for a in store.answers() if a.kind == "segmentation" and not a.undone]
+        bag, model = pool.places[mask.picture], labelling.state.model()
+        said = paint_pixels(pool.describer, pool.file(bag), model.posteriors, (120, 160))[0]
+    assert len(labelling.marks[mask.key].labels) > 200
+    assert np.mean(said == drawn([mask], said.shape)) > 0.9
+
+
+def test_points_examples_and_fixes_say_what_they_did(tmp_path):
+    run = shutil.copytree(SECOND / "answers", tmp_path / "run")
+    with open_run(run, Sources(str(FIRST / "images"))) as (store, pool):
+        answers, labelling = store.answers(), load_labelling(pool, store)
+    kinds = ["example"] * 8 + ["point"] * 8 + ["fix", "fix", "segmentation", "point"]
+    assert [answer.kind for answer in answers] == kinds and answers[-1].undone
+    np.testing.assert_array_equal(labelling.known.tags, PIXELS["tags"])
+    for bag, expected in enumerate(PIXELS["drawn"]):
+        np.testing.assert_array_equal(drawn(labelling.answers[bag], expected.shape), expected)
+
+
+def test_a_model_of_pixels_draws_the_masks_that_it_did(miml, tmp_path):
+    flags = "--run", SECOND / "pixels", "--images", FIRST / "images", "--out", tmp_path
+    assert miml("predict", *flags)[0] == 0
+    masks = np.stack([read_png(path) for path in sorted(tmp_path.glob("*.png"))])
+    assert np.mean(masks == PIXELS["masks"]) > 0.999
