@@ -1,22 +1,27 @@
 """Array helpers that keep compiled code at fixed shapes, bounded memory and full precision."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Bool, Float, Int, Shaped
 
-# Values hold JAX arrays inside compiled code and NumPy arrays on the host.
-Array = Any
+# Values hold JAX arrays inside compiled code, and may hold NumPy arrays on the host. An annotation
+# gives the type and the axes, as in `Float[Array, "bag region feature"]`.
+Array: TypeAlias = jax.Array | np.ndarray
+Scalar: TypeAlias = float | Float[Array, ""]
+Integer: TypeAlias = int | Int[Array, ""]
+Flag: TypeAlias = bool | Bool[Array, ""]
 
 
-def matmul(left: Array, right: Array) -> Array:
+def matmul(left: Shaped[Array, "..."], right: Shaped[Array, "..."]) -> Float[jax.Array, "..."]:
     """A product in full float32: TF32 and bfloat16 make a Gram matrix indefinite."""
     return jnp.matmul(left, right, precision=jax.lax.Precision.HIGHEST)
 
 
-def einsum(subscripts: str, *operands: Array) -> Array:
+def einsum(subscripts: str, *operands: Shaped[Array, "..."]) -> Float[jax.Array, "..."]:
     """`jnp.einsum` in full float32."""
     return jnp.einsum(subscripts, *operands, precision=jax.lax.Precision.HIGHEST)
 
@@ -33,7 +38,9 @@ def capacity(count: int, smallest: int = 16) -> int:
     return -(-int(count) // step) * step
 
 
-def normalise(weights: Array, axis: int | None = -1) -> Array:
+def normalise(
+    weights: Shaped[Array, "*shape"], axis: int | None = -1
+) -> Float[jax.Array, "*shape"]:
     """Scales non-negative weights to sum to one; all zeros stay zeros."""
     total = jnp.sum(weights, axis=axis, keepdims=True)
     return weights / jnp.where(total > 1e-18, total, 1.0)
@@ -51,11 +58,13 @@ def map_blocks(function: Callable[[Any], Any], rows: Any, size: int) -> Any:
     blocks = -(-count // size)
     size = -(-count // blocks)
 
-    def block(start: Array) -> Any:
+    def block(start: Integer) -> Any:
         return function(jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, start, size), rows))
 
-    def write(whole: Any, start: Array) -> tuple[Any, None]:
-        def put(into: Array, part: Array) -> Array:
+    def write(whole: Any, start: Integer) -> tuple[Any, None]:
+        def put(
+            into: Shaped[Array, "row ..."], part: Shaped[Array, "block ..."]
+        ) -> Shaped[Array, "row ..."]:
             return jax.lax.dynamic_update_slice_in_dim(into, part, start, 0)
 
         return jax.tree.map(put, whole, block(start)), None
@@ -66,11 +75,19 @@ def map_blocks(function: Callable[[Any], Any], rows: Any, size: int) -> Any:
     return jax.lax.scan(write, empty, starts)[0]
 
 
-def spread_sample(mask: Array, size: int) -> tuple[Array, Array]:
-    """Up to `size` evenly spaced indices at which a flat `mask` holds, and which are real."""
-    count = jnp.sum(mask)
-    slots = jnp.arange(size)
-    ranks = jnp.where(count > size, (slots * (count / size)).astype(jnp.int32), slots)
+def spread_sample(
+    mask: Bool[Array, "item"], size: int
+) -> tuple[Int[Array, "size"], Bool[Array, "size"]]:
+    """Up to `size` indices at which a flat `mask` holds, and which of them are real.
+
+    One is drawn from each of `size` equal runs of the items, always by the same seed. A fixed
+    stride would fall in step with the bags, and take the same region of each.
+    """
+    count, slots = jnp.sum(mask), jnp.arange(size)
+    starts = jnp.append((slots * (count / size)).astype(jnp.int32), count)
+    places = np.random.default_rng(0).random(size, np.float32)
+    drawn = starts[:-1] + (places * jnp.diff(starts)).astype(jnp.int32)
+    ranks = jnp.where(count > size, drawn, slots)
     indices = jnp.searchsorted(jnp.cumsum(mask), ranks + 1)
     real = slots < count
     return jnp.where(real, indices, indices[0]).clip(max=len(mask) - 1), real
