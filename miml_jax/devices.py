@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import Shaped
 
 _BATCH = 8  # classes that an accelerator takes at once
 
@@ -49,7 +50,7 @@ def map_classes(function: Callable[..., Any], classes: Any, *shared: Any, **stat
     compiled = _compiled(function, devices, tuple(static.items()))
 
     def run(start: int) -> Any:
-        def deal(leaf: Any) -> np.ndarray:
+        def deal(leaf: Any) -> Shaped[np.ndarray, "..."]:
             part = np.zeros((at_once, *leaf.shape[1:]), leaf.dtype)
             part[: count - start] = leaf[start : start + at_once]
             return part.reshape(*shape, *leaf.shape[1:])

@@ -11,11 +11,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Bool, Float
 
-from miml_jax.arrays import Array, einsum, map_blocks, matmul, normalise, spread_sample
+from miml_jax.arrays import Array, Scalar, einsum, map_blocks, matmul, normalise, spread_sample
 from miml_jax.bags import Bags
 
-Kernel = Callable[[Array, Array], Array]
+Kernel = Callable[[Float[Array, "n feature"], Float[Array, "m feature"]], Float[jax.Array, "n m"]]
 
 KERNEL_NAMES = ("rbf", "linear", "quadratic", "chi2")
 _SAMPLE = 4096  # regions that the data-driven defaults are estimated from
@@ -31,7 +32,9 @@ def _static(**options: Any) -> Any:
 class Linear:
     """`x·y`."""
 
-    def __call__(self, x: Array, y: Array) -> Array:
+    def __call__(
+        self, x: Float[Array, "n feature"], y: Float[Array, "m feature"]
+    ) -> Float[jax.Array, "n m"]:
         return matmul(x, y.T)
 
 
@@ -40,10 +43,12 @@ class Linear:
 class Polynomial:
     """`(1 + scale x·y)^degree`. VG's binary study uses the quadratic."""
 
-    scale: Array
+    scale: Scalar
     degree: int = _static(default=2)
 
-    def __call__(self, x: Array, y: Array) -> Array:
+    def __call__(
+        self, x: Float[Array, "n feature"], y: Float[Array, "m feature"]
+    ) -> Float[jax.Array, "n m"]:
         return (1 + self.scale * matmul(x, y.T)) ** self.degree
 
 
@@ -52,17 +57,21 @@ class Polynomial:
 class RBF:
     """`exp(−gamma ‖x − y‖²)`. Features far from the origin need `Scaled` around it in float32."""
 
-    gamma: Array
+    gamma: Scalar
 
-    def __call__(self, x: Array, y: Array) -> Array:
+    def __call__(
+        self, x: Float[Array, "n feature"], y: Float[Array, "m feature"]
+    ) -> Float[jax.Array, "n m"]:
         squares = jnp.sum(x * x, axis=1)[:, None] + jnp.sum(y * y, axis=1) - 2 * matmul(x, y.T)
         return jnp.exp(-self.gamma * jnp.maximum(squares, 0.0))
 
 
-def chi_squared_distance(x: Array, y: Array) -> Array:
+def chi_squared_distance(
+    x: Float[Array, "n feature"], y: Float[Array, "m feature"]
+) -> Float[jax.Array, "n m"]:
     """`Σ (x − y)² / (x + y)` between rows of non-negative features."""
 
-    def rows(block: Array) -> Array:
+    def rows(block: Float[Array, "block feature"]) -> Float[jax.Array, "block m"]:
         total = block[:, None] + y
         return jnp.sum((block[:, None] - y) ** 2 / jnp.where(total > 0, total, 1.0), axis=-1)
 
@@ -74,9 +83,11 @@ def chi_squared_distance(x: Array, y: Array) -> Array:
 class ChiSquared:
     """`exp(−gamma Σ (x − y)² / (x + y))`, for histograms."""
 
-    gamma: Array
+    gamma: Scalar
 
-    def __call__(self, x: Array, y: Array) -> Array:
+    def __call__(
+        self, x: Float[Array, "n feature"], y: Float[Array, "m feature"]
+    ) -> Float[jax.Array, "n m"]:
         return jnp.exp(-self.gamma * chi_squared_distance(x, y))
 
 
@@ -86,13 +97,15 @@ class Scaled:
     """`kernel` on `(x − centre) / scale`."""
 
     kernel: Kernel
-    centre: Array
-    scale: Array
+    centre: Float[Array, "feature"]
+    scale: Float[Array, "feature"]
 
-    def transform(self, x: Array) -> Array:
+    def transform(self, x: Float[Array, "*batch feature"]) -> Float[jax.Array, "*batch feature"]:
         return jnp.clip((x - self.centre) / self.scale, -_FARTHEST, _FARTHEST)
 
-    def __call__(self, x: Array, y: Array) -> Array:
+    def __call__(
+        self, x: Float[Array, "n feature"], y: Float[Array, "m feature"]
+    ) -> Float[jax.Array, "n m"]:
         return self.kernel(self.transform(x), self.transform(y))
 
 
@@ -105,7 +118,9 @@ class Columns:
     start: int = _static()
     stop: int = _static()
 
-    def __call__(self, x: Array, y: Array) -> Array:
+    def __call__(
+        self, x: Float[Array, "n feature"], y: Float[Array, "m feature"]
+    ) -> Float[jax.Array, "n m"]:
         return self.kernel(x[:, self.start : self.stop], y[:, self.start : self.stop])
 
 
@@ -114,11 +129,13 @@ class Columns:
 class Mixture:
     """`Σ weights[i] parts[i](x, y)`, with non-negative weights."""
 
-    weights: Array
+    weights: Float[Array, "part"]
     parts: tuple[Kernel, ...]
 
-    def __call__(self, x: Array, y: Array) -> Array:
-        return sum(self.weights[i] * part(x, y) for i, part in enumerate(self.parts))
+    def __call__(
+        self, x: Float[Array, "n feature"], y: Float[Array, "m feature"]
+    ) -> Float[jax.Array, "n m"]:
+        return jnp.asarray(sum(self.weights[i] * part(x, y) for i, part in enumerate(self.parts)))
 
 
 def as_pytree(function: Callable[..., Any]) -> Any:
@@ -128,7 +145,7 @@ def as_pytree(function: Callable[..., Any]) -> Any:
 
 
 @partial(jax.jit, static_argnames="name")
-def default_kernel(bags: Bags, name: str = "rbf", sharpness: Array = 1.0) -> Kernel:
+def default_kernel(bags: Bags, name: str = "rbf", sharpness: Scalar = 1.0) -> Kernel:
     """One of `KERNEL_NAMES`, fitted to the spread of the regions without any label.
 
     Features whose rows all have one length (embeddings, roots of histograms) keep their relative
@@ -139,7 +156,7 @@ def default_kernel(bags: Bags, name: str = "rbf", sharpness: Array = 1.0) -> Ker
     sample = bags.features.reshape(bags.mask.size, -1)[indices]
     weights = normalise(real.astype(jnp.float32))
 
-    def median(values: Array) -> Array:
+    def median(values: Float[Array, "sample"]) -> Float[jax.Array, ""]:
         return jnp.nanmedian(jnp.where(real, values, jnp.nan))
 
     if name == "chi2":
@@ -169,11 +186,19 @@ def default_kernel(bags: Bags, name: str = "rbf", sharpness: Array = 1.0) -> Ker
     return Scaled(inner[name], centre, scale)
 
 
-def set_kernel(kernel: Kernel, x: Array, x_weights: Array, y: Array, y_weights: Array) -> Array:
-    """`Σᵢⱼ vᵢ wⱼ kernel(xᵢ, yⱼ)` between sets `[set, region, feature]`, in bounded memory."""
+def set_kernel(
+    kernel: Kernel,
+    x: Float[Array, "n region feature"],
+    x_weights: Float[Array, "n region"],
+    y: Float[Array, "m other_region feature"],
+    y_weights: Float[Array, "m other_region"],
+) -> Float[jax.Array, "n m"]:
+    """`Σᵢⱼ vᵢ wⱼ kernel(xᵢ, yⱼ)` between sets of regions, in bounded memory."""
     flat = y.reshape(-1, y.shape[-1])
 
-    def rows(block: tuple[Array, Array]) -> Array:
+    def rows(
+        block: tuple[Float[Array, "block region feature"], Float[Array, "block region"]],
+    ) -> Float[jax.Array, "block m"]:
         sets, weights = block
         values = kernel(sets.reshape(-1, sets.shape[-1]), flat)
         return einsum(
@@ -183,15 +208,19 @@ def set_kernel(kernel: Kernel, x: Array, x_weights: Array, y: Array, y_weights: 
     return map_blocks(rows, (x, x_weights), max(1, 2**24 // (x.shape[1] * len(flat))))
 
 
-def normalised_set_kernel(kernel: Kernel, x: Bags, y: Bags) -> Array:
+def normalised_set_kernel(kernel: Kernel, x: Bags, y: Bags) -> Float[jax.Array, "n m"]:
     """Gärtner's NSK: the kernel between the bags' means in feature space."""
     return set_kernel(
         kernel, x.features, normalise(1.0 * x.mask), y.features, normalise(1.0 * y.mask)
     )
 
 
-def set_weights(posteriors: Array, mask: Array, normalised: bool = True) -> Array:
-    """The multi-label set kernel's weights, from `p(the bag's label | region)`, `[set, region]`.
+def set_weights(
+    posteriors: Float[Array, "*bag region"],
+    mask: Bool[Array, "*bag region"],
+    normalised: bool = True,
+) -> Float[jax.Array, "*bag region"]:
+    """The multi-label set kernel's weights, from `p(the bag's label | region)`.
 
     VG's Eq. 1 is `normalised=False`. There a bag's length in feature space grows with the model's
     confidence in it, which costs most of the kernel's gain over the NSK.
@@ -203,11 +232,11 @@ def set_weights(posteriors: Array, mask: Array, normalised: bool = True) -> Arra
 def multi_label_set_kernel(
     kernel: Kernel,
     x: Bags,
-    x_posteriors: Array,
+    x_posteriors: Float[Array, "n region"],
     y: Bags,
-    y_posteriors: Array,
+    y_posteriors: Float[Array, "m other_region"],
     normalised: bool = True,
-) -> Array:
+) -> Float[jax.Array, "n m"]:
     """VG's kernel between bags, each weighted by its regions' posteriors for its own label."""
     x_weights = set_weights(x_posteriors, x.mask, normalised)
     y_weights = set_weights(y_posteriors, y.mask, normalised)

@@ -1,13 +1,16 @@
 """Scores of posteriors against the truth. Void pixels are left out; every region is scored."""
 
+from collections.abc import Sequence
+
 import numpy as np
+from jaxtyping import Bool, Float, Int, Shaped
 from scipy.stats import rankdata
 
 from miml_jax.arrays import Array
 from miml_jax.bags import NO_CLASS, PRESENT, UNKNOWN, Annotations, labels
 
 
-def auroc(scores: Array, positive: Array) -> float:
+def auroc(scores: Float[Array, "example"], positive: Bool[Array, "example"]) -> float:
     """The area under the ROC curve, or NaN if either side is empty."""
     hits, misses = int(np.sum(positive)), int(np.sum(~positive))
     if not hits or not misses:
@@ -15,22 +18,29 @@ def auroc(scores: Array, positive: Array) -> float:
     return float((rankdata(scores)[positive].sum() - hits * (hits + 1) / 2) / (hits * misses))
 
 
-def recalls(predicted: Array, counts: Array) -> np.ndarray:
-    """Each class's share of its `counts` `[..., class]` that `predicted` `[...]` gets right."""
+def recalls(
+    predicted: Int[Array, "*part"], counts: Shaped[Array, "*part classes"]
+) -> Float[np.ndarray, "classes"]:
+    """Each class's share of its `counts` that `predicted` gets right."""
     counts = np.reshape(counts, (-1, counts.shape[-1])).astype(float)
     right = np.reshape(predicted, (-1, 1)) == np.arange(counts.shape[1])
     total = counts.sum(axis=0)
     return (counts * right).sum(axis=0) / np.where(total > 0, total, np.nan)
 
 
-def mean_defined(values: Array) -> float:
+def mean_defined(values: Shaped[Array, "..."] | Sequence[float]) -> float:
     """The mean of the values that are not NaN, or NaN."""
     values = np.asarray(values, float)
     return float(np.nanmean(values)) if not np.isnan(values).all() else np.nan
 
 
-def confusion(truth: Array, predicted: Array, classes: int, weights: Array = None) -> np.ndarray:
-    """`[true class, predicted class + 1]` counts, "no class" last. Negative truths are void."""
+def confusion(
+    truth: Int[np.ndarray, "*pixel"],
+    predicted: Int[np.ndarray, "*pixel"],
+    classes: int,
+    weights: Shaped[Array, "*pixel"] | None = None,
+) -> Float[np.ndarray, "classes outputs"]:
+    """Counts by true and by predicted class, with "no class" last. Negative truths are void."""
     known = truth >= 0
     cells = truth[known].astype(np.intp) * (classes + 1)
     cells += np.where(predicted < 0, classes, predicted)[known]
@@ -38,15 +48,19 @@ def confusion(truth: Array, predicted: Array, classes: int, weights: Array = Non
     return np.bincount(cells, weights, classes * (classes + 1)).reshape(classes, -1).astype(float)
 
 
-def part_confusion(predicted: Array, counts: Array) -> np.ndarray:
-    """`confusion` where each part `[...]` has one label, and true pixel `counts` `[..., class]`."""
+def part_confusion(
+    predicted: Int[Array, "*part"], counts: Shaped[Array, "*part classes"]
+) -> Float[np.ndarray, "classes outputs"]:
+    """`confusion` where each part has one label, and `counts` of its true pixels."""
     truth = np.broadcast_to(np.arange(counts.shape[-1]), counts.shape)
     each = np.broadcast_to(np.asarray(predicted)[..., None], counts.shape)
     return confusion(truth, each, counts.shape[-1], counts)
 
 
-def overlap_scores(table: np.ndarray) -> dict[str, np.ndarray]:
-    """`[class]` scores from a `confusion`. One that would divide by zero is NaN.
+def overlap_scores(
+    table: Float[np.ndarray, "classes outputs"],
+) -> dict[str, Float[np.ndarray, "classes"]]:
+    """Each class's scores from a `confusion`. One that would divide by zero is NaN.
 
     iou = right / (true + predicted − right),    dice = 2 right / (true + predicted)
     """
@@ -56,7 +70,7 @@ def overlap_scores(table: np.ndarray) -> dict[str, np.ndarray]:
     return {name: right / np.where(whole > 0, whole, np.nan) for name, whole in wholes.items()}
 
 
-def table_scores(table: np.ndarray) -> dict[str, float]:
+def table_scores(table: Float[np.ndarray, "classes outputs"]) -> dict[str, float]:
     """The means of a `confusion`. The mean IoU is over the classes that are true or predicted."""
     scores = overlap_scores(table)
     return {
@@ -66,13 +80,18 @@ def table_scores(table: np.ndarray) -> dict[str, float]:
     }
 
 
-def pixel_scores(posteriors: Array, pixels: Array) -> dict[str, float]:
-    """`table_scores`, given true `pixels` `[bag, region, class]`."""
+def pixel_scores(
+    posteriors: Float[Array, "bag region classes"], pixels: Shaped[Array, "bag region classes"]
+) -> dict[str, float]:
+    """`table_scores`, given the counts of each region's true `pixels`."""
     return table_scores(part_confusion(np.asarray(labels(posteriors)), pixels))
 
 
 def score(
-    posteriors: Array, bag_posteriors: Array, truth: Annotations, pixels: Array
+    posteriors: Float[Array, "bag region classes"],
+    bag_posteriors: Float[Array, "bag classes"],
+    truth: Annotations,
+    pixels: Shaped[Array, "bag region classes"],
 ) -> dict[str, float]:
     """All scores. Those that the truth cannot give, such as pixel scores from tags, are NaN."""
     posteriors, bag_posteriors = np.asarray(posteriors), np.asarray(bag_posteriors)

@@ -12,8 +12,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
+from jaxtyping import Bool, Float, Int
 
-from miml_jax.arrays import Array, matmul
+from miml_jax.arrays import Array, Scalar, matmul
 from miml_jax.kernels import RBF, Kernel, Scaled
 
 EXAMPLES = 256  # labelled pixels that the choice rests on
@@ -22,25 +23,29 @@ _GAMMAS = np.array([0.1, 0.25, 0.6, 1.5], np.float32)
 
 
 class Mix(NamedTuple):
-    share: Array = 0.17  # of the squared distance that the filters have
-    gamma: Array = 0.3
+    share: Scalar = 0.17  # of the squared distance that the filters have
+    gamma: Scalar = 0.3
 
 
 PRIOR = Mix()
 _SPREAD = Mix(1.0, 0.7)  # of the prior: on the share's logit, and on gamma's logarithm
 
 
-def mixed_kernel(mix: Mix, is_filter: Array) -> Kernel:
+def mixed_kernel(mix: Mix, is_filter: Bool[Array, "feature"]) -> Kernel:
     scale = jnp.where(is_filter, mix.share, 1 - mix.share) ** -0.5
     return Scaled(RBF(jnp.asarray(mix.gamma, jnp.float32)), jnp.zeros(len(is_filter)), scale)
 
 
-def _squared_distances(x: Array) -> Array:
+def _squared_distances(x: Float[Array, "example feature"]) -> Float[jax.Array, "example example"]:
     lengths = jnp.sum(x * x, axis=1)
     return jnp.maximum(lengths[:, None] + lengths - 2 * matmul(x, x.T), 0.0)
 
 
-def log_evidence(gram: Array, labels: Array, noise: Array) -> Array:
+def log_evidence(
+    gram: Float[Array, "example example"],
+    labels: Int[Array, "example"],
+    noise: Float[Array, "example"],
+) -> Float[jax.Array, ""]:
     """`−n/2 log Σₖ yₖᵀ A⁻¹ yₖ − ½ log |A|`, where `A = gram + diag(noise)`.
 
     That is the log marginal likelihood of the centred one-hot `labels`, at the best scale of the
@@ -57,12 +62,17 @@ def log_evidence(gram: Array, labels: Array, noise: Array) -> Array:
 
 
 @jax.jit
-def learn_mix(features: Array, labels: Array, noise: Array, is_filter: Array) -> Mix:
-    """From `[example, feature]`, their classes (negative in the padding) and their noises."""
+def learn_mix(
+    features: Float[Array, "example feature"],
+    labels: Int[Array, "example"],
+    noise: Float[Array, "example"],
+    is_filter: Bool[Array, "feature"],
+) -> Mix:
+    """The posterior mean of the mix. `labels` are negative in the padding."""
     tokens, filters = (_squared_distances(features * part) for part in (~is_filter, is_filter))
     logit = jax.scipy.special.logit
 
-    def log_posterior(mix: Mix) -> Array:
+    def log_posterior(mix: Mix) -> Float[jax.Array, ""]:
         gram = jnp.exp(-mix.gamma * ((1 - mix.share) * tokens + mix.share * filters))
         # A wider kernel leaves less signal, so its noise is scaled down with it.
         evidence = log_evidence(gram, labels, noise * jnp.sqrt(mix.gamma / PRIOR.gamma))

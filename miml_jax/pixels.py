@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, Float, Int
 
 from miml_jax.arrays import Array
 
@@ -13,11 +14,11 @@ _SPECK = 0.002  # the share of an image that a class must fill to be in it
 class Pixels(NamedTuple):
     """An even sample of each image's pixels. They stand for the pool, and can be asked about."""
 
-    features: Array  # [bag, pixel, feature] float32
-    regions: Array  # [bag, pixel] the region that each lies in
-    neighbours: Array  # [bag, pair, feature]: of a pixel next to each of the first few
-    totals: Array  # [bag] how many pixels the image has
-    is_filter: Array  # [feature] bool; the other features are tokens
+    features: Float[Array, "bag pixel feature"]  # float32
+    regions: Int[Array, "bag pixel"]  # the region that each lies in
+    neighbours: Float[Array, "bag pair feature"]  # of a pixel next to each of the first few
+    totals: Float[Array, "bag"]  # how many pixels the image has
+    is_filter: Bool[Array, "feature"]  # the other features are tokens
 
 
 class Marks(NamedTuple):
@@ -27,14 +28,20 @@ class Marks(NamedTuple):
     several for a region, whose label is only true of most of it.
     """
 
-    features: Array  # [mark, feature] float32
-    bags: Array  # [mark]
-    labels: Array  # [mark] a class, NO_CLASS or NO_ANSWER
-    weights: Array  # [mark] what its observation counts for, where a click counts 1
-    starts: Array  # [mark] bool: whether it begins an observation
+    features: Float[Array, "mark feature"]  # float32
+    bags: Int[Array, "mark"]
+    labels: Int[Array, "mark"]  # a class, NO_CLASS or NO_ANSWER
+    weights: Float[Array, "mark"]  # what its observation counts for, where a click counts 1
+    starts: Bool[Array, "mark"]  # whether it begins an observation
 
 
-def make_marks(features: Array, bag: int, labels: Array, weight: float, pooled: bool) -> Marks:
+def make_marks(
+    features: Float[Array, "mark feature"],
+    bag: int,
+    labels: Int[Array, "mark"],
+    weight: float,
+    pooled: bool,
+) -> Marks:
     """The marks of one answer. If `pooled`, those with one label make one observation."""
     order = np.argsort(labels, kind="stable") if pooled else np.arange(len(labels))
     labels = np.asarray(labels, np.int32)[order]
@@ -53,15 +60,17 @@ class Marked(NamedTuple):
     """What is known of a pool's pixels."""
 
     marks: Marks
-    covered: Array  # [bag, pixel] bool: the sampled pixels that need no asking any more
+    covered: Bool[np.ndarray, "bag pixel"]  # the sampled pixels that need no asking any more
 
 
 def unmarked(pixels: Pixels) -> Marked:
     return Marked(join_marks([], len(pixels.is_filter)), np.zeros(pixels.regions.shape, bool))
 
 
-def presence(posteriors: Array) -> np.ndarray:
-    """The probability that an image shows each class, from `[..., pixel, class]`.
+def presence(
+    posteriors: Float[Array, "*batch pixel classes"],
+) -> Float[np.ndarray, "*batch classes"]:
+    """The probability that an image shows each class.
 
     It is the mean over the class's likeliest pixels. Noisy-OR would find every class everywhere.
     """

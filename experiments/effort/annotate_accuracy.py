@@ -25,7 +25,7 @@ from PIL import Image
 
 from experiments.helpers import common
 from miml_jax.bags import NO_ANSWER, NO_CLASS
-from miml_jax.io.images import image_size, output_names, resize_labels
+from miml_jax.io.images import LabelMap, image_size, output_names, resize_labels
 from miml_jax.io.labelled import open_folder
 from miml_jax.io.lists import read_list
 from miml_jax.labelling.sources import Sources
@@ -37,7 +37,7 @@ from miml_jax.web.server import serve
 SET = flags.DEFINE_string("set", "msrc", "The image set.")
 MARKS = flags.DEFINE_list("marks", ["300", "1200"], "Seconds at which masks are exported.")
 PERSON = "simulated"
-Truth = dict[str, np.ndarray]
+Truth = dict[str, LabelMap]
 
 
 @contextlib.contextmanager

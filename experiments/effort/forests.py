@@ -9,13 +9,14 @@ import functools
 from functools import partial
 
 import numpy as np
+from jaxtyping import Float, Int, Shaped
 from matplotlib.figure import Figure
 from skimage.feature import multiscale_basic_features
 from sklearn.ensemble import RandomForestClassifier
 
 from experiments.helpers import common
 from experiments.helpers import pixel_protocol as protocol
-from miml_jax.io.images import read_image
+from miml_jax.io.images import Places, read_image
 from miml_jax.metrics import confusion, table_scores
 from miml_jax.questions import example, point
 from miml_jax.reports.pixel_scores import TestPixels, sample_test_pixels
@@ -25,7 +26,7 @@ METHODS = ("ilastik", "Convpaint")
 _CLICKS = 10
 
 
-def filter_features(image: ImageFile, places: np.ndarray) -> np.ndarray:
+def filter_features(image: ImageFile, places: Places) -> Float[np.ndarray, "pixel feature"]:
     """Intensity, edges and texture of each colour channel, at sigmas from 1 to 16."""
     features = multiscale_basic_features(read_image(image.path), sigma_min=1, channel_axis=-1)
     return features[tuple(places.T)]
@@ -49,7 +50,7 @@ def forest_score(data: str, method: str, seed: int) -> float:
     (features, labels, weights), test = _pixels(data, method)
     random, forest = np.random.default_rng(seed), RandomForestClassifier(random_state=seed)
 
-    def evenly(among: np.ndarray, count: int) -> np.ndarray:
+    def evenly(among: Shaped[np.ndarray, "pixel"], count: int) -> Int[np.ndarray, "count"]:
         return random.choice(len(labels), count, p=weights * among / np.sum(weights * among))
 
     clicked = np.concatenate([evenly(labels == label, 1) for label in np.unique(labels)])

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 from matplotlib.figure import Figure
 
 from experiments.helpers import common
@@ -62,7 +63,7 @@ def on_all_pixels(data: str) -> dict[str, float]:
     return {"all pixels": table_scores(table)["mean_iou"], "sampled": sampled}
 
 
-def _row(data: str, curves: np.ndarray) -> dict[str, Any]:
+def _row(data: str, curves: Float[np.ndarray, "seed time"]) -> dict[str, Any]:
     pairs = zip(protocol.times(), curves.T, strict=True)
     row: dict[str, Any] = {f"{time:.0f} s": common.mean_and_error(x) for time, x in pairs}
     careless = protocol.curves(Trial(data, careless=True))

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from absl import flags
+from jaxtyping import Float
 
 from experiments.helpers import common
 from miml_jax.active import voi
@@ -121,8 +122,8 @@ def full_marks() -> tuple[float, ...]:
     return tuple(sorted({*times(), *(time for time in EARLY if time < times()[-1])}))
 
 
-def curves(trial: Trial) -> np.ndarray:
-    """`[seed, time]` mean IoU at the protocol's `times`."""
+def curves(trial: Trial) -> Float[np.ndarray, "seed time"]:
+    """Mean IoU at the protocol's `times`."""
     marks = full_marks() if trial == Trial(trial.data) else times()
     found = np.array([run(trial, seed, marks)["mean_iou"] for seed in common.seeds()])
     return found[:, np.isin(marks, times())]

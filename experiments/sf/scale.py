@@ -15,6 +15,7 @@ from typing import Any
 import jax
 import numpy as np
 from absl import flags
+from jaxtyping import Float, Int
 from matplotlib.figure import Figure
 from sklearn.svm import SVC
 
@@ -40,8 +41,12 @@ def _timed(work: Callable[[], Any]) -> tuple[Any, dict[str, float]]:
     return result, {"seconds": time.perf_counter() - wall, "cpu seconds": time.process_time() - cpu}
 
 
-def _quality(scores: np.ndarray, predicted: np.ndarray, truth: Annotations) -> dict[str, float]:
-    """From scores `[bag, region, class]`. A bag scores as its best region, for both learners."""
+def _quality(
+    scores: Float[np.ndarray, "bag region classes"],
+    predicted: Int[np.ndarray, "bag region"],
+    truth: Annotations,
+) -> dict[str, float]:
+    """A bag scores as its best region, for both learners."""
     classes = range(scores.shape[-1])
     regions = [auroc(scores[..., c].ravel(), truth.regions.ravel() == c) for c in classes]
     bags = [auroc(scores[..., c].max(axis=1), truth.tags[:, c] == PRESENT) for c in classes]

@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 from absl import flags
+from jaxtyping import Float, Int
 from matplotlib.figure import Figure
 
 from experiments.helpers import common
 from miml_jax import metrics
+from miml_jax.arrays import Array
 from miml_jax.bags import ABSENT, PRESENT, UNLABELLED, Annotations, take
 from miml_jax.mtml import learner
 from miml_jax.mtml.pool import run_here
@@ -23,9 +25,11 @@ SCORES = ("bag_auroc", "region_auroc", "class_accuracy")
 MISSING, WRONG = 0.2, 0.1
 
 
-def corrupt(tags: np.ndarray, random: np.random.Generator) -> np.ndarray:
+def corrupt(
+    tags: Int[Array, "bag classes"], random: np.random.Generator
+) -> Int[np.ndarray, "bag classes"]:
     """Drops `MISSING` of the tags, and swaps `WRONG` of them for a class that is not there."""
-    spoiled = tags.copy()
+    spoiled = np.array(tags)
     for bag, label in np.argwhere(tags == PRESENT):
         fate, absent = random.random(), np.flatnonzero(tags[bag] == ABSENT)
         if fate < MISSING + WRONG:
@@ -76,7 +80,7 @@ def _trial(split: common.Split, condition: str, seed: int) -> dict[str, Any]:
 def main() -> None:
     split = common.image_set("msrc", FEATURES.value, REGIONS.value)
     conditions = CONDITIONS[-1:] if common.TINY.value else CONDITIONS
-    values: dict[str, dict[str, np.ndarray]] = {}  # [seed, score] by condition and variant
+    values: dict[str, dict[str, Float[np.ndarray, "seed score"]]] = {}  # by condition and variant
     for condition in conditions:
         key = {"features": FEATURES.value, "regions": REGIONS.value, "condition": condition}
         trials = [

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 from absl import flags
+from jaxtyping import Float, Int, PRNGKeyArray
 
 from miml_jax.arrays import Array
 from miml_jax.cost import kernel_model, timings
@@ -38,7 +39,7 @@ _CLASSIFIED = 8  # annotators, those with the most images, who get a classifier 
 logger = logging.getLogger(__name__)
 
 
-def _choose(kept: timings.Timings, whole: np.ndarray) -> np.ndarray:
+def _choose(kept: timings.Timings, whole: Float[np.ndarray, "image"]) -> Int[np.ndarray, "chosen"]:
     """The images to learn from: if they are too many, a sample that prefers the segmented."""
     images = np.unique(kept.image)
     if len(images) > MOST:
@@ -49,7 +50,11 @@ def _choose(kept: timings.Timings, whole: np.ndarray) -> np.ndarray:
 
 
 def _annotators(
-    table: SecondsTable, count: int, images: np.ndarray, between: Array, key: Array
+    table: SecondsTable,
+    count: int,
+    images: Int[np.ndarray, "chosen"],
+    between: Float[Array, "group chosen chosen"],
+    key: PRNGKeyArray,
 ) -> dict[str, Any]:
     """Each annotator's pace, and how well their own hard images are told from their easy ones."""
     real = timings.real(table.timings)
@@ -67,7 +72,7 @@ def _annotators(
     return report
 
 
-def _errors(held: HeldOut, actual: np.ndarray) -> dict[str, Any]:
+def _errors(held: HeldOut, actual: Float[np.ndarray, "image"]) -> dict[str, Any]:
     timed = np.isfinite(actual)
     predicted, constant, actual = held.predicted[timed], held.constant[timed], actual[timed]
     return {
@@ -90,7 +95,9 @@ def _show(report: dict[str, Any], indent: str = "") -> None:
             _show(value, indent + "  ")
 
 
-def _write(out: Path, names: list[str], actual: np.ndarray, held: HeldOut, title: str) -> None:
+def _write(
+    out: Path, names: list[str], actual: Float[np.ndarray, "image"], held: HeldOut, title: str
+) -> None:
     from miml_jax.reports.cost_plot import cost_figure  # Matplotlib is slow to import
 
     timed = np.flatnonzero(np.isfinite(actual))
@@ -123,7 +130,7 @@ def run() -> None:
     whole[images] = model.whole(features)
     parts = timings.fit_parts(kept.rows(np.isin(kept.image, images)), whole)
 
-    def by_group(weights: Array) -> dict[str, float]:
+    def by_group(weights: Float[Array, "group"]) -> dict[str, float]:
         return {group.name: float(x) for group, x in zip(groups, weights, strict=True)}
 
     several = len(table.annotators) > 1

@@ -8,9 +8,11 @@ from pathlib import Path
 
 import numpy as np
 from absl import flags
+from jaxtyping import Shaped
 
 from miml_jax.active.pixel_pool import PixelSettings
 from miml_jax.active.strategies import PIXEL_STRATEGIES
+from miml_jax.arrays import Array
 from miml_jax.errors import InputError
 from miml_jax.io.labelled import LabelledFolder, open_folder
 from miml_jax.io.lists import read_list
@@ -38,7 +40,7 @@ def _described(source: LabelledFolder, values: flags.FlagValues, out: Path) -> I
     shutil.rmtree(unfinished, ignore_errors=True)
 
 
-def _warn_of_unseen(counts: np.ndarray, classes: Sequence[str]) -> None:
+def _warn_of_unseen(counts: Shaped[Array, "outputs"], classes: Sequence[str]) -> None:
     if unseen := [classes[label] for label in np.flatnonzero(counts[:-1] == 0).tolist()]:
         logging.getLogger(__name__).warning(
             "The model has no example of %s, and will never draw that.", ", ".join(unseen)

@@ -7,9 +7,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Bool, Float, PRNGKeyArray
 
 from miml_jax import kernels
-from miml_jax.arrays import Array, map_blocks, matmul
+from miml_jax.arrays import Array, Scalar, map_blocks, matmul
 from miml_jax.bags import Bags
 from miml_jax.cost import mkl
 from miml_jax.cost.models import Parts
@@ -31,21 +32,21 @@ class KernelCosts(NamedTuple):
     """A cost model. `kernel.weights` has one entry for each group."""
 
     kernel: kernels.Mixture
-    points: Array  # [image, feature]
-    coefficients: Array  # [image], giving log seconds
-    bias: Array
+    points: Float[Array, "image feature"]
+    coefficients: Float[Array, "image"]  # they give log seconds
+    bias: Scalar
     parts: Parts
 
     @jax.jit
-    def whole(self, features: Array) -> Array:
-        """The seconds to segment each image, from `[image, feature]`."""
+    def whole(self, features: Float[Array, "bag feature"]) -> Float[jax.Array, "bag"]:
+        """The seconds to segment each image."""
 
-        def rows(block: Array) -> Array:
+        def rows(block: Float[Array, "block feature"]) -> Float[jax.Array, "block"]:
             return jnp.exp(matmul(self.kernel(block, self.points), self.coefficients) + self.bias)
 
         return map_blocks(rows, features, 1024)
 
-    def __call__(self, bags: Bags, features: Array) -> PerQuestion:
+    def __call__(self, bags: Bags, features: Float[Array, "bag feature"]) -> PerQuestion:
         return self.parts(bags, self.whole(features))
 
 
@@ -56,10 +57,14 @@ def _spans(groups: Sequence[Group]) -> Iterator[tuple[Group, int, int]]:
 
 
 @partial(jax.jit, static_argnames="groups")
-def distances(features: Array, groups: tuple[Group, ...]) -> Array:
-    """`[group, image, image]`, which is all that learning needs of the features."""
+def distances(
+    features: Float[Array, "image feature"], groups: tuple[Group, ...]
+) -> Float[jax.Array, "group image image"]:
+    """The distances within each group, which are all that learning needs of the features."""
 
-    def within(x: Array, histogram: bool) -> Array:
+    def within(
+        x: Float[Array, "image feature"], histogram: bool
+    ) -> Float[jax.Array, "image image"]:
         if histogram:
             return kernels.chi_squared_distance(x, x)
         x -= x[0]
@@ -69,7 +74,7 @@ def distances(features: Array, groups: tuple[Group, ...]) -> Array:
     return jnp.stack([within(features[:, a:b], group.histogram) for group, a, b in _spans(groups)])
 
 
-def _check(seconds: np.ndarray) -> np.ndarray:
+def _check(seconds: Float[np.ndarray, "image"]) -> Bool[np.ndarray, "image"]:
     """Which images are timed."""
     timed = np.isfinite(seconds) & (seconds > 0)
     if timed.sum() < FEWEST or len(seconds) > MOST:
@@ -80,7 +85,12 @@ def _check(seconds: np.ndarray) -> np.ndarray:
     return timed
 
 
-def _regress(between: Array, seconds: np.ndarray, mask: np.ndarray, key: Array) -> tuple:
+def _regress(
+    between: Float[Array, "group image image"],
+    seconds: Float[np.ndarray, "image"],
+    mask: Bool[np.ndarray, "image"],
+    key: PRNGKeyArray,
+) -> tuple:
     """The kernel's parameters, coefficients and bias for log seconds, and all images' seconds."""
     logs = np.log(np.where(mask, seconds, 1.0)).astype(np.float32)
     centre, spread = np.median(logs[mask]), max(logs[mask].std(), 1e-3)
@@ -94,8 +104,13 @@ def _regress(between: Array, seconds: np.ndarray, mask: np.ndarray, key: Array) 
     return parameters, *machine, np.exp(centre + spread * outputs)
 
 
-def fit(features: Array, groups: Sequence[Group], seconds: Array, key: Array) -> KernelCosts:
-    """Learns from `[image, feature]` and each image's seconds. NaN and zero are not learned."""
+def fit(
+    features: Float[Array, "image feature"],
+    groups: Sequence[Group],
+    seconds: Float[Array, "image"],
+    key: PRNGKeyArray,
+) -> KernelCosts:
+    """Learns from each image's features and seconds. NaN and zero are not learned."""
     timed = _check(seconds := np.asarray(seconds))
     between = distances(features, tuple(groups))
     parameters, coefficients, bias, _ = _regress(between, seconds, timed, key)
@@ -109,8 +124,8 @@ def fit(features: Array, groups: Sequence[Group], seconds: Array, key: Array) ->
 
 
 def fold_masks(
-    timed: np.ndarray, count: int, key: Array
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    timed: Bool[np.ndarray, "image"], count: int, key: PRNGKeyArray
+) -> Iterator[tuple[Bool[np.ndarray, "image"], Bool[np.ndarray, "image"]]]:
     """Masks of the training images and of the held-out ones."""
     order = np.random.default_rng(np.asarray(jax.random.key_data(key))).permutation(len(timed))
     for part in np.array_split(order[timed[order]], min(count, timed.sum())):
@@ -121,11 +136,16 @@ def fold_masks(
 class HeldOut(NamedTuple):
     """For each timed image, seconds predicted without it. NaN for the others."""
 
-    predicted: np.ndarray
-    constant: np.ndarray  # the median of the training images
+    predicted: Float[np.ndarray, "image"]
+    constant: Float[np.ndarray, "image"]  # the median of the training images
 
 
-def cross_validate(between: Array, seconds: Array, folds: int, key: Array) -> HeldOut:
+def cross_validate(
+    between: Float[Array, "group image image"],
+    seconds: Float[Array, "image"],
+    folds: int,
+    key: PRNGKeyArray,
+) -> HeldOut:
     """Takes `distances`. The kernel is learned afresh within each fold."""
     timed = _check(seconds := np.asarray(seconds))
     result = HeldOut(*np.full((2, len(seconds)), np.nan))
@@ -138,10 +158,15 @@ def cross_validate(between: Array, seconds: Array, folds: int, key: Array) -> He
 class EasyOrHard(NamedTuple):
     accuracy: float  # cross-validated
     majority: float  # the accuracy of always giving the commoner answer
-    weights: np.ndarray  # [group], the mean over the folds
+    weights: Float[np.ndarray, "group"]  # the mean over the folds
 
 
-def easy_or_hard(between: Array, seconds: Array, folds: int, key: Array) -> EasyOrHard:
+def easy_or_hard(
+    between: Float[Array, "group image image"],
+    seconds: Float[Array, "image"],
+    folds: int,
+    key: PRNGKeyArray,
+) -> EasyOrHard:
     """VG's classifier of whether an image takes longer than the mean. Takes `distances`."""
     timed = _check(seconds := np.asarray(seconds))
     hard = seconds > seconds[timed].mean()

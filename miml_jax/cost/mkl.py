@@ -12,8 +12,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
+from jaxtyping import Float, Int, PRNGKeyArray, Shaped
 
-from miml_jax.arrays import Array, einsum, matmul
+from miml_jax.arrays import Array, Scalar, einsum, matmul
 from miml_jax.svm import dual
 
 STEPS = 40
@@ -27,25 +28,31 @@ _PRIOR = 0.5  # pull towards the start, in held-out errors
 class Parameters(NamedTuple):
     """Unconstrained, so that any optimiser may move them."""
 
-    logits: Array  # [kernel] of the weights, which sum to one
-    log_gammas: Array  # [kernel]
-    log_c: Array
+    logits: Float[Array, "kernel"]  # of the weights, which sum to one
+    log_gammas: Float[Array, "kernel"]
+    log_c: Scalar
 
-    def weights(self) -> Array:
+    def weights(self) -> Float[jax.Array, "kernel"]:
         return jax.nn.softmax(self.logits)
 
-    def gram(self, distances: Array) -> Array:
-        """`Σ weight · exp(−gamma · distance)` from `[kernel, n, m]`."""
+    def gram(self, distances: Float[Array, "kernel n m"]) -> Float[jax.Array, "n m"]:
+        """`Σ weight · exp(−gamma · distance)`."""
         each = jnp.exp(-jnp.exp(self.log_gammas)[:, None, None] * distances)
         return jnp.sum(self.weights()[:, None, None] * each, axis=0)
 
 
 class Task(NamedTuple):
-    solve: Callable[[Array, Array, Array], dual.Solution]  # gram, targets, bounds
-    loss: Callable[[Array, Array], Array]  # outputs, targets
+    # Gram, targets, bounds.
+    solve: Callable[
+        [Float[Array, "image image"], Float[Array, "image"], Float[Array, "image"]], dual.Solution
+    ]
+    # Outputs, targets.
+    loss: Callable[[Float[Array, "image"], Float[Array, "image"]], Float[jax.Array, "image"]]
 
 
-def _classify(gram: Array, signs: Array, bounds: Array) -> dual.Solution:
+def _classify(
+    gram: Float[Array, "image image"], signs: Float[Array, "image"], bounds: Float[Array, "image"]
+) -> dual.Solution:
     return dual.solve(dual.classification(gram, signs, bounds))
 
 
@@ -57,7 +64,9 @@ REGRESSION = Task(
 CLASSIFICATION = Task(_classify, lambda outputs, signs: jax.nn.softplus(-2 * signs * outputs))
 
 
-def init(distances: Array, trust: Array) -> Parameters:
+def init(
+    distances: Float[Array, "kernel image image"], trust: Shaped[Array, "image"]
+) -> Parameters:
     """Equal weights, C of one, and each width at the mean distance between the trusted images."""
     on = trust / jnp.maximum(jnp.sum(trust), 1)
     typical = einsum("i,kij,j->k", on, distances, on)
@@ -67,8 +76,12 @@ def init(distances: Array, trust: Array) -> Parameters:
 
 @partial(jax.jit, static_argnames="task")
 def solve(
-    parameters: Parameters, distances: Array, targets: Array, trust: Array, task: Task
-) -> tuple[dual.Solution, Array]:
+    parameters: Parameters,
+    distances: Float[Array, "kernel image image"],
+    targets: Float[Array, "image"],
+    trust: Shaped[Array, "image"],
+    task: Task,
+) -> tuple[dual.Solution, Float[jax.Array, "image"]]:
     """The machine, and its outputs on all the images."""
     gram = parameters.gram(distances)
     solution = task.solve(gram, targets, jnp.exp(parameters.log_c) * trust)
@@ -76,8 +89,12 @@ def solve(
 
 
 def held_out_loss(
-    parameters: Parameters, distances: Array, targets: Array, trust: Array, task: Task
-) -> Array:
+    parameters: Parameters,
+    distances: Float[Array, "kernel image image"],
+    targets: Float[Array, "image"],
+    trust: Shaped[Array, "image"],
+    task: Task,
+) -> Float[jax.Array, ""]:
     """The summed loss on the first quarter of the images, of a machine trained on the others."""
     held = max(len(targets) // _HELD, 1)
     gram = parameters.gram(distances[:, :, held:])
@@ -88,22 +105,27 @@ def held_out_loss(
 
 @partial(jax.jit, static_argnames=("task", "steps"))
 def learn(
-    distances: Array, targets: Array, trust: Array, key: Array, task: Task, steps: int = STEPS
+    distances: Float[Array, "kernel image image"],
+    targets: Float[Array, "image"],
+    trust: Shaped[Array, "image"],
+    key: PRNGKeyArray,
+    task: Task,
+    steps: int = STEPS,
 ) -> Parameters:
-    """Parameters for `[kernel, n, n]` distances, and `[n]` targets."""
+    """Descends `held_out_loss` with Adam, on a fresh sample of the images at each step."""
     start = init(distances, trust)
     optimiser = optax.chain(
         optax.zero_nans(), optax.adam(optax.cosine_decay_schedule(_RATE, max(steps, 1), 0.1))
     )
     size = min(len(targets), _SAMPLE)
 
-    def objective(parameters: Parameters, rows: Array) -> Array:
+    def objective(parameters: Parameters, rows: Int[jax.Array, "sample"]) -> Float[jax.Array, ""]:
         between = distances[:, rows[:, None], rows]
         loss = held_out_loss(parameters, between, targets[rows], trust[rows], task)
         moved = optax.tree.norm(optax.tree.sub(parameters, start), squared=True)
         return _HELD * loss + _PRIOR * moved / 2
 
-    def step(state: tuple, key: Array) -> tuple:
+    def step(state: tuple, key: PRNGKeyArray) -> tuple:
         parameters, memory = state
         draw, shuffle = jax.random.split(key)
         sample = jnp.argsort(jax.random.uniform(draw, trust.shape) - (trust > 0))[:size]

@@ -9,23 +9,27 @@ The result is what `loop.ask`, `simulate`, `choose_batch` and `online.priced` ta
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
+from jaxtyping import Float
 
-from miml_jax.arrays import Array
+from miml_jax.arrays import Array, Scalar
 from miml_jax.bags import Bags
 from miml_jax.questions import SECONDS, PerQuestion
 
-CostModel = Callable[[Bags, Array], PerQuestion]
+CostModel = Callable[[Bags, Float[Array, "bag feature"]], PerQuestion]
 
 
 class Flat(NamedTuple):
     """One price for each kind of question."""
 
-    tag: Array = SECONDS[0]
-    region: Array = SECONDS[1]
-    segmentation: Array = SECONDS[2]
+    tag: Scalar = SECONDS[0]
+    region: Scalar = SECONDS[1]
+    segmentation: Scalar = SECONDS[2]
 
-    def __call__(self, bags: Bags, features: Array = None) -> PerQuestion:
+    def __call__(
+        self, bags: Bags, features: Float[Array, "bag feature"] | None = None
+    ) -> PerQuestion:
         ones = jnp.ones(bags.mask.shape)
         return PerQuestion(
             self.tag * ones[:, 0], self.region * ones, self.segmentation * ones[:, 0]
@@ -42,17 +46,19 @@ class Parts(NamedTuple):
     [[15.0, 15.0, 15.0, 15.0]]
     """
 
-    tag: Array = SECONDS[0]
-    share: Array = 1.0  # of its image's time that a region was timed to take
-    trust: Array = 0.0  # in `share` rather than in VG's rule, from 0 to 1
+    tag: Scalar = SECONDS[0]
+    share: Scalar = 1.0  # of its image's time that a region was timed to take
+    trust: Scalar = 0.0  # in `share` rather than in VG's rule, from 0 to 1
 
-    def __call__(self, bags: Bags, whole: Array) -> PerQuestion:
+    def __call__(self, bags: Bags, whole: Float[Array, "bag"]) -> PerQuestion:
         ones = jnp.ones(bags.mask.shape)
         regions = jnp.maximum(jnp.sum(bags.mask, axis=1), 1.0)
         region = whole * self.share**self.trust / regions ** (1 - self.trust)
         return PerQuestion(self.tag * ones[:, 0], region[:, None] * ones, whole)
 
 
-def relative_error(predicted: Array, actual: Array) -> Array:
+def relative_error(
+    predicted: Float[Array, "image"], actual: Float[Array, "image"]
+) -> Float[jax.Array, ""]:
     """The mean of `|predicted − actual| / actual`, VG's measure."""
     return jnp.mean(jnp.abs(predicted - actual) / actual)

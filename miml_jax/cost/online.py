@@ -11,8 +11,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Bool, Float
 
-from miml_jax.arrays import Array, capacity, einsum
+from miml_jax.arrays import Array, Integer, Scalar, capacity, einsum
 from miml_jax.questions import KINDS, PIXEL_KINDS, PerQuestion, Question
 from miml_jax.questions.values import Either, Values
 
@@ -26,12 +27,12 @@ LONGEST = 1800.0  # seconds; a time beyond this and beyond `_PULL` is a break, h
 
 
 class Pace(NamedTuple):
-    """Fading sums over the timed answers so far, each `[annotator, kind]`."""
+    """Fading sums over the timed answers so far."""
 
-    count: Array
-    total: Array  # of log(seconds / base)
-    squares: Array
-    streak: Array  # long times in a row
+    answers: Float[Array, "annotator kind"]
+    total: Float[Array, "annotator kind"]  # of log(seconds / base)
+    squares: Float[Array, "annotator kind"]
+    streak: Float[Array, "annotator kind"]  # long times in a row
 
 
 class Timed(NamedTuple):
@@ -48,38 +49,44 @@ def init(annotators: int = 1, kinds: int = len(KINDS)) -> Pace:
 
 
 @jax.jit
-def factors(pace: Pace) -> Array:
-    """The expected seconds over the base price, `[annotator, kind]`."""
-    eye = jnp.eye(pace.count.shape[1])
+def factors(pace: Pace) -> Float[jax.Array, "annotator kind"]:
+    """The expected seconds over the base price."""
+    eye = jnp.eye(pace.answers.shape[1])
     personal = _ANNOTATOR + _BOTH * eye
-    precision, evidence = pace.count / _NOISE, pace.total / _NOISE
+    precision, evidence = pace.answers / _NOISE, pace.total / _NOISE
     gain = jnp.linalg.inv(eye + precision[:, :, None] * personal)
     shared = jnp.linalg.solve(
         eye / _KIND + einsum("akl,al->kl", gain, precision), einsum("akl,al->k", gain, evidence)
     )
     mean = shared + einsum("jk,akl,al->aj", personal, gain, evidence - precision * shared)
     # Budgets add up means, and a log-normal's mean lies above its median.
-    scatter = pace.squares - pace.total**2 / jnp.maximum(pace.count, 1.0)
-    return jnp.exp(mean + 0.5 * jnp.sum(scatter, axis=0) / (jnp.sum(pace.count, axis=0) + 2))
+    scatter = pace.squares - pace.total**2 / jnp.maximum(pace.answers, 1.0)
+    return jnp.exp(mean + 0.5 * jnp.sum(scatter, axis=0) / (jnp.sum(pace.answers, axis=0) + 2))
 
 
-def _beyond_work(seconds: Array, expected: Array) -> Array:
+def _beyond_work(
+    seconds: Float[Array, "*answer"], expected: Float[Array, "*answer"]
+) -> Bool[Array, "*answer"]:
     return (seconds > LONGEST) & (seconds > _PULL * expected)
 
 
-def is_break(seconds: Array, expected: Array) -> Array:
+def is_break(
+    seconds: Float[Array, "*answer"], expected: Float[Array, "*answer"]
+) -> Bool[Array, "*answer"]:
     """Over two minutes and ten times what was expected, or over half an hour and four times."""
     long = (seconds > _BREAK_SECONDS) & (seconds > _BREAK_FACTOR * expected)
     return long | _beyond_work(seconds, expected)
 
 
 @jax.jit
-def update(pace: Pace, kind: Array, seconds: Array, base: Array, annotator: Array = 0) -> Pace:
+def update(
+    pace: Pace, kind: Integer, seconds: Scalar, base: Scalar, annotator: Integer = 0
+) -> Pace:
     """`pace` after an answer of `PIXEL_KINDS[kind]` took `seconds`, where its price was `base`.
 
     NaN, zero and breaks teach nothing.
     """
-    place = annotator, kind
+    place, seconds = (annotator, kind), jnp.asarray(seconds)
     expected = base * factors(pace)[place]
     timed = (seconds > 0) & ~_beyond_work(seconds, expected)
     long = is_break(seconds, expected)
@@ -87,11 +94,14 @@ def update(pace: Pace, kind: Array, seconds: Array, base: Array, annotator: Arra
     real = timed & (~long | (streak >= _HABIT))
     seconds = jnp.clip(jnp.where(real, seconds, expected), expected / _PULL, expected * _PULL)
     ratio = jnp.log(seconds / base)
-    sums = (
-        jnp.where(real, old.at[place].set(_MEMORY * old[place] + new), old)
-        for old, new in zip(pace[:3], (1.0, ratio, ratio**2), strict=True)
-    )
-    return Pace(*sums, pace.streak.at[place].set(streak))  # type: ignore[call-arg]
+
+    def added(
+        sums: Float[Array, "annotator kind"], new: Scalar
+    ) -> Float[jax.Array, "annotator kind"]:
+        return jnp.where(real, jnp.asarray(sums).at[place].set(_MEMORY * sums[place] + new), sums)
+
+    sums = added(pace.answers, 1.0), added(pace.total, ratio), added(pace.squares, ratio**2)
+    return Pace(*sums, jnp.asarray(pace.streak).at[place].set(streak))
 
 
 def observe(

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, Float, Int
 
 from miml_jax.cost.models import Parts
 from miml_jax.cost.online import is_break
@@ -16,16 +17,16 @@ _SWEEPS = 200
 class Timings(NamedTuple):
     """A row for each timed answer."""
 
-    image: np.ndarray  # index
-    seconds: np.ndarray  # NaN where none was recorded
-    annotator: np.ndarray  # index
-    kind: np.ndarray  # index into KINDS
+    image: Int[np.ndarray, "row"]  # index
+    seconds: Float[np.ndarray, "row"]  # NaN where none was recorded
+    annotator: Int[np.ndarray, "row"]  # index
+    kind: Int[np.ndarray, "row"]  # index into KINDS
 
-    def rows(self, which: np.ndarray) -> "Timings":
+    def rows(self, which: Bool[np.ndarray, "row"]) -> "Timings":
         return Timings(*(column[which] for column in self))
 
 
-def breaks(timings: Timings) -> np.ndarray:
+def breaks(timings: Timings) -> Bool[np.ndarray, "row"]:
     """The rows that are too long to be work, beside that annotator's median for that kind."""
     timed = timings.seconds > 0
     usual = np.full(len(timed), np.inf)
@@ -43,7 +44,7 @@ def real(timings: Timings) -> Timings:
     return timings.rows((timings.seconds > 0) & ~breaks(timings))
 
 
-def paces(timings: Timings) -> np.ndarray:
+def paces(timings: Timings) -> Float[np.ndarray, "row"]:
     """For each row of `real` timings, its annotator's time over the typical annotator's.
 
     Log seconds are an image's term plus an annotator's, so that someone who skips the hard images
@@ -52,7 +53,9 @@ def paces(timings: Timings) -> np.ndarray:
     items = timings.image * len(KINDS) + timings.kind
     logs, pace = np.log(timings.seconds), np.zeros(len(items))
 
-    def means(groups: np.ndarray, values: np.ndarray, prior: float = 0.0) -> np.ndarray:
+    def means(
+        groups: Int[np.ndarray, "row"], values: Float[np.ndarray, "row"], prior: float = 0.0
+    ) -> Float[np.ndarray, "row"]:
         return np.bincount(groups, values)[groups] / (np.bincount(groups)[groups] + prior)
 
     if len(np.unique(timings.annotator)) > 1:
@@ -70,17 +73,19 @@ def normalised(timings: Timings) -> Timings:
     return timings._replace(seconds=timings.seconds / paces(timings))
 
 
-def per_image(timings: Timings, count: int, kind: int = _SEGMENTATION) -> np.ndarray:
+def per_image(
+    timings: Timings, count: int, kind: int = _SEGMENTATION
+) -> Float[np.ndarray, "image"]:
     """The mean seconds of one kind for each of `count` images, or NaN where there are none."""
     image, seconds, _, _ = timings.rows(timings.kind == kind)
     rows = np.bincount(image, minlength=count)
     return np.bincount(image, seconds, count) / np.where(rows > 0, rows, np.nan)
 
 
-def fit_parts(timings: Timings, whole: np.ndarray) -> Parts:
+def fit_parts(timings: Timings, whole: Float[np.ndarray, "image"]) -> Parts:
     """What `normalised` timings say of tags and regions, given every image's `whole` seconds."""
     tags, regions = (timings.rows(timings.kind == kind) for kind in (_TAG, _REGION))
     tag = (tags.seconds.sum() + _PRIOR_ROWS * SECONDS[_TAG]) / (len(tags.image) + _PRIOR_ROWS)
     count = len(regions.image)
     share = regions.seconds.sum() / whole[regions.image].sum() if count else 1.0
-    return Parts(*map(np.float32, (tag, share, count / (count + _PRIOR_ROWS))))
+    return Parts(*np.array([tag, share, count / (count + _PRIOR_ROWS)], np.float32))

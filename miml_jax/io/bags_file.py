@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from jaxtyping import Int, Shaped
 
 from miml_jax.bags import Annotations, Bags
 from miml_jax.errors import InputError
@@ -21,13 +22,13 @@ FORMAT, VERSION = "miml-jax bags", 1
 DAMAGE = (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error, RuntimeError)
 
 
-def _to_bytes(array: np.ndarray) -> bytes:
+def _to_bytes(array: Shaped[np.ndarray, "..."]) -> bytes:
     buffer = io.BytesIO()
     np.save(buffer, array, allow_pickle=False)
     return zlib.compress(buffer.getvalue())
 
 
-def _from_bytes(data: bytes) -> np.ndarray:
+def _from_bytes(data: bytes) -> Shaped[np.ndarray, "..."]:
     return np.load(io.BytesIO(zlib.decompress(data)))
 
 
@@ -50,19 +51,19 @@ def recipe_from_json(value: Mapping[str, Any]) -> Recipe:
     )
 
 
-class PackedMaps(Sequence[np.ndarray]):
+class PackedMaps(Sequence[Int[np.ndarray, "layer height width"]]):
     """Region maps that stay compressed until one is asked for, as most commands need none."""
 
     def __init__(self, packed: Sequence[bytes] = ()) -> None:
         self.packed = list(packed)
 
-    def append(self, region_map: np.ndarray) -> None:
+    def append(self, region_map: Int[np.ndarray, "layer height width"]) -> None:
         self.packed.append(_to_bytes(region_map))
 
     def __len__(self) -> int:
         return len(self.packed)
 
-    def __getitem__(self, index: int) -> np.ndarray:  # type: ignore[override]
+    def __getitem__(self, index: int) -> Int[np.ndarray, "layer height width"]:  # type: ignore[override]
         return _from_bytes(self.packed[index])
 
 
@@ -89,7 +90,7 @@ def save_dataset(path: str | Path, dataset: Dataset) -> None:
         np.savez(file, **arrays)
 
 
-def _dataset(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Dataset:
+def _dataset(header: Mapping[str, Any], arrays: Mapping[str, Shaped[np.ndarray, "..."]]) -> Dataset:
     maps = superpixels = None
     if "superpixel_features" in arrays:
         superpixels = Superpixels(*(arrays[f"superpixel_{field}"] for field in Superpixels._fields))

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import UInt8
 
 from miml_jax.errors import InputError
 from miml_jax.io.names import fold
@@ -28,13 +29,13 @@ _VOC = (
 
 class Classes(NamedTuple):
     names: tuple[str, ...]
-    colours: np.ndarray  # [class, 3] uint8
+    colours: UInt8[np.ndarray, "classes 3"]
     indices: tuple[int, ...]  # each class's value in an index mask
     coloured: bool  # whether the colours were given, and so can be looked for in masks
 
 
-def default_colours(count: int) -> np.ndarray:
-    """Distinct colours, `[count, 3]` uint8. A class keeps its colour when more are added."""
+def default_colours(count: int) -> UInt8[np.ndarray, "count 3"]:
+    """Distinct colours. A class keeps its colour when more are added."""
     colours = [
         colorsys.hsv_to_rgb((0.58 + 0.382 * i) % 1, (0.7, 0.85, 0.5)[i // 5 % 3], 0.95 - i % 3 / 8)
         for i in range(count)

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Float, Int, Shaped, UInt8
 
 from miml_jax.bags import Annotations, Bags, take
 
@@ -16,7 +17,8 @@ class Recipe:
     features: str  # "dinov2", "textons", "multimodal", or "table" for ready-made bags
     regions: str  # "auto", "ncuts", "multi", "truth", or "table"
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # JSON values
-    arrays: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)  # e.g. textons
+    # What was learned from the images, such as the textons.
+    arrays: Mapping[str, Shaped[np.ndarray, "..."]] = dataclasses.field(default_factory=dict)
     # Lengths of the consecutive groups of features that each get a base kernel; () is one group.
     groups: tuple[int, ...] = ()
 
@@ -24,9 +26,9 @@ class Recipe:
 class Superpixels(NamedTuple):
     """The parts of the regions, with their true pixels, so that scores follow the drawn masks."""
 
-    features: np.ndarray  # [bag, superpixel, feature] float16
-    parents: np.ndarray  # [bag, layer, superpixel] int16: the regions that hold each
-    pixels: np.ndarray  # [bag, superpixel, class] float32, zero in the padding
+    features: Float[np.ndarray, "bag superpixel feature"]  # float16
+    parents: Int[np.ndarray, "bag layer superpixel"]  # int16: the regions that hold each
+    pixels: Float[np.ndarray, "bag superpixel classes"]  # float32, zero in the padding
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,16 +41,16 @@ class Dataset:
     # Tags are complete where a mask or a tags table covers the bag, and UNKNOWN elsewhere. A region
     # has its majority class, NO_ANSWER if most of it is void, or UNLABELLED if there is no mask.
     truth: Annotations
-    pixels: np.ndarray  # [bag, region, class] float32 true pixel counts; one an instance in tables
+    # float32 true pixel counts; one an instance in tables.
+    pixels: Float[np.ndarray, "bag region classes"]
     recipe: Recipe
-    colours: np.ndarray  # [class, 3] uint8, for masks and pictures
+    colours: UInt8[np.ndarray, "classes 3"]  # for masks and pictures
     folder: str | None = None  # where the images were
-    region_maps: Sequence[np.ndarray] | None = None  # [layer, height, width] region indices
-    superpixels: Superpixels | None = (
-        None  # where there are masks, and regions are not the true ones
-    )
+    region_maps: Sequence[Int[np.ndarray, "layer height width"]] | None = None  # region indices
+    # Where there are masks, and regions are not the true ones.
+    superpixels: Superpixels | None = None
 
-    def subset(self, indices: Sequence[int] | np.ndarray) -> "Dataset":
+    def subset(self, indices: Sequence[int] | Int[np.ndarray, "chosen"]) -> "Dataset":
         """The given bags, in the given order."""
         rows = np.asarray(indices, int)
         maps = self.region_maps

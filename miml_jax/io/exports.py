@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from jaxtyping import Bool
 from PIL import Image
 from pycocotools import mask as coco_mask
 
@@ -17,7 +18,7 @@ from miml_jax.errors import InputError
 from miml_jax.io import label_studio
 from miml_jax.io.classes import MAX_CLASSES, VOID_NAMES, Classes, named_classes
 from miml_jax.io.files import read_json
-from miml_jax.io.images import find_files
+from miml_jax.io.images import LabelMap, find_files
 from miml_jax.io.label_studio import Json
 from miml_jax.io.masks import Mask
 from miml_jax.io.names import Names, fold
@@ -36,7 +37,9 @@ from miml_jax.io.shapes import (
 _WHAT = "a COCO, LabelMe or Label Studio (JSON, not JSON-MIN) export"
 
 
-def _coco_pixels(segmentation: Json | list[list[float]], size: Size) -> np.ndarray:
+def _coco_pixels(
+    segmentation: Json | list[list[float]], size: Size
+) -> Bool[np.ndarray, "height width"]:
     if isinstance(segmentation, list):
         # pycocotools would take an outline of two points for a box.
         outlines = [outline for outline in segmentation if len(outline) >= 6]
@@ -69,7 +72,7 @@ def _coco(export: Json, source: str) -> list[Drawing]:
     ]
 
 
-def _labelme_pixels(shape: Json, size: Size) -> np.ndarray:
+def _labelme_pixels(shape: Json, size: Size) -> Bool[np.ndarray, "height width"]:
     points, kind = np.array(shape["points"], float), shape.get("shape_type") or "polygon"
     if kind == "mask":
         page = Image.new("L", size[::-1])
@@ -162,7 +165,7 @@ def export_masks(
         )
 
     def mask(drawing: Drawing) -> Mask:
-        def read(size: Size) -> tuple[np.ndarray, set[str]]:
+        def read(size: Size) -> tuple[LabelMap, set[str]]:
             with expecting(drawing.source, _WHAT):
                 return draw(drawing.shapes, size, known, drawing.source), set()
 

@@ -11,11 +11,22 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
+from typing import TypeAlias
 
 import numpy as np
+from jaxtyping import Float, Int, Shaped, UInt8
 from PIL import ExifTags, Image, ImageCms, ImageOps
 
 from miml_jax.errors import InputError
+
+RGBImage: TypeAlias = UInt8[np.ndarray, "height width 3"]
+LabImage: TypeAlias = Float[np.ndarray, "height width 3"]  # CIELAB
+Plane: TypeAlias = Float[np.ndarray, "height width"]
+# Each pixel's class, or a negative code.
+LabelMap: TypeAlias = Int[np.ndarray, "height width"]
+# Each pixel's region, in each of several ways to cut the image.
+RegionMap: TypeAlias = Int[np.ndarray, "layer height width"]
+Places: TypeAlias = Int[np.ndarray, "pixel 2"]  # rows and columns
 
 MAX_PIXELS = 120_000_000
 SUFFIXES = frozenset(
@@ -109,8 +120,8 @@ def _as_shown(image: Image.Image) -> Image.Image:
     return image.convert("RGB")
 
 
-def read_image(path: str | Path, size: tuple[int, int] | None = None) -> np.ndarray:
-    """The upright picture, `[height, width, 3]` uint8. A small `size` is much quicker to decode."""
+def read_image(path: str | Path, size: tuple[int, int] | None = None) -> RGBImage:
+    """The upright picture. A small `size` is much quicker to decode."""
     with open_image(path) as image:
         if size is not None:
             scale = 2 * math.sqrt(size[0] * size[1] / (image.width * image.height))
@@ -119,28 +130,32 @@ def read_image(path: str | Path, size: tuple[int, int] | None = None) -> np.ndar
     return picture if size is None else resize(picture, size)
 
 
-def resize(picture: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
-    """A uint8 picture at another height and width."""
+def resize(picture: RGBImage, size: tuple[int, ...]) -> RGBImage:
+    """The picture at another height and width."""
     if picture.shape[:2] == tuple(size):
         return picture
     resized = Image.fromarray(picture).resize((size[1], size[0]), Image.Resampling.BICUBIC)
     return np.asarray(resized)
 
 
-def resize_labels(labels: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
-    """`[..., height, width]` indices at another size, by the nearest pixel."""
+def resize_labels(
+    labels: Shaped[np.ndarray, "*layer height width"], size: tuple[int, ...]
+) -> Shaped[np.ndarray, "*layer new_height new_width"]:
+    """Indices at another size, by the nearest pixel."""
     for axis, length in ((-1, size[1]), (-2, size[0])):
         nearest = (2 * np.arange(length) + 1) * labels.shape[axis] // (2 * length)
         labels = labels.take(nearest, axis=axis)
     return labels
 
 
-def moved(places: np.ndarray, size: tuple[int, ...], to: tuple[int, ...]) -> np.ndarray:
-    """`[pixel, 2]` rows and columns of a picture of one `size`, in the same picture at another."""
+def moved(
+    places: Int[np.ndarray, "*pixel 2"], size: tuple[int, ...], to: tuple[int, ...]
+) -> Int[np.ndarray, "*pixel 2"]:
+    """Rows and columns of a picture of one `size`, in the same picture at another."""
     return (2 * places.astype(int) + 1) * to // np.multiply(2, size)
 
 
-def rescale_labels(labels: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+def rescale_labels(labels: LabelMap, size: tuple[int, ...]) -> LabelMap:
     """A label picture at another size. Enlarged outlines come out smooth, not as stairs."""
     if labels.shape == tuple(size):
         return labels

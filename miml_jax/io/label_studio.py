@@ -8,8 +8,9 @@ from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
+from jaxtyping import Bool, Shaped
 
-from miml_jax.io.images import resize_labels
+from miml_jax.io.images import LabelMap, resize_labels
 from miml_jax.io.names import Names
 from miml_jax.io.shapes import Drawing, Shape, Size, box, draw, ellipse, expecting, polygon
 
@@ -18,8 +19,8 @@ _LENGTH_BITS = (3, 4, 8, 16)  # the widths that a run's length may be written in
 _MEASURES = {"x", "y", "width", "height", "radiusX", "radiusY", "rotation"}
 
 
-def encode_brush(mask: np.ndarray) -> list[int]:
-    """The `rle` of a `[height, width]` mask: four channels, each 255 where the mask is set."""
+def encode_brush(mask: Shaped[np.ndarray, "height width"]) -> list[int]:
+    """The `rle` of a mask: four channels, each 255 where the mask is set."""
     flat = np.asarray(mask).ravel() != 0
     edges = [0, *(np.flatnonzero(flat[1:] != flat[:-1]) + 1).tolist(), len(flat)]
     bits = [f"{4 * len(flat):032b}{7:05b}", *(f"{width - 1:04b}" for width in _LENGTH_BITS)]
@@ -33,7 +34,7 @@ def encode_brush(mask: np.ndarray) -> list[int]:
     return np.packbits(np.frombuffer("".join(bits).encode(), np.uint8) - ord("0")).tolist()
 
 
-def decode_brush(rle: Sequence[int], size: Size) -> np.ndarray:
+def decode_brush(rle: Sequence[int], size: Size) -> Bool[np.ndarray, "height width"]:
     """The boolean mask of an `rle`. Raises ValueError if it is not one of this size."""
     bits = (np.unpackbits(np.array(rle, np.uint8)) + ord("0")).tobytes()
     position = 0
@@ -58,7 +59,7 @@ def decode_brush(rle: Sequence[int], size: Size) -> np.ndarray:
     return alpha > alpha.max() // 2  # strokes have soft edges, and are not always opaque
 
 
-def _pixels(result: Json, size: Size) -> np.ndarray:
+def _pixels(result: Json, size: Size) -> Bool[np.ndarray, "height width"]:
     value = result["value"]
     if "rle" in value:
         own = int(result["original_height"]), int(result["original_width"])
@@ -89,7 +90,7 @@ def result_shapes(results: Iterable[Json]) -> list[Shape]:
 
 def results_to_labels(
     results: Iterable[Json], size: Size, classes: Sequence[str], where: str
-) -> np.ndarray:
+) -> LabelMap:
     """An annotation's `result` list as a label picture; see `shapes.draw`."""
     with expecting(where, "a Label Studio annotation"):
         return draw(result_shapes(results), size, Names(classes, "class"), where)

@@ -5,12 +5,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from miml_jax.errors import InputError
 from miml_jax.io.classes import Classes, named_classes, read_classes
 from miml_jax.io.exports import export_files, export_masks
-from miml_jax.io.images import find_images
+from miml_jax.io.images import LabelMap, find_images
 from miml_jax.io.masks import Mask, check_sizes, picture_masks
 from miml_jax.io.tags import read_tags
 
@@ -22,7 +20,7 @@ class LabelledFolder(NamedTuple):
     masks: dict[str, Mask]  # of the images that have one
     tags: dict[str, set[int]]  # of the images that the tags table covers
 
-    def read_mask(self, name: str, size: tuple[int, int], unknown: set[str]) -> np.ndarray | None:
+    def read_mask(self, name: str, size: tuple[int, int], unknown: set[str]) -> LabelMap | None:
         """None if the image has no mask, or a broken one. Meaningless values join `unknown`."""
         if name not in self.masks:
             return None

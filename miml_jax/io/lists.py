@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from jaxtyping import Int
 
 from miml_jax.errors import InputError
 from miml_jax.io.files import read_text
@@ -11,7 +12,7 @@ from miml_jax.io.names import Names
 from miml_jax.io.rows import IMAGE_COLUMNS, column_key
 
 
-def read_list(path: str | Path, names: Sequence[str]) -> np.ndarray:
+def read_list(path: str | Path, names: Sequence[str]) -> Int[np.ndarray, "listed"]:
     """The indices in `names` of the listed ones, in the list's order and once each."""
     known, found = Names(names), list[int]()
     for number, line in enumerate(read_text(path).split("\n"), 1):

@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Int, Shaped, UInt8
 from PIL import Image, ImageOps
 
 from miml_jax.errors import InputError
 from miml_jax.io.classes import MAX_CLASSES, Classes
 from miml_jax.io.files import replacing
-from miml_jax.io.images import find_files, image_size, open_image
+from miml_jax.io.images import LabelMap, find_files, image_size, open_image
 from miml_jax.io.names import fold, stem
 
 VOID = -1  # in label pictures; files have 255
@@ -28,21 +29,21 @@ class Mask(NamedTuple):
     source: str  # the file, for messages
     size: Callable[[], tuple[int, int] | None]  # height and width, where the file gives them
     # From the image's height and width to int16 classes or VOID, and the values that meant nothing.
-    read: Callable[[tuple[int, int]], tuple[np.ndarray, set[str]]]
+    read: Callable[[tuple[int, int]], tuple[LabelMap, set[str]]]
 
 
-def _code(colours: np.ndarray) -> np.ndarray:
+def _code(colours: Shaped[np.ndarray, "*batch channel"]) -> Int[np.ndarray, "*batch"]:
     red, green, blue = (colours[..., channel].astype(np.int32) for channel in range(3))
     return red << 16 | green << 8 | blue
 
 
-def _distinct(values: np.ndarray) -> np.ndarray:
+def _distinct(values: Shaped[np.ndarray, "..."]) -> Shaped[np.ndarray, "distinct"]:
     """`np.unique`, sorting only the pixels that differ from the one before."""
     flat = values.ravel()
     return np.unique(np.append(flat[1:][flat[1:] != flat[:-1]], flat[0]))
 
 
-def _values(image: Image.Image, classes: Classes) -> tuple[np.ndarray, bool]:
+def _values(image: Image.Image, classes: Classes) -> tuple[LabelMap, bool]:
     """A number for each pixel, and whether the numbers are colour codes and not indices."""
     known = _code(classes.colours) if classes.coloured else np.zeros(0, np.int32)
     if image.mode == "P":
@@ -74,8 +75,8 @@ def _values(image: Image.Image, classes: Classes) -> tuple[np.ndarray, bool]:
     return np.where(opaque, grey, -1), False
 
 
-def read_mask(path: str | Path, classes: Classes) -> tuple[np.ndarray, set[str]]:
-    """`[height, width]` int16 classes or VOID, and the unknown values that counted as void."""
+def read_mask(path: str | Path, classes: Classes) -> tuple[LabelMap, set[str]]:
+    """Int16 classes or VOID, and the unknown values that counted as void."""
     with open_image(path) as image:
         values, is_colour = _values(ImageOps.exif_transpose(image), classes)
     if is_colour and not classes.coloured:
@@ -92,7 +93,7 @@ def read_mask(path: str | Path, classes: Classes) -> tuple[np.ndarray, set[str]]
     return labels[np.searchsorted(used, values)], shown
 
 
-def write_mask(path: str | Path, labels: np.ndarray, colours: np.ndarray) -> None:
+def write_mask(path: str | Path, labels: LabelMap, colours: UInt8[np.ndarray, "classes 3"]) -> None:
     """A palette PNG of class indices, with 255 wherever `labels` is negative."""
     if len(colours) > MAX_CLASSES:
         raise InputError(f"A mask holds up to {MAX_CLASSES} classes, not {len(colours)}.")

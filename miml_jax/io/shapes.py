@@ -5,10 +5,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, Float
 from PIL import Image, ImageDraw
 
 from miml_jax.errors import InputError
 from miml_jax.io.classes import VOID_NAMES
+from miml_jax.io.images import LabelMap
 from miml_jax.io.masks import VOID
 from miml_jax.io.names import Names, fold
 
@@ -17,7 +19,8 @@ Size = tuple[int, int]  # height and width
 
 class Shape(NamedTuple):
     label: str
-    pixels: Callable[[Size], np.ndarray]  # from the picture's size to a boolean mask
+    # From the picture's size to a boolean mask.
+    pixels: Callable[[Size], Bool[np.ndarray, "height width"]]
 
 
 class Drawing(NamedTuple):
@@ -41,7 +44,9 @@ def expecting(source: str, what: str) -> Iterator[None]:
         raise InputError(f"{source} is not {what}: {cause}.") from error
 
 
-def polygon(points: Sequence[Sequence[float]] | np.ndarray, size: Size) -> np.ndarray:
+def polygon(
+    points: Sequence[Sequence[float]] | Float[np.ndarray, "corner 2"], size: Size
+) -> Bool[np.ndarray, "height width"]:
     """The pixels inside an outline of `(x, y)` points."""
     if not np.isfinite(np.asarray(points, float)).all():
         raise ValueError("a shape has a coordinate that is null or not finite")
@@ -51,11 +56,11 @@ def polygon(points: Sequence[Sequence[float]] | np.ndarray, size: Size) -> np.nd
     return np.asarray(image)
 
 
-def box(left: float, top: float, right: float, bottom: float) -> np.ndarray:
+def box(left: float, top: float, right: float, bottom: float) -> Float[np.ndarray, "4 2"]:
     return np.array([(left, top), (right, top), (right, bottom), (left, bottom)], float)
 
 
-def ellipse(across: float, down: float) -> np.ndarray:
+def ellipse(across: float, down: float) -> Float[np.ndarray, "corner 2"]:
     """The outline of an ellipse with these radii, around the origin."""
     angles = np.linspace(0, 2 * np.pi, 180, endpoint=False)
     return np.column_stack([across * np.cos(angles), down * np.sin(angles)])
@@ -65,8 +70,8 @@ def is_background(name: str) -> bool:
     return fold(name).strip("_") == "background"
 
 
-def draw(shapes: Iterable[Shape], size: Size, classes: Names, where: str) -> np.ndarray:
-    """`[height, width]` int16 classes. What no shape covers is the class `background`, or VOID."""
+def draw(shapes: Iterable[Shape], size: Size, classes: Names, where: str) -> LabelMap:
+    """Int16 classes. What no shape covers is the class `background`, or VOID."""
     background = [i for i, name in enumerate(classes.names) if is_background(name)]
     labels = np.full(size, (*background, VOID)[0], np.int16)
     for shape in shapes:

@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from jaxtyping import Bool
 from pycocotools import mask as coco_mask
 from tqdm import tqdm
 
 from miml_jax.bags import PRESENT, UNKNOWN
 from miml_jax.errors import InputError
 from miml_jax.io.files import replacing
-from miml_jax.io.images import output_names
+from miml_jax.io.images import LabelMap, output_names
 from miml_jax.io.masks import write_mask
 from miml_jax.io.spreadsheet import write_csv
 from miml_jax.labelling.pool import Picture
@@ -29,14 +30,14 @@ def _write_json(path: Path, value: Any) -> None:
         file.write(json.dumps(value).encode())
 
 
-def _masks(now: Labelling) -> Iterator[tuple[Picture, np.ndarray, np.ndarray]]:
+def _masks(now: Labelling) -> Iterator[tuple[Picture, LabelMap, Bool[np.ndarray, "height width"]]]:
     pictures = now.pool.pictures
     order = sorted(range(len(pictures)), key=lambda bag: pictures[bag].names)
     for bag in tqdm(order, "Painting", unit=" images", delay=1):
         yield pictures[bag], *now.mask(bag, pictures[bag].size)
 
 
-def _run_lengths(pixels: np.ndarray) -> dict[str, Any]:
+def _run_lengths(pixels: Bool[np.ndarray, "height width"]) -> dict[str, Any]:
     code = coco_mask.encode(np.asfortranarray(pixels).view(np.uint8))
     return {"size": code["size"], "counts": code["counts"].decode()}
 

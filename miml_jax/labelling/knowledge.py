@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, Int
 
 from miml_jax.bags import ABSENT, NO_ANSWER, NO_CLASS, PRESENT, UNLABELLED
-from miml_jax.io.images import moved, rescale_labels, resize_labels
+from miml_jax.io.images import LabelMap, Places, RegionMap, moved, rescale_labels, resize_labels
 from miml_jax.questions import PerPixelQuestion
 from miml_jax.questions.values import Strokes
 from miml_jax.store.answers import Answer
@@ -17,17 +18,17 @@ from miml_jax.vision.pooling import histograms
 class Facts(NamedTuple):
     """One bag's row of the annotations, and of the questions that may still be asked."""
 
-    tags: np.ndarray
-    regions: np.ndarray
+    tags: Int[np.ndarray, "classes"]
+    regions: Int[np.ndarray, "region"]
     allowed: PerPixelQuestion
 
 
-def is_named(labels: np.ndarray) -> np.ndarray:
+def is_named(labels: Int[np.ndarray, "*shape"]) -> Bool[np.ndarray, "*shape"]:
     """Where a person named a class, or said that it is none of them."""
     return (labels >= 0) | (labels == NO_CLASS)
 
 
-def shown_classes(labels: np.ndarray) -> tuple[int, ...]:
+def shown_classes(labels: LabelMap) -> tuple[int, ...]:
     return tuple(np.flatnonzero(np.bincount(labels[labels >= 0])).tolist())
 
 
@@ -40,7 +41,7 @@ def with_tags(answer: Answer, present: Sequence[int], complete_among: Sequence[i
     return answer._replace(present=tuple(present), absent=absent)
 
 
-def with_pixels(answer: Answer, labels: np.ndarray, classes: Sequence[int] = ()) -> Answer:
+def with_pixels(answer: Answer, labels: LabelMap, classes: Sequence[int] = ()) -> Answer:
     """`answer` with a label picture. A segmentation lists those of `classes` that it lacks."""
     whole = answer.kind == "segmentation"
     if whole:
@@ -73,7 +74,7 @@ def standing(answers: Sequence[Answer]) -> list[Answer]:
     return live[max(corrections, default=0) :]
 
 
-def _resized(drawing: Drawing, size: tuple[int, ...]) -> np.ndarray:
+def _resized(drawing: Drawing, size: tuple[int, ...]) -> LabelMap:
     if drawing.labels.shape == drawing.size:
         return rescale_labels(drawing.labels, size)
     labels, inside = np.full(size, UNLABELLED, np.int16), drawing.labels != UNLABELLED
@@ -82,16 +83,18 @@ def _resized(drawing: Drawing, size: tuple[int, ...]) -> np.ndarray:
     return labels
 
 
-def labels_at(drawing: Drawing, places: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
-    """What `drawing` has at `[pixel, 2]` rows and columns of its image at `size`."""
+def labels_at(drawing: Drawing, places: Places, size: tuple[int, ...]) -> Int[np.ndarray, "pixel"]:
+    """What `drawing` has at these rows and columns of its image at `size`."""
     own = moved(places, size, drawing.size) - drawing.corner()
     inside = ((own >= 0) & (own < drawing.labels.shape)).all(axis=1)
     return np.where(inside, drawing.labels[tuple((own * inside[:, None]).T)], UNLABELLED)
 
 
 def _layered(
-    answers: Sequence[Answer], read: Callable[[Drawing], np.ndarray], shape: tuple[int, ...]
-) -> np.ndarray:
+    answers: Sequence[Answer],
+    read: Callable[[Drawing], Int[np.ndarray, "*shape"]],
+    shape: tuple[int, ...],
+) -> Int[np.ndarray, "*shape"]:
     """Later answers lie on top, with three exceptions.
 
     "Can't tell" covers no name. What a mask leaves out stays unasked. A region's label is only true
@@ -108,17 +111,21 @@ def _layered(
     return labels
 
 
-def drawn(answers: Sequence[Answer], size: tuple[int, ...]) -> np.ndarray:
+def drawn(answers: Sequence[Answer], size: tuple[int, ...]) -> LabelMap:
     """The pixels of the answers that stand, as a picture of this `size`."""
     return _layered(standing(answers), lambda drawing: _resized(drawing, size), size)
 
 
-def drawn_at(answers: Sequence[Answer], places: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
-    """`drawn`, at `[pixel, 2]` rows and columns alone."""
+def drawn_at(
+    answers: Sequence[Answer], places: Places, size: tuple[int, ...]
+) -> Int[np.ndarray, "pixel"]:
+    """`drawn`, at these rows and columns alone."""
     return _layered(standing(answers), lambda one: labels_at(one, places, size), (len(places),))
 
 
-def covered(answers: Sequence[Answer], places: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+def covered(
+    answers: Sequence[Answer], places: Places, size: tuple[int, ...]
+) -> Bool[np.ndarray, "pixel"]:
     """Which of the `places` have been named one by one, or been asked about as a point."""
     exact = [
         answer._replace(skipped=False) for answer in standing(answers) if answer.kind != "region"
@@ -126,8 +133,8 @@ def covered(answers: Sequence[Answer], places: np.ndarray, size: tuple[int, ...]
     return drawn_at(exact, places, size) != UNLABELLED
 
 
-def majorities(region_map: np.ndarray, labels: np.ndarray, width: int) -> np.ndarray:
-    """`[width]`: each region's commonest label, if labels cover most of it."""
+def majorities(region_map: RegionMap, labels: LabelMap, width: int) -> Int[np.ndarray, "region"]:
+    """Each region's commonest label, if labels cover most of it, padded to `width` regions."""
     codes = resize_labels(labels, region_map.shape[1:]) - NO_CLASS
     counts = histograms(region_map, codes, max(int(codes.max()) + 1, -NO_CLASS))
     counts = np.pad(counts, ((0, width - len(counts)), (0, 0)))
@@ -144,10 +151,11 @@ def _denied(answer: Answer) -> list[int]:
     return list(answer.absent)
 
 
-def facts(answers: Sequence[Answer], region_map: np.ndarray, width: int, classes: int) -> Facts:
+def facts(answers: Sequence[Answer], region_map: RegionMap, width: int, classes: int) -> Facts:
     """What one picture's `answers` say of its bag, which is padded to `width` regions."""
     answers, tags, regions = standing(answers), np.zeros(classes, np.int8), np.ones(width, bool)
-    whole, examples = {"tag": True, "segmentation": True, "fix": True}, np.ones(classes, bool)
+    whole = {kind: np.array(True) for kind in ("tag", "segmentation", "fix")}
+    examples = np.ones(classes, bool)
     present, labelled = list[int](), np.full(width, UNLABELLED)
     if any(answer.kind in ("region", "segmentation") for answer in answers):
         labels = drawn(answers, region_map.shape[1:])
@@ -167,7 +175,7 @@ def facts(answers: Sequence[Answer], region_map: np.ndarray, width: int, classes
         if answer.kind in whole and (
             drew or not (answer.present or answer.absent or answer.pixels)
         ):
-            whole[answer.kind] = False
+            whole[answer.kind] = np.array(False)
     tags[present] = PRESENT
-    allowed = PerPixelQuestion(region=regions, point=True, example=examples, **whole)
+    allowed = PerPixelQuestion(region=regions, point=np.array(True), example=examples, **whole)
     return Facts(tags, labelled, allowed)

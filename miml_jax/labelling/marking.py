@@ -5,10 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float, Int
 from scipy import ndimage
 
 from miml_jax.bags import NO_ANSWER, NO_CLASS, UNLABELLED
-from miml_jax.io.images import moved
+from miml_jax.io.images import LabelMap, Places, moved
 from miml_jax.labelling.knowledge import drawn_at, is_named
 from miml_jax.labelling.pool import Pool
 from miml_jax.pixels import Marks, make_marks
@@ -25,9 +26,9 @@ _SPACING = 5  # pixels of a stroke for each mark
 class Sample(NamedTuple):
     """Pixels of one answer, in random order."""
 
-    places: np.ndarray  # [pixel, 2] at the image's own size
-    labels: np.ndarray
-    features: np.ndarray
+    places: Places  # at the image's own size
+    labels: Int[np.ndarray, "pixel"]
+    features: Float[np.ndarray, "pixel feature"]
 
 
 def marks_a_mask(masks: int) -> int:
@@ -36,7 +37,7 @@ def marks_a_mask(masks: int) -> int:
     return min(MODULES["segmentation"].MARKING.most, 1 << (share.bit_length() - 1))
 
 
-def _from_mask(labels: np.ndarray, random: np.random.Generator) -> np.ndarray:
+def _from_mask(labels: LabelMap, random: np.random.Generator) -> Int[np.ndarray, "pixel"]:
     """Each class in proportion to the root of its area, and partly from along its outlines."""
     named, side = is_named(labels), 2 * _OUTLINE_WIDTH + 1
     highest = ndimage.maximum_filter(np.where(named, labels, NO_CLASS), side)
@@ -56,7 +57,9 @@ def _from_mask(labels: np.ndarray, random: np.random.Generator) -> np.ndarray:
     return np.concatenate(chosen)[np.argsort(np.concatenate(turns), kind="stable")]
 
 
-def _from_strokes(labels: np.ndarray, kind: str, random: np.random.Generator) -> np.ndarray:
+def _from_strokes(
+    labels: LabelMap, kind: str, random: np.random.Generator
+) -> Int[np.ndarray, "pixel"]:
     chosen = []
     for label in np.unique(labels[labels != UNLABELLED]):
         own = np.flatnonzero(labels == label)

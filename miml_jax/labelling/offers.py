@@ -6,12 +6,13 @@ import zlib
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, Float, Int
 from PIL import Image
 
 from miml_jax.active import loop
 from miml_jax.bags import NO_ANSWER, NO_CLASS, UNLABELLED
 from miml_jax.errors import InputError
-from miml_jax.io.images import moved, resize
+from miml_jax.io.images import LabelMap, RGBImage, moved, resize
 from miml_jax.labelling.knowledge import (
     drawn,
     is_named,
@@ -27,36 +28,38 @@ from miml_jax.questions import WHOLE_IMAGE, Question
 from miml_jax.questions.values import Strokes
 from miml_jax.store.answers import Answer
 from miml_jax.vision.paint import crossed
+from miml_jax.vision.pooling import PartMap
 
 MAX_SHEET = 800 * 600  # pixels of the picture on which a whole image is labelled
 _CLOSE_ENOUGH = 0.9  # the share of a guessed mask that must stand for it to count as right
 _OTHER_IMAGES = 11  # that an `example` offers beside its own
 
-Reply = int | np.ndarray | Strokes | None  # a label, a label picture, some pixels, or nothing
+Reply = int | LabelMap | Strokes | None  # a label, a label picture, some pixels, or nothing
 
 
 class Offer(NamedTuple):
     key: str
     question: Question
     guess: Reply
-    chances: np.ndarray  # [class]: how likely each is to be the answer, or to be part of it
-    parts: tuple[np.ndarray, ...] = ()  # a segmentation's maps of regions and of superpixels
-    undone: np.ndarray | None = None  # the person's own segmentation, to go on from
+    # How likely each is to be the answer, or to be part of it.
+    chances: Float[np.ndarray, "classes"]
+    parts: tuple[PartMap, ...] = ()  # a segmentation's maps of regions and of superpixels
+    undone: LabelMap | None = None  # the person's own segmentation, to go on from
     others: tuple[int, ...] = ()  # more bags in which to look for an example
 
 
-def jpeg(picture: np.ndarray) -> bytes:
+def jpeg(picture: RGBImage) -> bytes:
     file = io.BytesIO()
     Image.fromarray(picture).save(file, "JPEG", quality=90, subsampling=0)
     return file.getvalue()
 
 
-def region_pixels(pool: Pool, question: Question) -> np.ndarray:
-    """`[height, width]` bool, at the size at which the picture was described."""
+def region_pixels(pool: Pool, question: Question) -> Bool[np.ndarray, "height width"]:
+    """The region's mask, at the size at which the picture was described."""
     return (pool.region_maps[question.bag] == question.region).any(axis=0)
 
 
-def close_up(pool: Pool, bag: int, place: np.ndarray, side: int) -> np.ndarray:
+def close_up(pool: Pool, bag: int, place: Int[np.ndarray, "2"], side: int) -> RGBImage:
     """The surroundings of a pixel, enlarged to a square with that pixel under a cross."""
     image = pool.file(bag)
     pixels = pool.describer.pixels(image)
@@ -69,7 +72,7 @@ def close_up(pool: Pool, bag: int, place: np.ndarray, side: int) -> np.ndarray:
     return crossed(np.asarray(enlarged), ((side - 1) / 2,) * 2)
 
 
-def point_picture(pool: Pool, bag: int, place: np.ndarray, width: int) -> np.ndarray:
+def point_picture(pool: Pool, bag: int, place: Int[np.ndarray, "2"], width: int) -> RGBImage:
     """The image with a cross on a pixel, beside its `close_up`."""
     size, side = pool.pictures[bag].size, round(0.4 * width)
     scale = min((width - side) / size[1], 0.75 * width / size[0])
@@ -84,7 +87,7 @@ def layout(pool: Pool, bag: int) -> int:
     return zlib.crc32(pool.region_maps[bag].tobytes())
 
 
-def _chances(now: Labelling, question: Question) -> np.ndarray:
+def _chances(now: Labelling, question: Question) -> Float[np.ndarray, "classes"]:
     posteriors = loop.pixel_beliefs(now.state, question.bag)[:, :-1]
     if question.kind == "point":
         return posteriors[question.region]

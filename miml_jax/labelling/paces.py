@@ -23,7 +23,7 @@ class Paces:
 
     def _row(self, person: str) -> int:
         row = self._rows.setdefault(person, len(self._rows))
-        if spare := max(0, capacity(row + 1) - len(self._pace.count)):
+        if spare := max(0, capacity(row + 1) - len(self._pace.answers)):
             self._pace = jax.tree.map(lambda sums: np.pad(sums, ((0, spare), (0, 0))), self._pace)
         return row
 

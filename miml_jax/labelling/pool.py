@@ -5,12 +5,21 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, Float, Int
 
 from miml_jax.bags import Bags, pack
 from miml_jax.errors import InputError
 from miml_jax.io.bags_file import PackedMaps
 from miml_jax.io.dataset import Recipe
-from miml_jax.io.images import content_hash, moved, read_image, resize_labels
+from miml_jax.io.images import (
+    Places,
+    RegionMap,
+    RGBImage,
+    content_hash,
+    moved,
+    read_image,
+    resize_labels,
+)
 from miml_jax.pixels import Pixels
 from miml_jax.vision.pixel_describer import (
     PAIRS,
@@ -41,15 +50,15 @@ class Pool(NamedTuple):
     places: dict[str, int]  # content -> bag
     bags: Bags  # each region has the mean features of its surveyed pixels
     pixels: Pixels
-    sampled: np.ndarray  # [bag, SAMPLE, 2] rows and columns; those of `pixels` come first
-    region_maps: Sequence[np.ndarray]
+    sampled: Int[np.ndarray, "bag pixel 2"]  # the surveyed pixels; those of `pixels` come first
+    region_maps: Sequence[RegionMap]
     describer: PixelDescriber
 
     def file(self, bag: int) -> ImageFile:
         content, names, size = self.pictures[bag]
         return ImageFile(self.folder / names[0], content, size)
 
-    def read(self, bag: int, longest: int) -> np.ndarray:
+    def read(self, bag: int, longest: int) -> RGBImage:
         """The picture, no more than `longest` pixels high or wide."""
         path, content, _ = self.file(bag)
         if content_hash(path) != content:
@@ -61,17 +70,17 @@ class Pool(NamedTuple):
         scale = min(1.0, longest / max(size))
         return max(1, round(scale * size[0])), max(1, round(scale * size[1]))
 
-    def points(self, bag: int) -> np.ndarray:
-        """`[pixel, 2]`: where the bag's `pixels` are."""
+    def points(self, bag: int) -> Places:
+        """Where the bag's `pixels` are."""
         return self.sampled[bag, : self.pixels.regions.shape[1]]
 
-    def features_at(self, bag: int, places: np.ndarray) -> np.ndarray:
-        """`[pixel, feature]` at any rows and columns. A point's are at hand."""
+    def features_at(self, bag: int, places: Places) -> Float[np.ndarray, "pixel feature"]:
+        """The features at any rows and columns. A point's are at hand."""
         if len(places) == 1 and (match := (self.points(bag) == places).all(axis=1)).any():
-            return self.pixels.features[bag, [match.argmax()]]
+            return np.asarray(self.pixels.features[bag, [match.argmax()]])
         return self.describer.features(self.file(bag), places)
 
-    def region_of(self, bag: int, pixels: np.ndarray) -> int:
+    def region_of(self, bag: int, pixels: Bool[np.ndarray, "height width"]) -> int:
         """The region that fits a boolean mask best."""
         layers = self.region_maps[bag]
         inside = resize_labels(pixels, layers.shape[1:])
@@ -80,13 +89,13 @@ class Pool(NamedTuple):
 
 
 class _Bag(NamedTuple):
-    region_features: np.ndarray
-    areas: np.ndarray
-    region_map: np.ndarray
-    sampled: np.ndarray
-    pixel_features: np.ndarray
-    pixel_regions: np.ndarray
-    neighbours: np.ndarray
+    region_features: Float[np.ndarray, "region feature"]
+    areas: Int[np.ndarray, "region"]
+    region_map: RegionMap
+    sampled: Int[np.ndarray, "surveyed 2"]
+    pixel_features: Float[np.ndarray, "pixel feature"]
+    pixel_regions: Int[np.ndarray, "pixel"]
+    neighbours: Float[np.ndarray, "pair feature"]
 
 
 def _bag(describer: PixelDescriber, image: ImageFile, count: int) -> _Bag:
@@ -118,7 +127,7 @@ def describe_pool(folder: Path, names: Sequence[str], recipe: Recipe, cache: Pat
     count, maps, bags = min(max(_POOL_PIXELS // len(pictures), _FEWEST), _MOST), PackedMaps(), []
     for bag in each_image(lambda name: _bag(describer, files[name], count), folder, list(files)):
         maps.append(bag.region_map)
-        bags.append(bag._replace(region_map=np.zeros(0)))
+        bags.append(bag._replace(region_map=np.zeros((0, 0, 0), np.int16)))
     features, areas, _, sampled, *rows = zip(*bags, strict=True)
     totals = np.array([np.prod(picture.size) for picture in pictures], np.float32)
     is_filter = np.repeat([False, True], describer.recipe.groups)

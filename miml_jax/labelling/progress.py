@@ -5,8 +5,10 @@ from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import Float
 
 from miml_jax.active import loop, voi
+from miml_jax.arrays import Array
 from miml_jax.cost.online import LONGEST
 from miml_jax.labelling.knowledge import standing
 from miml_jax.labelling.run import Labelling
@@ -41,6 +43,6 @@ def progress(now: Labelling, history: Sequence[Answer], prices: Values) -> dict[
     }
 
 
-def doubts(now: Labelling) -> np.ndarray:
-    """`[bag]`: the share of each picture that the model expects to get wrong."""
+def doubts(now: Labelling) -> Float[Array, "bag"]:
+    """The share of each picture that the model expects to get wrong."""
     return loop.image_summaries(now.state)[1]

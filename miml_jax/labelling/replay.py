@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 import numpy as np
+from jaxtyping import UInt8
 
-from miml_jax.io.images import moved, read_image, resize, resize_labels
+from miml_jax.io.images import RGBImage, moved, read_image, resize, resize_labels
 from miml_jax.io.labelled import LabelledFolder
 from miml_jax.labelling.knowledge import drawn
 from miml_jax.labelling.pool import Pool
@@ -39,7 +40,9 @@ def _shown_size(size: tuple[int, ...], side: int) -> tuple[int, int]:
     return max(1, round(size[0] * side / max(size))), max(1, round(size[1] * side / max(size)))
 
 
-def _answer_picture(answer: Answer, pool: Pool, colours: np.ndarray) -> np.ndarray:
+def _answer_picture(
+    answer: Answer, pool: Pool, colours: UInt8[np.ndarray, "classes 3"]
+) -> RGBImage:
     bag = pool.places[answer.picture]
     size = _shown_size(pool.pictures[bag].size, _QUESTION_SIDE)
     picture = resize(pool.read(bag, _QUESTION_SIDE), size)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import Bool, Int
 
 from miml_jax import ridge
 from miml_jax.active import loop
@@ -17,6 +18,7 @@ from miml_jax.active.pixel_pool import PixelSettings
 from miml_jax.bags import ABSENT, NO_CLASS, PRESENT, Annotations, unannotated
 from miml_jax.errors import InputError
 from miml_jax.io.classes import Classes
+from miml_jax.io.images import LabelMap
 from miml_jax.labelling.knowledge import covered, drawn, drawn_at, facts, is_named, standing
 from miml_jax.labelling.marking import Sample, marks_a_mask, marks_of, sample_of
 from miml_jax.labelling.pool import Pool
@@ -69,7 +71,9 @@ class Labelling(NamedTuple):
             bags = set(answers)
         return updated._with_marks(bags, settled)
 
-    def _with_marks(self, bags: Collection[int], settled: np.ndarray) -> "Labelling":
+    def _with_marks(
+        self, bags: Collection[int], settled: Bool[np.ndarray, "bag pixel"]
+    ) -> "Labelling":
         pool, count = self.pool, _of_a_mask(self.history)
         samples, marks = dict(self.samples), dict(self.marks)
         live = {bag: standing(self.answers[bag]) for bag in bags}
@@ -97,7 +101,7 @@ class Labelling(NamedTuple):
 
     def candidates(self, kinds: Collection[str] = PIXEL_KINDS) -> PerPixelQuestion:
         """The open questions that nobody has skipped. A skipped example goes for every image."""
-        allowed = self.allowed._replace(example=self.allowed.example.all(axis=0))
+        allowed = self.allowed._replace(example=np.asarray(self.allowed.example.all(axis=0)))
         still_open = open_pixel_questions(self.pool.bags, self.known, self.marked.covered, kinds)
         return PerPixelQuestion(*map(np.logical_and, still_open, allowed))
 
@@ -107,7 +111,9 @@ class Labelling(NamedTuple):
         possible = np.asarray(model.seen) & np.append(self.known.tags[bag] != ABSENT, True)
         return model._replace(seen=possible) if possible.any() else None
 
-    def mask(self, bag: int, size: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    def mask(
+        self, bag: int, size: tuple[int, ...]
+    ) -> tuple[LabelMap, Bool[np.ndarray, "height width"]]:
         """Each pixel's class or NO_CLASS, and whether a person gave it."""
         given = drawn(self.answers.get(bag, ()), size)
         named = is_named(given)
@@ -117,7 +123,7 @@ class Labelling(NamedTuple):
         np.copyto(labels, given, where=named)
         return labels, named
 
-    def sampled_mask(self, bag: int) -> np.ndarray:
+    def sampled_mask(self, bag: int) -> Int[np.ndarray, "pixel"]:
         """`mask` at the pool's `sampled` pixels alone."""
         describer, image, places = self.pool.describer, self.pool.file(bag), self.pool.sampled[bag]
         given = drawn_at(self.answers.get(bag, ()), places, image.size)

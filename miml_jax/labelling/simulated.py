@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import Float, Int
 
 from miml_jax.active import loop
 from miml_jax.active.annotator import answer, simulated_annotator
 from miml_jax.active.batch import within
 from miml_jax.active.simulation import Step
+from miml_jax.arrays import Array
 from miml_jax.bags import ABSENT, NO_ANSWER, PRESENT, unannotated
 from miml_jax.errors import InputError
 from miml_jax.io.labelled import LabelledFolder
@@ -32,8 +34,8 @@ class Truth(NamedTuple):
     """The pool's masks, which stay compressed, and what they come to."""
 
     packed: dict[int, bytes]  # by bag, of those that have a mask
-    counts: np.ndarray  # [bag, class] pixels
-    regions: np.ndarray  # [bag, region] the commonest class, or NO_ANSWER where most is void
+    counts: Float[np.ndarray, "bag classes"]  # pixels
+    regions: Int[Array, "bag region"]  # the commonest class, or NO_ANSWER where most is void
 
 
 def read_truth(source: LabelledFolder, pool: Pool) -> Truth:

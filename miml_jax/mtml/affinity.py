@@ -4,38 +4,41 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Bool, Float, Int
 
-from miml_jax.arrays import Array, matmul
+from miml_jax.arrays import Array, Flag, Integer, Scalar, matmul
 
 _FAR = -1e9  # the similarity of padding to anything
 
 
 class Clustering(NamedTuple):
-    exemplars: Array  # [point] the index of each point's exemplar, and −1 in the padding
-    converged: Array  # whether the exemplars had stopped changing
+    exemplars: Int[jax.Array, "point"]  # the index of each point's exemplar, and −1 in the padding
+    converged: Flag  # whether the exemplars had stopped changing
 
 
 class _Messages(NamedTuple):
-    responsibility: Array  # [point, candidate]
-    availability: Array  # [point, candidate]
-    chosen: Array  # [point] whether it is an exemplar so far
-    steady: Array  # iterations since `chosen` changed
-    iteration: Array
+    responsibility: Float[jax.Array, "point point"]
+    availability: Float[jax.Array, "point point"]
+    chosen: Bool[jax.Array, "point"]  # whether it is an exemplar so far
+    steady: Integer  # iterations since `chosen` changed
+    iteration: Integer
 
 
-def _assign(similarity: Array, chosen: Array) -> Array:
+def _assign(
+    similarity: Float[Array, "point point"], chosen: Bool[Array, "point"]
+) -> Int[jax.Array, "point"]:
     nearest = jnp.argmax(jnp.where(chosen, similarity, -jnp.inf), axis=1)
     return jnp.where(chosen, jnp.arange(len(chosen)), nearest)
 
 
 @jax.jit
 def affinity_propagation(
-    similarity: Array,
-    mask: Array,
-    preference: Array,
-    damping: Array = 0.7,
-    patience: Array = 15,
-    iterations: Array = 200,
+    similarity: Float[Array, "point point"],
+    mask: Bool[Array, "point"],
+    preference: Scalar,
+    damping: Scalar = 0.7,
+    patience: Integer = 15,
+    iterations: Integer = 200,
 ) -> Clustering:
     """Clusters the points where `mask` holds. A higher `preference` gives more clusters.
 

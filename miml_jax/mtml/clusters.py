@@ -6,6 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Bool, Float, Int
 
 from miml_jax.arrays import Array, capacity, map_blocks, matmul, normalise
 from miml_jax.bags import PRESENT, UNLABELLED
@@ -19,17 +20,17 @@ _PREFERENCE = 0.8  # a quantile of the similarities; the usual median merges sma
 
 
 class Sample(NamedTuple):
-    rows: Array  # [point] indices into the pool
-    mask: Array  # [point]
+    rows: Int[Array, "point"]  # indices into the pool
+    mask: Bool[Array, "point"]
 
 
 class Clusters(NamedTuple):
-    exemplars: Array  # [cluster] indices into the sample
-    members: Array  # [cluster, point] each row sums to one, or to zero in the padding
-    sizes: Array  # [cluster]
+    exemplars: Int[jax.Array, "cluster"]  # indices into the sample
+    members: Float[jax.Array, "cluster point"]  # each row sums to one, or to zero in the padding
+    sizes: Float[jax.Array, "cluster"]
 
 
-def cluster(gram: Array, mask: Array) -> Clusters:
+def cluster(gram: Float[Array, "point point"], mask: Bool[Array, "point"]) -> Clusters:
     """Affinity propagation on a kernel matrix, with a high quantile of it as the preference."""
     # Any few rows tell the quantile well enough, and sorting them all costs more than clustering.
     few = min(len(mask), 32)
@@ -41,12 +42,14 @@ def cluster(gram: Array, mask: Array) -> Clusters:
     return Clusters(kept, normalise(1.0 * (exemplars == kept[:, None])), sizes)
 
 
-def cluster_similarity(first: Clusters, gram: Array, second: Clusters) -> Array:
+def cluster_similarity(
+    first: Clusters, gram: Float[Array, "point other_point"], second: Clusters
+) -> Float[jax.Array, "cluster other_cluster"]:
     """The mean kernel value between the members of each two clusters (SF Eq. 1)."""
     return matmul(matmul(first.members, gram), second.members.T)
 
 
-def otsu(values: Array, weights: Array) -> Array:
+def otsu(values: Float[Array, "cluster"], weights: Float[Array, "cluster"]) -> Float[Array, ""]:
     """The value that best splits weighted `values` in two: those at or above it, and the rest."""
     above = (values >= values[:, None]) * normalise(weights)
     share = above.sum(axis=1)
@@ -56,8 +59,12 @@ def otsu(values: Array, weights: Array) -> Array:
 
 
 def relevance(
-    kernel: Kernel, x: Array, x_mask: Array, z: Array, z_mask: Array
-) -> tuple[Clusters, Array]:
+    kernel: Kernel,
+    x: Float[Array, "point feature"],
+    x_mask: Bool[Array, "point"],
+    z: Float[Array, "other_point feature"],
+    z_mask: Bool[Array, "other_point"],
+) -> tuple[Clusters, Float[jax.Array, "cluster"]]:
     """The clusters of the positive bags' instances `x`, and their relevance: zero if irrelevant.
 
     Relevance is a cluster's distance from the best-matched cluster of the negative bags' instances
@@ -72,12 +79,16 @@ def relevance(
     return own, jnp.where(values >= otsu(values, own.sizes), values, 0.0)
 
 
-def _claims(item: tuple[Sample, Sample, Array], kernel: Kernel, features: Array) -> Array:
+def _claims(
+    item: tuple[Sample, Sample, Int[jax.Array, "candidate"]],
+    kernel: Kernel,
+    features: Float[jax.Array, "capacity feature"],
+) -> Float[jax.Array, "candidate"]:
     positive, negative, candidates = item
     x = features[positive.rows]
     own, values = relevance(kernel, x, positive.mask, features[negative.rows], negative.mask)
 
-    def join_nearest(rows: Array) -> Array:
+    def join_nearest(rows: Int[jax.Array, "block"]) -> Float[jax.Array, "block"]:
         likeness = kernel(features[rows], x[own.exemplars])
         return values[jnp.argmax(jnp.where(own.sizes > 0, likeness, -jnp.inf), axis=1)]
 
@@ -93,7 +104,7 @@ def claims(kernel: Kernel, pool: Pool, sample: int, classes: Sequence[int]) -> l
     room = capacity(np.einsum("b,bc->c", lengths, pool.tags == PRESENT).max(), sample)
     size = min(sample, len(pool.features))
 
-    def draw(rows: np.ndarray, label: int) -> Sample:
+    def draw(rows: Int[np.ndarray, "instance"], label: int) -> Sample:
         rows = np.random.default_rng(label).permutation(subsample(rows, size, label))
         return Sample(pad(rows, size), np.arange(size) < len(rows))
 

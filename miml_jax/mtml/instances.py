@@ -6,8 +6,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Bool, Float, Int
 
-from miml_jax.arrays import Array, capacity, einsum, map_blocks, matmul, normalise
+from miml_jax.arrays import Array, Integer, capacity, einsum, map_blocks, matmul, normalise
 from miml_jax.bags import NO_CLASS, PRESENT, UNLABELLED, Bags
 from miml_jax.kernels import Kernel
 from miml_jax.mtml.pool import Column, Pool, annotated_bags, as_table, pad
@@ -19,7 +20,7 @@ _RIDGE = 3.0
 _BAR = 1 / 3  # of the mean score of a class's instances, which an instance must reach to join them
 
 
-def settle(pool: Pool, claims: Sequence[Column]) -> np.ndarray:
+def settle(pool: Pool, claims: Sequence[Column]) -> Int[np.ndarray, "instance"]:
     """Gives each instance to the class with the strongest claim on it, or leaves it UNLABELLED.
 
     A class that loses every claim still gets its likeliest instance that another class can spare.
@@ -38,14 +39,16 @@ def settle(pool: Pool, claims: Sequence[Column]) -> np.ndarray:
 
 
 class _Table(NamedTuple):
-    rows: Array  # [bag, region] indices into the pool
-    mask: Array  # [bag, region]
-    labels: Array  # [bag, region]
-    is_open: Array  # [bag, region] whether the label may change
-    options: Array  # [bag, class] the classes that it may change to
+    rows: Int[Array, "bag region"]  # indices into the pool
+    mask: Bool[Array, "bag region"]
+    labels: Int[Array, "bag region"]
+    is_open: Bool[Array, "bag region"]  # whether the label may change
+    options: Bool[Array, "bag classes"]  # the classes that it may change to
 
 
-def _choose(scores: Array, table: _Table) -> Array:
+def _choose(
+    scores: Float[jax.Array, "bag region classes"], table: _Table
+) -> Int[jax.Array, "bag region"]:
     scores = jnp.where(table.options[:, None], scores, -jnp.inf)
     chosen = jnp.where(scores.max(axis=-1) > _BAR, scores.argmax(axis=-1), UNLABELLED)
     return jnp.where(table.is_open, chosen, table.labels)
@@ -53,10 +56,14 @@ def _choose(scores: Array, table: _Table) -> Array:
 
 @jax.jit
 def _review(
-    kernel: Kernel, features: Array, sample: _Table, everything: _Table, rounds: Array
-) -> tuple[Array, Array]:
+    kernel: Kernel,
+    features: Float[Array, "capacity feature"],
+    sample: _Table,
+    everything: _Table,
+    rounds: Integer,
+) -> tuple[Int[jax.Array, "sampled_bag region"], Int[jax.Array, "bag region"]]:
     classes, regions = sample.options.shape[1], sample.mask.shape[1]
-    bags = Bags(features[sample.rows], sample.mask, None)
+    bags = Bags(features[sample.rows], sample.mask, normalise(sample.mask))
     feature_map = fit_feature_map(kernel, bags, _LANDMARKS, _LANDMARKS)
     mapped = embed(feature_map, bags.features) * sample.mask[..., None]
     identity = jnp.eye(mapped.shape[-1])
@@ -66,7 +73,9 @@ def _review(
     # Ridge regression's residuals, times this, are those of a model that never saw the bag.
     held_out = jnp.linalg.inv(jnp.eye(regions) - einsum("bir,bjr->bij", mapped, mapped))
 
-    def relabel(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+    def relabel(
+        _: Integer, state: tuple[Int[Array, "bag region"], Float[jax.Array, "rank classes"]]
+    ) -> tuple[Int[jax.Array, "bag region"], Float[jax.Array, "rank classes"]]:
         targets = jax.nn.one_hot(state[0], classes) * sample.mask[..., None]
         weights = einsum("bir,bic->rc", mapped, targets)
         scores = targets - matmul(held_out, targets - matmul(mapped, weights))
@@ -80,14 +89,16 @@ def _review(
     labels, weights = jax.lax.fori_loop(0, rounds, relabel, start)
     weights = matmul(feature_map.projection, matmul(whitening, weights))
 
-    def predict(table: _Table) -> Array:
+    def predict(table: _Table) -> Int[jax.Array, "bag region"]:
         scores = matmul(kernel(features[table.rows.ravel()], feature_map.landmarks), weights)
         return _choose(scores.reshape(-1, regions, classes), table)
 
     return labels, map_blocks(predict, everything, max(1, 2048 // regions))
 
 
-def review(kernel: Kernel, pool: Pool, labels: np.ndarray, rounds: int) -> np.ndarray:
+def review(
+    kernel: Kernel, pool: Pool, labels: Int[np.ndarray, "instance"], rounds: int
+) -> Int[np.ndarray, "instance"]:
     """Lets each instance take the tag of its bag that the other bags' labels speak for, if any.
 
     A cluster is right or wrong as a whole. This mends its stray members, and finds those of a
@@ -110,7 +121,9 @@ def review(kernel: Kernel, pool: Pool, labels: np.ndarray, rounds: int) -> np.nd
     return np.where(np.isin(labels, lost), labels, reviewed)
 
 
-def f_scores(labels: Array, truth: Array, classes: int) -> np.ndarray:
+def f_scores(
+    labels: Int[np.ndarray, "*region"], truth: Int[Array, "*region"], classes: int
+) -> Float[np.ndarray, "classes"]:
     """Each class's F-score over the regions whose truth is known; NaN if it never occurs."""
     known = (truth >= 0) | (truth == NO_CLASS)
     found, true = (x[known][:, None] == np.arange(classes) for x in (labels, truth))

@@ -4,8 +4,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float, Int
 from scipy import sparse
 
 from miml_jax.arrays import Array
@@ -52,13 +54,15 @@ def _check(settings: Settings) -> None:
 class Model(NamedTuple):
     scorer: Scorer  # its scores are logits against "none of the classes"
     network: Network
-    instance_labels: Array  # [bag, region] of the training bags, like `Annotations.regions`
+    instance_labels: Int[Array, "bag region"]  # of the training bags, like `Annotations.regions`
 
-    def posteriors(self, features: Array) -> Array:
-        """`[..., feature]` to `[..., class]`. What a row lacks of 1 is "none of the classes"."""
+    def posteriors(
+        self, features: Float[Array, "*batch feature"]
+    ) -> Float[jax.Array, "*batch classes"]:
+        """Each class's probability. What a row lacks of 1 is "none of the classes"."""
         return jnp.exp(with_none(scores(self.scorer, features))[..., :-1])
 
-    def bag_posteriors(self, bags: Bags) -> Array:
+    def bag_posteriors(self, bags: Bags) -> Float[Array, "bag classes"]:
         """The probability that each bag shows each class."""
         return noisy_or(self.posteriors(bags.features), bags.mask)
 
@@ -68,7 +72,7 @@ class Labelled(NamedTuple):
 
     kernel: Kernel
     pool: Pool
-    labels: np.ndarray  # [instance]
+    labels: Int[np.ndarray, "instance"]
     network: Network
 
 

@@ -9,8 +9,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
-from miml_jax.arrays import Array, capacity, map_blocks, matmul
+from miml_jax.arrays import Array, Integer, capacity, map_blocks, matmul
 from miml_jax.bags import NO_CLASS, PRESENT, UNKNOWN, Annotations, Bags, take
 from miml_jax.kernels import Kernel
 from miml_jax.mtml.learner import DEFAULTS, Settings, kernel_and_pool
@@ -25,27 +26,31 @@ class Model(NamedTuple):
     scorer: Scorer  # of a bag that holds a single region
 
     @jax.jit
-    def posteriors(self, features: Array) -> Array:
+    def posteriors(
+        self, features: Float[Array, "*batch feature"]
+    ) -> Float[jax.Array, "*batch classes"]:
         """Each region judged as a bag of its own, then as one class at most."""
         logits = _SHARPNESS * scores(self.scorer, features)
         return jax.nn.softmax(logits) * jax.nn.sigmoid(logits.max(axis=-1, keepdims=True) + 4)
 
     @jax.jit
-    def bag_posteriors(self, bags: Bags) -> Array:
+    def bag_posteriors(self, bags: Bags) -> Float[jax.Array, "bag classes"]:
         """The probability that each bag shows each class."""
         kernel, points, weights, offsets = self.scorer
 
-        def rows(block: Bags) -> Array:
+        def rows(block: Bags) -> Float[jax.Array, "block classes"]:
             return matmul(embed_bags(kernel, points, block), weights)
 
         return jax.nn.sigmoid(_SHARPNESS * (map_blocks(rows, bags, 256) + offsets))
 
 
 @jax.jit
-def embed_bags(kernel: Kernel, points: Array, bags: Bags) -> Array:
-    """`[bag, point]`: the kernel value of each point with the bag's nearest region."""
+def embed_bags(
+    kernel: Kernel, points: Float[Array, "point feature"], bags: Bags
+) -> Float[jax.Array, "bag point"]:
+    """The kernel value of each point with the bag's nearest region."""
 
-    def rows(block: Bags) -> Array:
+    def rows(block: Bags) -> Float[jax.Array, "block point"]:
         values = kernel(block.features.reshape(block.mask.size, -1), points)
         values = values.reshape(*block.mask.shape, -1)
         return jnp.max(jnp.where(block.mask[..., None], values, -jnp.inf), axis=1)
@@ -55,8 +60,11 @@ def embed_bags(kernel: Kernel, points: Array, bags: Bags) -> Array:
 
 @jax.jit
 def solve_one_norm(
-    design: Array, signs: Array, costs: Array, steps: Array = 1500
-) -> tuple[Array, Array]:
+    design: Float[Array, "bag point"],
+    signs: Float[Array, "bag classes"],
+    costs: Float[Array, "bag classes"],
+    steps: Integer = 1500,
+) -> tuple[Float[jax.Array, "point classes"], Float[jax.Array, "classes"]]:
     """Minimises `‖w‖₁ + Σ costs · hinge(signs · (design @ w + b))` for each column of `signs`.
 
     This is ADMM in graph form, so that all classes share one factorisation. Returns `w` and `b`.
@@ -67,10 +75,13 @@ def solve_one_norm(
     inverse = jnp.linalg.inv(jnp.eye(len(matrix)) + matmul(matrix, matrix.T))
     penalty = jnp.ones((matrix.shape[1], 1)).at[-1].set(0.0)
 
-    def shrink(weights: Array) -> Array:
+    def shrink(weights: Float[jax.Array, "point+1 classes"]) -> Float[jax.Array, "point+1 classes"]:
         return jnp.sign(weights) * jnp.maximum(jnp.abs(weights) - penalty, 0.0)
 
-    def step(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+    def step(
+        _: Integer,
+        state: tuple[Float[jax.Array, "point+1 classes"], Float[jax.Array, "bag classes"]],
+    ) -> tuple[Float[jax.Array, "point+1 classes"], Float[jax.Array, "bag classes"]]:
         weights = shrink(state[0])
         outputs = state[1] + signs * jnp.clip(1 - signs * state[1], 0.0, costs * scale)
         reflected = 2 * weights - state[0], 2 * outputs - state[1]

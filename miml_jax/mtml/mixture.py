@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float, Int
 
 from miml_jax.arrays import Array, capacity, einsum, matmul, normalise
 from miml_jax.bags import PRESENT, UNKNOWN, Bags, take
@@ -17,7 +18,9 @@ _REGIONS = 8192  # the bags that the kernel is fitted on hold about this many re
 
 
 @jax.jit
-def alignment_weights(parts: tuple[Kernel, ...], bags: Bags, tags: Array) -> Array:
+def alignment_weights(
+    parts: tuple[Kernel, ...], bags: Bags, tags: Int[Array, "bag classes"]
+) -> Float[jax.Array, "part"]:
     """Each kernel's weight is the slope with which its NSK predicts that two bags share tags.
 
     That is `⟨K, Y⟩ / ⟨K, K⟩`, with both matrices centred. Bags with no known tag are left out.
@@ -27,7 +30,7 @@ def alignment_weights(parts: tuple[Kernel, ...], bags: Bags, tags: Array) -> Arr
     targets = matmul(centring, 1.0 * (tags == PRESENT))
     targets /= jnp.linalg.norm(targets, axis=0) + 1e-12
 
-    def alignment(part: Kernel) -> Array:
+    def alignment(part: Kernel) -> Float[jax.Array, ""]:
         gram = matmul(centring, matmul(normalised_set_kernel(part, bags, bags), centring))
         return einsum("ac,ab,bc->", targets, gram, targets) / (jnp.sum(gram**2) + 1e-12)
 

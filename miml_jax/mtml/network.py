@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import Bool, Float, Int
 from scipy.special import xlogy
 
 from miml_jax.arrays import Array, normalise
@@ -15,21 +16,29 @@ _SAMPLE = 64  # instances that stand for a class
 
 
 class Network(NamedTuple):
-    """All are `[class, class]`. The first three lie between 0 and 1, with ones on the diagonal."""
+    """The first three matrices lie between 0 and 1, with ones on the diagonal."""
 
-    visual: Array  # Eq. 3
-    cooccurrence: Array  # Eq. 4
-    correlation: Array  # Eq. 5
-    neighbours: Array  # bool: whether the column is among the row's most correlated classes
+    visual: Float[Array, "classes classes"]  # Eq. 3
+    cooccurrence: Float[Array, "classes classes"]  # Eq. 4
+    correlation: Float[Array, "classes classes"]  # Eq. 5
+    # Whether the column is among the row's most correlated classes.
+    neighbours: Bool[Array, "classes classes"]
 
 
 @jax.jit
-def _mean_kernel(kernel: Kernel, features: Array, rows: Array, mask: Array) -> Array:
+def _mean_kernel(
+    kernel: Kernel,
+    features: Float[Array, "capacity feature"],
+    rows: Int[Array, "classes sample"],
+    mask: Bool[Array, "classes sample"],
+) -> Float[jax.Array, "classes classes"]:
     weights = normalise(1.0 * mask)
     return set_kernel(kernel, features[rows], weights, features[rows], weights)
 
 
-def visual_similarity(kernel: Kernel, pool: Pool, labels: np.ndarray) -> np.ndarray:
+def visual_similarity(
+    kernel: Kernel, pool: Pool, labels: Int[np.ndarray, "instance"]
+) -> Float[np.ndarray, "classes classes"]:
     """The mean kernel value between the instances of each two classes (Eq. 3)."""
     classes = range(pool.tags.shape[1])
     samples = [subsample(np.flatnonzero(labels == label), _SAMPLE, label) for label in classes]
@@ -38,7 +47,7 @@ def visual_similarity(kernel: Kernel, pool: Pool, labels: np.ndarray) -> np.ndar
     return np.asarray(_mean_kernel(kernel, pool.features, rows, mask))
 
 
-def cooccurrence(tags: Array) -> np.ndarray:
+def cooccurrence(tags: Int[Array, "bag classes"]) -> Float[np.ndarray, "classes classes"]:
     """`−P(i, j) log(P(i, j) / (P(i) + P(j)))` over the bags that have a tag (Eq. 4)."""
     present = (np.asarray(tags) == PRESENT).astype(np.float32)
     joint = present.T @ present / max(1, present.any(axis=1).sum())
@@ -47,14 +56,20 @@ def cooccurrence(tags: Array) -> np.ndarray:
 
 
 def object_network(
-    kernel: Kernel, pool: Pool, labels: np.ndarray, neighbours: int, visual_share: float
+    kernel: Kernel,
+    pool: Pool,
+    labels: Int[np.ndarray, "instance"],
+    neighbours: int,
+    visual_share: float,
 ) -> Network:
     """Links each class to its `neighbours` most correlated ones. `visual_share` is SF's η."""
     itself = np.eye(pool.tags.shape[1], dtype=bool)
     seen = np.isin(np.arange(len(itself)), labels)
     pairs = seen & seen[:, None] & ~itself
 
-    def rescale(values: np.ndarray) -> np.ndarray:
+    def rescale(
+        values: Float[np.ndarray, "classes classes"],
+    ) -> Float[np.ndarray, "classes classes"]:
         low, high = values[pairs].min(initial=np.inf), values[pairs].max(initial=0)
         scaled = (values - min(low, high)) / max(high - low, 1e-12)
         return np.where(pairs, scaled, itself).astype(np.float32)
@@ -66,8 +81,10 @@ def object_network(
     return Network(visual, together, correlation, pairs & (ranks < neighbours))
 
 
-def lending(network: Network, tags: Array, strength: float) -> np.ndarray:
-    """`[lender, borrower]`: how much of each classifier goes into each class's score.
+def lending(
+    network: Network, tags: Int[Array, "bag classes"], strength: float
+) -> Float[np.ndarray, "classes classes"]:
+    """How much of each classifier (a row) goes into each class's score (a column).
 
     A class adds the mean of its neighbours' classifiers to its own, as if it were `strength` more
     tagged bags. So it borrows much while it has few, and next to nothing once it has many.

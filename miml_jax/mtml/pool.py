@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Bool, Float, Int, Shaped
 
 from miml_jax.arrays import Array, capacity
 from miml_jax.bags import ABSENT, NO_CLASS, PRESENT, UNKNOWN, Annotations, Bags
@@ -16,18 +17,19 @@ from miml_jax.errors import InputError
 class Pool(NamedTuple):
     """Every region of the training bags, in the order of `np.nonzero(bags.mask)`."""
 
-    features: Array  # [capacity, feature] on the device; rows past the last instance are zero
-    mask: np.ndarray  # [bag, region]
-    bag: np.ndarray  # [instance] the bag that each comes from
-    known: np.ndarray  # [instance] its entry of `Annotations.regions`
-    tags: np.ndarray  # [bag, class], with what the known region labels imply
+    # Rows past the last instance are zero.
+    features: Float[jax.Array, "capacity feature"]
+    mask: Bool[np.ndarray, "bag region"]
+    bag: Int[np.ndarray, "instance"]  # the bag that each comes from
+    known: Int[np.ndarray, "instance"]  # its entry of `Annotations.regions`
+    tags: Int[np.ndarray, "bag classes"]  # with what the known region labels imply
 
 
 class Column(NamedTuple):
     """One class's result: a value for each of some instances."""
 
-    rows: np.ndarray
-    values: np.ndarray
+    rows: Int[np.ndarray, "row"]
+    values: Float[np.ndarray, "row"]
 
 
 # Computes the columns of the given classes.
@@ -48,7 +50,7 @@ def run_here(stage: str, work: Work, classes: int) -> list[Column]:
     return [column for group in in_groups(range(classes)) for column in work(group)]
 
 
-def pad(values: np.ndarray, size: int) -> np.ndarray:
+def pad(values: Shaped[Array, "row *rest"], size: int) -> Shaped[np.ndarray, "size *rest"]:
     """`values` followed by zeros, up to `size` rows."""
     return np.pad(values, [(0, size - len(values))] + [(0, 0)] * (values.ndim - 1))
 
@@ -58,7 +60,7 @@ def stack(items: Sequence[Any]) -> Any:
     return jax.tree.map(lambda *leaves: np.stack(leaves), *items)
 
 
-def subsample(rows: np.ndarray, size: int, *seed: int) -> np.ndarray:
+def subsample(rows: Int[np.ndarray, "row"], size: int, *seed: int) -> Int[np.ndarray, "kept"]:
     """At most `size` of `rows`, in their order. The draw depends on nothing but `seed`."""
     if len(rows) <= size:
         return rows
@@ -79,26 +81,30 @@ def gather(bags: Bags, annotations: Annotations) -> Pool:
     return Pool(jnp.asarray(features), mask, bag, known, tags)
 
 
-def annotated_bags(pool: Pool, regions: int) -> np.ndarray:
+def annotated_bags(pool: Pool, regions: int) -> Int[np.ndarray, "sampled_bag"]:
     """A sample of the bags of which something is known, with room for about so many `regions`."""
     return subsample(
         np.flatnonzero(pool.tags.any(axis=1)), max(16, regions // pool.mask.shape[1]), 0
     )
 
 
-def is_annotated(pool: Pool) -> np.ndarray:
-    """`[instance]`: whether anything is known of its bag."""
+def is_annotated(pool: Pool) -> Bool[np.ndarray, "instance"]:
+    """Whether anything is known of each instance's bag."""
     return np.asarray(pool.tags.any(axis=1))[pool.bag]
 
 
-def as_table(pool: Pool, values: np.ndarray, fill: int) -> np.ndarray:
-    """A value for each instance as `[bag, region]`, with `fill` in the padding."""
+def as_table(
+    pool: Pool, values: Shaped[np.ndarray, "instance"], fill: int
+) -> Shaped[np.ndarray, "bag region"]:
+    """The instances' values laid out by bag, with `fill` in the padding."""
     table = np.full(pool.mask.shape, fill, values.dtype)
     table[pool.mask] = values
     return table
 
 
-def negatives(pool: Pool, labels: np.ndarray, label: int) -> np.ndarray:
+def negatives(
+    pool: Pool, labels: Int[np.ndarray, "instance"], label: int
+) -> Bool[np.ndarray, "instance"]:
     """Which instances are known, or have been found, to show something else."""
     other = (labels >= 0) | (labels == NO_CLASS) | (pool.tags[:, label] == ABSENT)[pool.bag]
     return other & (labels != label)

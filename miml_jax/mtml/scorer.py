@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jaxtyping import Bool, Float, Int
 from scipy import sparse
 
-from miml_jax.arrays import Array, capacity, map_blocks, matmul
+from miml_jax.arrays import Array, Integer, capacity, map_blocks, matmul
 from miml_jax.bags import ABSENT, NO_ANSWER, NO_CLASS, PRESENT
 from miml_jax.kernels import Kernel
 from miml_jax.mtml.pool import Column, Pool, is_annotated, pad, subsample
@@ -22,16 +23,18 @@ class Scorer(NamedTuple):
     """`kernel(x, points) @ weights + offsets`, a score for each class."""
 
     kernel: Kernel
-    points: Array  # [point, feature]
-    weights: Array  # [point, class]
-    offsets: Array  # [class]
+    points: Float[Array, "point feature"]
+    weights: Float[Array, "point classes"]
+    offsets: Float[Array, "classes"]
 
 
 @jax.jit
-def scores(scorer: Scorer, features: Array) -> Array:
-    """`[..., feature]` to `[..., class]`, in bounded memory."""
+def scores(
+    scorer: Scorer, features: Float[Array, "*batch feature"]
+) -> Float[jax.Array, "*batch classes"]:
+    """Each class's score, in bounded memory."""
 
-    def rows(block: Array) -> Array:
+    def rows(block: Float[Array, "block feature"]) -> Float[jax.Array, "block classes"]:
         return matmul(scorer.kernel(block, scorer.points), scorer.weights) + scorer.offsets
 
     flat = features.reshape(-1, features.shape[-1])
@@ -39,13 +42,15 @@ def scores(scorer: Scorer, features: Array) -> Array:
     return values.reshape(*features.shape[:-1], len(scorer.offsets))
 
 
-def with_none(logits: Array) -> Array:
+def with_none(logits: Float[Array, "*batch classes"]) -> Float[jax.Array, "*batch outputs"]:
     """Log-probabilities of the classes and, last, of "none of them", whose logit is zero."""
     return jax.nn.log_softmax(jnp.concatenate([logits, jnp.zeros_like(logits[..., :1])], axis=-1))
 
 
 @jax.jit
-def _interpolate(kernel: Kernel, points: Array, values: Array) -> Array:
+def _interpolate(
+    kernel: Kernel, points: Float[Array, "point feature"], values: Float[Array, "point classes"]
+) -> Float[jax.Array, "point classes"]:
     gram = kernel(points, points)
     jitter = 2e-6 * jnp.max(jnp.sum(jnp.abs(gram), axis=1))
     factor = jax.scipy.linalg.cho_factor(gram + jitter * jnp.eye(len(gram)), lower=True)
@@ -67,7 +72,7 @@ def expansion(kernel: Kernel, pool: Pool, table: sparse.csr_array, budget: int) 
     features = np.asarray(pool.features)
     support, offsets = np.flatnonzero(np.diff(table.indptr)), np.zeros(table.shape[1], np.float32)
 
-    def over(rows: np.ndarray, size: int) -> Scorer:
+    def over(rows: Int[np.ndarray, "row"], size: int) -> Scorer:
         return Scorer(kernel, pad(features[rows], size), pad(table[rows].toarray(), size), offsets)
 
     if len(support) <= budget:
@@ -79,12 +84,21 @@ def expansion(kernel: Kernel, pool: Pool, table: sparse.csr_array, budget: int) 
 
 
 @jax.jit
-def _fit_softmax(values: Array, allowed: Array, weights: Array, seen: Array) -> tuple[Array, Array]:
-    def logits(parameters: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+def _fit_softmax(
+    values: Float[Array, "instance classes"],
+    allowed: Bool[Array, "instance outputs"],
+    weights: Float[Array, "instance"],
+    seen: Bool[Array, "classes"],
+) -> tuple[Float[jax.Array, "classes"], Float[jax.Array, "classes"]]:
+    def logits(
+        parameters: tuple[Float[jax.Array, ""], Float[jax.Array, ""], Float[jax.Array, "classes"]],
+    ) -> tuple[Float[jax.Array, "classes"], Float[jax.Array, "classes"]]:
         sharpness, shared, own = parameters
         return jnp.exp(sharpness) * seen, jnp.where(seen, shared + own, _NEVER)
 
-    def loss(parameters: tuple[Array, Array, Array]) -> Array:
+    def loss(
+        parameters: tuple[Float[jax.Array, ""], Float[jax.Array, ""], Float[jax.Array, "classes"]],
+    ) -> Float[jax.Array, ""]:
         scale, shift = logits(parameters)
         logs = with_none(scale * values + shift)
         fit = -matmul(weights, jax.nn.logsumexp(jnp.where(allowed, logs, 3 * _NEVER), axis=1))
@@ -94,7 +108,9 @@ def _fit_softmax(values: Array, allowed: Array, weights: Array, seen: Array) -> 
 
     optimiser = optax.adam(optax.cosine_decay_schedule(0.2, 120))
 
-    def step(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+    def step(
+        _: Integer, state: tuple[optax.Params, optax.OptState]
+    ) -> tuple[optax.Params, optax.OptState]:
         updates, moments = optimiser.update(jax.grad(loss)(state[0]), state[1])
         return optax.apply_updates(state[0], updates), moments
 
@@ -102,7 +118,7 @@ def _fit_softmax(values: Array, allowed: Array, weights: Array, seen: Array) -> 
     return logits(jax.lax.fori_loop(0, 120, step, (start, optimiser.init(start)))[0])
 
 
-def calibrate(scorer: Scorer, pool: Pool, labels: np.ndarray) -> Scorer:
+def calibrate(scorer: Scorer, pool: Pool, labels: Int[np.ndarray, "instance"]) -> Scorer:
     """Rescales the scores into logits for `with_none`, by maximum likelihood on the pool.
 
     An instance without a label may be of no class, or of any that its bag is not known to lack.

@@ -10,8 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jaxtyping import Bool, Float, Int
 
-from miml_jax.arrays import Array, capacity, matmul
+from miml_jax.arrays import Array, Scalar, capacity, matmul
 from miml_jax.bags import ABSENT, NO_ANSWER, NO_CLASS, Annotations, Bags
 from miml_jax.kernels import Kernel
 from miml_jax.mtml.learner import DEFAULTS, Labelled, Model, Settings, finish, label_instances
@@ -23,16 +24,16 @@ from miml_jax.mtml.tasks import nearest_semidefinite
 @jax.jit
 def solve_structured(
     kernel: Kernel,
-    points: Array,
-    labels: Array,
-    rivals: Array,
-    related: Array,
-    c: Array,
-    tolerance: Array = 1e-2,
-) -> Array:
-    """The weights `[point, class]` at which the relative duality gap is below `tolerance`.
+    points: Float[Array, "point feature"],
+    labels: Int[Array, "point"],
+    rivals: Bool[Array, "point outputs"],
+    related: Float[Array, "outputs outputs"],
+    c: Scalar,
+    tolerance: Scalar = 1e-2,
+) -> Float[jax.Array, "point outputs"]:
+    """The weights at which the relative duality gap is below `tolerance`.
 
-    Each point must outscore its `rivals` `[point, class]` by 1, and pays `c` times its worst
+    Each point must outscore its `rivals` by 1, and pays `c` times its worst
     shortfall. Padding has no rival. The dual holds a distribution over classes for each point, and
     takes a projected gradient step on one of them at a time.
     """
@@ -40,25 +41,31 @@ def solve_structured(
     losses = jnp.where(rivals, 1.0, jnp.where(truth > 0, 0.0, -1e4))
     steps = 1 / (c * jnp.maximum(jnp.diagonal(gram), 1e-6) * jnp.linalg.eigvalsh(related)[-1])
 
-    def step(alpha: Array, row: Array) -> tuple[Array, None]:
+    def step(
+        alpha: Float[jax.Array, "point outputs"], row: Int[jax.Array, ""]
+    ) -> tuple[Float[jax.Array, "point outputs"], None]:
         slopes = losses[row] + matmul(matmul(gram[row], alpha), related)
         blame = truth[row] - alpha[row] / c + steps[row] * (slopes - slopes.max())
         return alpha.at[row].set(
             c * (truth[row] - optax.projections.projection_simplex(blame))
         ), None
 
-    def unfinished(state: tuple[Array, Array]) -> Array:
+    def unfinished(
+        state: tuple[Float[jax.Array, "point outputs"], Int[jax.Array, ""]],
+    ) -> Bool[jax.Array, ""]:
         alpha, epoch = state
         scores = matmul(matmul(gram, alpha), related)
         length = jnp.sum(alpha * scores) / 2
         primal = length + c * jnp.sum(jnp.max(losses + scores, axis=1) - jnp.sum(truth * scores, 1))
         return (primal - (jnp.sum(alpha * truth) - length) > tolerance * primal) & (epoch < 200)
 
-    def sweep(state: tuple[Array, Array]) -> tuple[Array, Array]:
+    def sweep(
+        state: tuple[Float[jax.Array, "point outputs"], Int[jax.Array, ""]],
+    ) -> tuple[Float[jax.Array, "point outputs"], Int[jax.Array, ""]]:
         order = jax.random.permutation(jax.random.key(state[1]), len(points))
         return jax.lax.scan(step, state[0], order)[0], state[1] + 1
 
-    return matmul(jax.lax.while_loop(unfinished, sweep, (0 * truth, 0))[0], related)
+    return matmul(jax.lax.while_loop(unfinished, sweep, (0 * truth, jnp.asarray(0)))[0], related)
 
 
 def train(found: Labelled, settings: Settings = DEFAULTS) -> Model:

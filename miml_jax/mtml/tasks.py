@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import Bool, Float, Int, Real
 
 from miml_jax.arrays import Array, capacity, matmul
 from miml_jax.devices import map_classes
@@ -24,22 +25,27 @@ _TOLERANCE = 0.02
 
 
 class Problem(NamedTuple):
-    rows: Array  # [row] indices into the pool
-    signs: Array  # [row] +1 for the class, −1 for the others
-    tasks: Array  # [row]
-    upper: Array  # [row] SF's c0 or c_t, and zero in the padding
-    coupling: Array  # [task, task] κ_s + δ/λ
-    votes: Array  # [task] γ, each task's weight in the classifier
+    rows: Int[Array, "row"]  # indices into the pool
+    signs: Real[Array, "row"]  # +1 for the class, −1 for the others
+    tasks: Int[Array, "row"]
+    upper: Float[Array, "row"]  # SF's c0 or c_t, and zero in the padding
+    coupling: Float[Array, "task task"]  # κ_s + δ/λ
+    votes: Float[Array, "task"]  # γ, each task's weight in the classifier
 
 
-def nearest_semidefinite(matrix: np.ndarray) -> np.ndarray:
+def nearest_semidefinite(matrix: Float[Array, "n n"]) -> Float[np.ndarray, "n n"]:
     """Drops the negative eigenvalues, without which the dual would not be concave."""
     values, vectors = np.linalg.eigh(matrix)
     return (vectors * values.clip(0)) @ vectors.T
 
 
 def neighbourhood_problem(
-    pool: Pool, labels: np.ndarray, network: Network, cost: float, sharing: float, label: int
+    pool: Pool,
+    labels: Int[np.ndarray, "instance"],
+    network: Network,
+    cost: float,
+    sharing: float,
+    label: int,
 ) -> Problem:
     """The dual of Eq. 7. `sharing` is `λ / (1 + λ)`: at 0 the tasks are solved apart."""
     neighbours = np.flatnonzero(network.neighbours[label])
@@ -64,25 +70,31 @@ def neighbourhood_problem(
     return Problem(rows, signs, tasks, upper, coupling, votes / max(votes.sum(), 1e-12))
 
 
-def one_vs_rest_problem(pool: Pool, labels: np.ndarray, cost: float, label: int) -> Problem:
+def one_vs_rest_problem(
+    pool: Pool, labels: Int[np.ndarray, "instance"], cost: float, label: int
+) -> Problem:
     """One task, of the class against everything that is known to be something else."""
     rows = np.flatnonzero((labels == label) | negatives(pool, labels, label))
     signs = np.where(labels[rows] == label, 1, -1)
     return Problem(rows, signs, 0 * rows, np.full(len(rows), cost), np.ones((1, 1)), np.ones(1))
 
 
-def joint_kernel(kernel: Kernel, features: Array, problem: Problem) -> Quadratic:
+def joint_kernel(
+    kernel: Kernel, features: Float[Array, "capacity feature"], problem: Problem
+) -> Quadratic:
     """The dual's matrix: Eq. 8, with the signs."""
     signed = problem.signs[:, None] * jax.nn.one_hot(problem.tasks, len(problem.votes))
 
-    def quadratic(left: Array, right: Array) -> Array:
+    def quadratic(left: Int[Array, "n"], right: Int[Array, "m"]) -> Float[jax.Array, "n m"]:
         related = matmul(matmul(signed[left], problem.coupling), signed[right].T)
         return kernel(features[problem.rows[left]], features[problem.rows[right]]) * related
 
     return quadratic
 
 
-def _solve(problem: Problem, kernel: Kernel, features: Array, block: int) -> tuple[Array, Array]:
+def _solve(
+    problem: Problem, kernel: Kernel, features: Float[jax.Array, "capacity feature"], block: int
+) -> tuple[Float[jax.Array, "row"], Bool[jax.Array, ""]]:
     solution = solve_cascade(
         joint_kernel(kernel, features, problem), problem.upper, block, _TOLERANCE
     )
@@ -105,12 +117,12 @@ def solver(kernel: Kernel, pool: Pool, problem_of: Callable[[int], Problem], blo
         rows, signs, task, upper = (pad(leaf, length) for leaf in problem[:4])
         coupling = np.pad(problem.coupling, (0, tasks - len(problem.votes)))
         return Problem(
-            np.int32(rows),
-            np.float32(signs),
-            np.int32(task),
-            np.float32(upper),
-            np.float32(coupling),
-            np.float32(pad(problem.votes, tasks)),
+            rows.astype(np.int32),
+            signs.astype(np.float32),
+            task.astype(np.int32),
+            upper.astype(np.float32),
+            coupling.astype(np.float32),
+            pad(problem.votes, tasks).astype(np.float32),
         )
 
     def work(classes: Sequence[int]) -> list[Column]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from jaxtyping import Float
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
@@ -14,7 +15,9 @@ _SHOWN = 4
 _THUMBNAIL = 240  # pixels along the longer side
 
 
-def scatter(axes: Axes, actual: np.ndarray, predicted: np.ndarray) -> None:
+def scatter(
+    axes: Axes, actual: Float[np.ndarray, "image"], predicted: Float[np.ndarray, "image"]
+) -> None:
     limits = np.nanmin([actual, predicted]) / 1.2, np.nanmax([actual, predicted]) * 1.2
     axes.plot(limits, limits, color="0.6", linewidth=1)
     axes.scatter(actual, predicted, s=14, alpha=0.6, linewidths=0)
@@ -27,7 +30,11 @@ def scatter(axes: Axes, actual: np.ndarray, predicted: np.ndarray) -> None:
 
 
 def cost_figure(
-    folder: str | Path, names: Sequence[str], actual: np.ndarray, predicted: np.ndarray, title: str
+    folder: str | Path,
+    names: Sequence[str],
+    actual: Float[np.ndarray, "image"],
+    predicted: Float[np.ndarray, "image"],
+    title: str,
 ) -> Figure:
     """Images whose `actual` seconds are NaN are left out."""
     figure = Figure(figsize=(13, 6), layout="constrained")

@@ -4,8 +4,10 @@ import logging
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
 from miml_jax import metrics
+from miml_jax.arrays import Array
 from miml_jax.bags import UNKNOWN, UNLABELLED, labels
 from miml_jax.errors import InputError
 from miml_jax.io.dataset import Dataset
@@ -20,16 +22,22 @@ class Scores(NamedTuple):
     """A score that the test labels cannot give is NaN."""
 
     overall: dict[str, float]
-    by_class: dict[str, np.ndarray]  # `metrics.overlap_scores`
+    by_class: dict[str, Float[np.ndarray, "classes"]]  # `metrics.overlap_scores`
 
 
-def table_scores(table: np.ndarray, others: dict[str, float] | None = None) -> Scores:
+def table_scores(
+    table: Float[np.ndarray, "classes outputs"], others: dict[str, float] | None = None
+) -> Scores:
     """From a `metrics.confusion`. The mean IoU comes after the `others`."""
     overall = {name: x for name, x in (others or {}).items() if name != "mean_iou"}
     return Scores(overall | metrics.table_scores(table), metrics.overlap_scores(table))
 
 
-def region_scores(posteriors: np.ndarray, bag_posteriors: np.ndarray, test: Dataset) -> Scores:
+def region_scores(
+    posteriors: Float[Array, "bag region classes"],
+    bag_posteriors: Float[Array, "bag classes"],
+    test: Dataset,
+) -> Scores:
     """`metrics.score`, with each whole region under one label."""
     scores = metrics.score(posteriors, bag_posteriors, test.truth, test.pixels)
     scores["coarse_class_accuracy"] = scores["class_accuracy"]

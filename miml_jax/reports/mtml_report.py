@@ -5,6 +5,7 @@ from pathlib import Path
 
 import jinja2
 import numpy as np
+from jaxtyping import UInt8
 from matplotlib.figure import Figure
 from scipy.cluster.hierarchy import leaves_list, linkage
 
@@ -31,7 +32,9 @@ def links(network: Network) -> list[tuple[int, int]]:
     return sorted(zip(first, second, strict=True), key=lambda pair: -network.correlation[pair])
 
 
-def network_figure(network: Network, classes: Sequence[str], colours: np.ndarray) -> Figure:
+def network_figure(
+    network: Network, classes: Sequence[str], colours: UInt8[np.ndarray, "classes 3"]
+) -> Figure:
     """The classes on a circle, with alike ones side by side. Stronger links are heavier."""
     count = len(classes)
     distances = 1 - np.asarray(network.correlation, float)[np.triu_indices(count, 1)].clip(max=1)

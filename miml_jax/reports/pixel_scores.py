@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float, Int
 
 from miml_jax.errors import InputError
 from miml_jax.io.dataset import Dataset
-from miml_jax.io.images import moved
+from miml_jax.io.images import LabelMap, Places, moved
 from miml_jax.io.labelled import LabelledFolder
 from miml_jax.io.masks import report_unknown
 from miml_jax.learners import Model
@@ -30,7 +31,7 @@ def _masked(source: LabelledFolder) -> list[str]:
 
 def mask_confusion(
     run: Run, source: LabelledFolder, weights: str | None = None, cache: str | Path | None = None
-) -> tuple[np.ndarray, int]:
+) -> tuple[Float[np.ndarray, "classes outputs"], int]:
     """`metrics.confusion` of the very masks that `miml predict` draws, and how many it covers."""
     classes, unknown = len(run.classes), set[str]()
     table, count = np.zeros((classes, classes + 1)), 0
@@ -65,17 +66,17 @@ def bag_scores(run: Run, test: Dataset, weights: str | None, cache: str | None) 
 class TestPixels(NamedTuple):
     """A sample of the test images' pixels, on which a model is scored in a fraction of a second."""
 
-    features: np.ndarray  # [pixel, feature]
-    labels: np.ndarray
-    weights: np.ndarray  # how many pixels each stands for
+    features: Float[np.ndarray, "pixel feature"]
+    labels: Int[np.ndarray, "pixel"]
+    weights: Float[np.ndarray, "pixel"]  # how many pixels each stands for
 
-    def confusion(self, model: Model) -> np.ndarray:
+    def confusion(self, model: Model) -> Float[np.ndarray, "classes outputs"]:
         """An unbiased estimate of `mask_confusion`."""
         posteriors = pixel_posteriors(model.posteriors, self.features)
         return confusion(self.labels, likeliest(posteriors), posteriors.shape[1], self.weights)
 
 
-def _strata(truth: np.ndarray, count: int, random: np.random.Generator) -> Iterator[tuple]:
+def _strata(truth: LabelMap, count: int, random: np.random.Generator) -> Iterator[tuple]:
     """For each class, pixels in proportion to the root of its area, and what each stands for."""
     areas = np.bincount(truth[truth >= 0])
     for label in np.flatnonzero(areas):
@@ -87,7 +88,7 @@ def _strata(truth: np.ndarray, count: int, random: np.random.Generator) -> Itera
 
 
 def sample_test_pixels(
-    features: Callable[[ImageFile, np.ndarray], np.ndarray],
+    features: Callable[[ImageFile, Places], Float[np.ndarray, "pixel feature"]],
     source: LabelledFolder,
     count: int = 250_000,
 ) -> TestPixels:

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+from jaxtyping import Float
 
 from miml_jax.arrays import capacity
 from miml_jax.bags import Bags
 from miml_jax.errors import InputError
-from miml_jax.io.images import find_images, output_names
+from miml_jax.io.images import LabelMap, find_images, output_names
 from miml_jax.io.masks import write_mask
 from miml_jax.io.spreadsheet import write_csv
 from miml_jax.learners import Model
@@ -21,7 +22,7 @@ from miml_jax.vision.pixel_masks import paint_pixels
 from miml_jax.vision.workers import each_image
 
 
-def image_posteriors(model: Model, description: Description) -> np.ndarray:
+def image_posteriors(model: Model, description: Description) -> Float[np.ndarray, "classes"]:
     """The probability that the picture shows each class."""
     count = len(description.areas)
     padding = capacity(count) - count
@@ -39,7 +40,7 @@ def predicted_masks(
     names: Sequence[str],
     weights: str | None = None,
     cache: str | Path | None = None,
-) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+) -> Iterator[tuple[str, LabelMap, Float[np.ndarray, "classes"]]]:
     """Each image's name, its mask at its own size, and the probability that it shows each class."""
     if not is_of_pixels(run.recipe):
         for item in describe_folder(folder, Describer(run.recipe, weights), names, cache):
@@ -49,7 +50,7 @@ def predicted_masks(
     describer = PixelDescriber(run.recipe, cache, weights)
 
     @leaving_out
-    def predict(name: str) -> tuple[str, np.ndarray, np.ndarray]:
+    def predict(name: str) -> tuple[str, LabelMap, Float[np.ndarray, "classes"]]:
         return name, *paint_pixels(describer, image_file(folder / name), run.model.posteriors)
 
     yield from each_image(predict, folder, names, "Painting")

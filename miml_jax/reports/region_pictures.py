@@ -8,7 +8,7 @@ import numpy as np
 
 from miml_jax.errors import InputError
 from miml_jax.io.dataset import Dataset
-from miml_jax.io.images import read_image
+from miml_jax.io.images import RegionMap, RGBImage, read_image
 from miml_jax.questions import Question
 from miml_jax.reports.report import QUESTIONS_SHOWN, Pictures, spread
 from miml_jax.reports.simulation import Outcome
@@ -16,7 +16,7 @@ from miml_jax.vision.describe import Describer
 from miml_jax.vision.paint import overlay, paint
 
 
-def _picture(dataset: Dataset, bag: int) -> tuple[np.ndarray, np.ndarray]:
+def _picture(dataset: Dataset, bag: int) -> tuple[RGBImage, RegionMap]:
     """A bag's picture and its region map, at one size."""
     if dataset.folder is None or dataset.region_maps is None:
         raise InputError("These bags have no images.")
@@ -24,7 +24,7 @@ def _picture(dataset: Dataset, bag: int) -> tuple[np.ndarray, np.ndarray]:
     return read_image(Path(dataset.folder, dataset.names[bag]), layers.shape[1:]), layers
 
 
-def question_picture(pool: Dataset, question: Question, answer: Any) -> np.ndarray:
+def question_picture(pool: Dataset, question: Question, answer: Any) -> RGBImage:
     """The picture that was asked about, with the answered regions in their classes' colours."""
     picture, layers = _picture(pool, question.bag)
     if question.kind == "tag":

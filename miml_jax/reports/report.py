@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 import jinja2
 import numpy as np
+from jaxtyping import UInt8
 from matplotlib.figure import Figure
 from PIL import Image
 
+from miml_jax.io.images import RGBImage
 from miml_jax.questions import PIXEL_KINDS
 from miml_jax.reports.simulation import Outcome, Row
 
@@ -20,7 +22,7 @@ _TITLES = {"mean_iou": "mean IoU", "bag_auroc": "bag AUROC", "iou": "IoU", "dice
 
 
 class Pictures(NamedTuple):
-    questions: list[np.ndarray]  # the first ones, with their answers
+    questions: list[RGBImage]  # the first ones, with their answers
     masks: list[tuple]  # a test image's name, the image, its predicted mask, and maybe its true one
 
 
@@ -29,7 +31,7 @@ def spread(count: int) -> list[int]:
     return np.unique(np.linspace(0, count - 1, _MASKS_SHOWN).astype(int)).tolist()
 
 
-def _address(picture: np.ndarray | Figure) -> str:
+def _address(picture: RGBImage | Figure) -> str:
     data = io.BytesIO()
     if isinstance(picture, Figure):
         picture.savefig(data, format="png", dpi=110, bbox_inches="tight")
@@ -71,7 +73,7 @@ def write_report(
     title: str,
     outcome: Outcome,
     rows: list[Row],
-    legend: tuple[Sequence[str], np.ndarray],
+    legend: tuple[Sequence[str], UInt8[np.ndarray, "classes 3"]],
     sizes: tuple[int, int],
     pictures: Pictures,
 ) -> Path:

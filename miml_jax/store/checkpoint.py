@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import Shaped, UInt8
 
 from miml_jax import kernels
 from miml_jax.errors import InputError
@@ -40,7 +41,7 @@ class Run(NamedTuple):
     learner: str  # a key of `learners.LEARNERS`
     model: Model
     classes: tuple[str, ...]
-    colours: np.ndarray
+    colours: UInt8[np.ndarray, "classes 3"]
     recipe: Recipe
     num_features: int
 
@@ -62,7 +63,7 @@ def claim_folder(folder: str | Path) -> Path:
     return folder
 
 
-def _flatten(value: Any, arrays: dict[str, np.ndarray]) -> Any:
+def _flatten(value: Any, arrays: dict[str, Shaped[np.ndarray, "..."]]) -> Any:
     """`value` as JSON, with its arrays moved into `arrays`."""
     if value is None or isinstance(value, bool | int | float | str):
         return value
@@ -83,7 +84,7 @@ def _flatten(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     raise InputError(f"Only the built-in kernels can be saved, and the model holds {value!r}.")
 
 
-def _rebuild(node: Any, kind: Any, arrays: dict[str, np.ndarray]) -> Any:
+def _rebuild(node: Any, kind: Any, arrays: dict[str, Shaped[np.ndarray, "..."]]) -> Any:
     if isinstance(node, list):
         return tuple(_rebuild(part, None, arrays) for part in node)
     if not isinstance(node, dict):
@@ -105,7 +106,7 @@ def save_value(path: Path, header: dict[str, Any], value: Any) -> None:
     steps.mkdir(parents=True, exist_ok=True)
     older = list(steps.iterdir())
     step = 1 + max((int(entry.name) for entry in older if entry.name.isdigit()), default=0)
-    arrays: dict[str, np.ndarray] = {}
+    arrays: dict[str, Shaped[np.ndarray, "..."]] = {}
     tree = _flatten(value, arrays)
     # Without these options, Orbax would wait for every process of a distributed fit.
     alone = ocp.options.MultiprocessingOptions(jax.process_index(), {jax.process_index()}, "miml")

@@ -8,18 +8,20 @@ import io
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Int
 from PIL import Image, PngImagePlugin
 
 from miml_jax.bags import NO_CLASS
+from miml_jax.io.images import LabelMap
 
 
 class Drawing(NamedTuple):
-    labels: np.ndarray  # [row, column] int16
+    labels: LabelMap  # int16
     top: int
     left: int
     size: tuple[int, int]  # of the whole picture that it was drawn on
 
-    def corner(self) -> np.ndarray:
+    def corner(self) -> Int[np.ndarray, "2"]:
         return np.array([self.top, self.left])
 
 
@@ -39,10 +41,10 @@ def unpack_drawing(pixels: bytes) -> Drawing:
     return Drawing(np.asarray(image).astype(np.int16) + NO_CLASS, top, left, (height, width))
 
 
-def pack_labels(labels: np.ndarray) -> bytes:
+def pack_labels(labels: LabelMap) -> bytes:
     """A whole picture."""
     return pack_drawing(Drawing(labels, 0, 0, (labels.shape[0], labels.shape[1])))
 
 
-def unpack_labels(pixels: bytes) -> np.ndarray:
+def unpack_labels(pixels: bytes) -> LabelMap:
     return unpack_drawing(pixels).labels

@@ -4,34 +4,40 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Bool, Float, Int
 
-from miml_jax.arrays import Array, matmul
+from miml_jax.arrays import Array, Integer, Scalar, matmul
 
 _STEPS_PER_CHECK = 32
 
 
 class BoxSolution(NamedTuple):
-    alpha: Array  # [row]
-    slopes: Array  # [row] the objective's gradient; in an SVM, 1 less each row's margin
-    converged: Array  # whether no row violates its optimality condition by over the tolerance
+    alpha: Float[jax.Array, "row"]
+    slopes: Float[jax.Array, "row"]  # the objective's gradient; in an SVM, 1 less each row's margin
+    # Whether no row violates its optimality condition by over the tolerance.
+    converged: Bool[jax.Array, ""]
 
 
-def violations(alpha: Array, slopes: Array, upper: Array) -> Array:
+def violations(
+    alpha: Float[Array, "row"], slopes: Float[Array, "row"], upper: Float[Array, "row"]
+) -> Float[jax.Array, "row"]:
     """How steeply each row could still raise the objective. All are zero at the optimum."""
     return jnp.maximum(jnp.where(alpha < upper, slopes, 0.0), jnp.where(alpha > 0, -slopes, 0.0))
 
 
-def dual_objective(alpha: Array, slopes: Array) -> Array:
+def dual_objective(alpha: Float[Array, "row"], slopes: Float[Array, "row"]) -> Float[jax.Array, ""]:
     """`Σα − ½‖w‖²`, for an SVM: one whose linear term is all ones."""
     return jnp.sum(alpha * (1 + slopes)) / 2
 
 
-def duality_gap(alpha: Array, slopes: Array, upper: Array) -> Array:
+def duality_gap(
+    alpha: Float[Array, "row"], slopes: Float[Array, "row"], upper: Float[Array, "row"]
+) -> Float[jax.Array, ""]:
     """The primal objective, `½‖w‖² + Σ upper · hinge`, less the dual."""
     return jnp.sum(upper * jnp.maximum(slopes, 0.0) - alpha * slopes)
 
 
-def _near_argmax(values: Array) -> Array:
+def _near_argmax(values: Float[jax.Array, "row"]) -> Int[jax.Array, ""]:
     """Where non-negative `values` peak, to within their last bits, which carry the index.
 
     A plain maximum is vectorised on a CPU, and `jnp.argmax` is not.
@@ -43,12 +49,12 @@ def _near_argmax(values: Array) -> Array:
 
 @jax.jit
 def solve_box(
-    quadratic: Array,
-    upper: Array,
-    linear: Array = 1.0,
-    start: Array = 0.0,
-    tolerance: Array = 1e-3,
-    sweeps: Array = 200,
+    quadratic: Float[Array, "row row"],
+    upper: Float[Array, "row"],
+    linear: Scalar | Float[Array, "row"] = 1.0,
+    start: Scalar | Float[Array, "row"] = 0.0,
+    tolerance: Scalar = 1e-3,
+    sweeps: Integer = 200,
 ) -> BoxSolution:
     """Greedy coordinate ascent, for at most `sweeps` steps a row. Padding has `upper` zero.
 
@@ -58,23 +64,28 @@ def solve_box(
     curvature = jnp.maximum(jnp.diagonal(quadratic), 1e-12)
     reach = 1 / curvature
 
-    def step(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+    def step(
+        _: Integer, state: tuple[Float[jax.Array, "row"], Float[jax.Array, "row"]]
+    ) -> tuple[Float[jax.Array, "row"], Float[jax.Array, "row"]]:
         alpha, slopes = state
         moves = jnp.clip(alpha + slopes * reach, 0.0, upper) - alpha
         row = _near_argmax(jnp.abs(moves * (slopes - moves * curvature / 2)))
         moved = jnp.clip(alpha[row] + slopes[row] * reach[row], 0.0, upper[row])
         return alpha.at[row].set(moved), slopes - (moved - alpha[row]) * quadratic[row]
 
-    def converged(state: tuple[Array, Array]) -> Array:
+    def converged(
+        state: tuple[Float[jax.Array, "row"], Float[jax.Array, "row"]],
+    ) -> Bool[jax.Array, ""]:
         return jnp.max(violations(*state, upper)) <= tolerance
 
     alpha = jnp.clip(start, 0.0, upper).astype(quadratic.dtype)
+    slopes = jnp.asarray(linear) - matmul(quadratic, alpha)
     state, _ = jax.lax.while_loop(
         lambda loop: ~converged(loop[0]) & (loop[1] < sweeps * len(upper)),
         lambda loop: (
             jax.lax.fori_loop(0, _STEPS_PER_CHECK, step, loop[0]),
             loop[1] + _STEPS_PER_CHECK,
         ),
-        ((alpha, linear - matmul(quadratic, alpha)), 0),
+        ((alpha, slopes), 0),
     )
     return BoxSolution(*state, converged(state))

@@ -4,18 +4,20 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Bool, Float
 
-from miml_jax.arrays import Array, normalise
+from miml_jax.arrays import Array, Integer, normalise
 
 _STEPS = 10  # of conjugate gradients; the preconditioned system is close to the identity
 
 
-def couple(pairwise: Array, seen: Array) -> Array:
+def couple(
+    pairwise: Float[Array, "classes classes point"], seen: Bool[Array, "classes"]
+) -> Float[jax.Array, "classes point"]:
     """The `p` on the simplex that minimises `Σᵢⱼ (rⱼᵢ pᵢ − rᵢⱼ pⱼ)²`.
 
     `pairwise[i, j, n]` is `rᵢⱼ = p(i | i or j)` for point `n`, and `seen[i]` says which classes
-    take part; the others get zero. Returns `[class, n]`. Points come last so that the arithmetic
-    vectorises over them.
+    take part; the others get zero. Points come last so that the arithmetic vectorises over them.
     """
     count = len(seen)
     meets = (seen & seen[:, None] & ~jnp.eye(count, dtype=bool))[..., None]
@@ -25,21 +27,26 @@ def couple(pairwise: Array, seen: Array) -> Array:
     ones = jnp.broadcast_to(seen[:, None], own.shape).astype(own.dtype)
 
     # With Q the quadratic form, the minimiser is proportional to (Q + 11ᵀ)⁻¹ 1.
-    def product(p: Array) -> Array:
+    def product(p: Float[jax.Array, "classes point"]) -> Float[jax.Array, "classes point"]:
         # Spelled out, the sum fuses into one loop, which is three times as fast as a reduction.
         coupled = sum(ties[i] * p[i] for i in range(count))
         return own * p - coupled + ones * jnp.sum(ones * p, axis=0)
 
-    def conjugate_gradients(product: Callable[[Array], Array], right: Array) -> Array:
+    def conjugate_gradients(
+        product: Callable[[Float[jax.Array, "classes point"]], Float[jax.Array, "classes point"]],
+        right: Float[jax.Array, "classes point"],
+    ) -> Float[jax.Array, "classes point"]:
         inverse = 1 / (own + 1e-3)
         scaled = inverse * ones
 
-        def precondition(r: Array) -> Array:  # by (diagonal + 11ᵀ)⁻¹, after Sherman and Morrison
+        def precondition(
+            r: Float[jax.Array, "classes point"],
+        ) -> Float[jax.Array, "classes point"]:  # by (diagonal + 11ᵀ)⁻¹, after Sherman and Morrison
             return inverse * r - scaled * jnp.sum(scaled * r, axis=0) / (
                 1 + jnp.sum(scaled, axis=0)
             )
 
-        def step(_: Array, state: tuple) -> tuple:
+        def step(_: Integer, state: tuple) -> tuple:
             x, residual, direction, previous = state
             z = precondition(residual)
             size = jnp.sum(residual * z, axis=0)

@@ -13,27 +13,33 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Bool, Float, Int, Real
 
-from miml_jax.arrays import Array, matmul
+from miml_jax.arrays import Array, Integer, Scalar, matmul
 
 _BLOCK = 8  # steps between two checks of convergence
 
 
 class Problem(NamedTuple):
-    gram: Array  # [n, n]
-    target: Array  # [n]
-    lower: Array  # [n], at most 0
-    upper: Array  # [n], at least 0
+    gram: Float[Array, "example example"]
+    target: Float[Array, "example"]
+    lower: Float[Array, "example"]  # at most 0
+    upper: Float[Array, "example"]  # at least 0
 
 
 class Solution(NamedTuple):
-    coefficients: Array  # [n]
-    bias: Array
-    converged: Array  # false if the steps ran out, which a smaller bound (C) usually mends
-    steps: Array
+    coefficients: Float[jax.Array, "example"]
+    bias: Float[jax.Array, ""]
+    # False if the steps ran out, which a smaller bound (C) usually mends.
+    converged: Bool[jax.Array, ""]
+    steps: Integer
 
 
-def classification(gram: Array, signs: Array, bounds: Array) -> Problem:
+def classification(
+    gram: Float[Array, "example example"],
+    signs: Real[Array, "example"],
+    bounds: Scalar | Float[Array, "example"],
+) -> Problem:
     """The soft-margin classifier. `signs` are +1, −1, or 0 to mask; `bounds` is C, by example."""
     signs = jnp.asarray(signs, gram.dtype)
     return Problem(
@@ -42,7 +48,11 @@ def classification(gram: Array, signs: Array, bounds: Array) -> Problem:
 
 
 def solve_regression(
-    gram: Array, values: Array, bounds: Array, epsilon: Array, tolerance: float = 1e-3
+    gram: Float[Array, "example example"],
+    values: Float[Array, "example"],
+    bounds: Scalar | Float[Array, "example"],
+    epsilon: Scalar,
+    tolerance: float = 1e-3,
 ) -> Solution:
     """Support vector regression with an `epsilon`-insensitive loss. A bound of 0 masks."""
     count = len(values)
@@ -65,7 +75,7 @@ def solve_regression(
 @partial(jax.jit, static_argnames="max_steps")
 def solve(
     problem: Problem,
-    start: Array | None = None,
+    start: Float[Array, "example"] | None = None,
     tolerance: float = 1e-3,
     max_steps: int | None = None,
 ) -> Solution:
@@ -78,7 +88,12 @@ def solve(
     diagonal = jnp.diagonal(gram)
     slots = jnp.arange(len(target))
 
-    def step(_: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+    def step(
+        _: Integer,
+        state: tuple[
+            Float[jax.Array, "example"], Float[jax.Array, "example"], Float[jax.Array, ""]
+        ],
+    ) -> tuple[Float[jax.Array, "example"], Float[jax.Array, "example"], Float[jax.Array, ""]]:
         a, residual, level = state
         i = _argmax(jnp.where(a < upper, residual - level, -jnp.inf))
         gaps = residual[i] - residual
@@ -96,7 +111,9 @@ def solve(
         a = jnp.where(slots == i, new_i, jnp.where(slots == j, new_j, a))
         return a, residual - move * (gram[i] - gram[j]), level
 
-    def violated(a: Array, residual: Array) -> Array:
+    def violated(
+        a: Float[Array, "example"], residual: Float[Array, "example"]
+    ) -> Bool[jax.Array, ""]:
         rising = jnp.max(jnp.where(a < upper, residual, -jnp.inf))
         return ~(rising - jnp.min(jnp.where(a > lower, residual, jnp.inf)) <= tolerance)
 
@@ -118,7 +135,7 @@ def solve(
     return Solution(*differentiable(problem, a, bias), ~unsolved, steps)
 
 
-def _argmax(values: Array) -> Array:
+def _argmax(values: Float[jax.Array, "n"]) -> Int[jax.Array, ""]:
     """The index of a value within a few parts in 10⁴ of the largest.
 
     The index rides in the low bits of the value, which makes this a plain maximum: several times
@@ -130,7 +147,9 @@ def _argmax(values: Array) -> Array:
     return jnp.max((ordered & ~low) | jnp.arange(len(values), dtype=jnp.int32)) & low
 
 
-def _feasible(start: Array, lower: Array, upper: Array) -> Array:
+def _feasible(
+    start: Float[Array, "example"], lower: Float[Array, "example"], upper: Float[Array, "example"]
+) -> Float[jax.Array, "example"]:
     """`start` clipped to the box, with its heavier sign shrunk until the sum is zero."""
     a = jnp.clip(start, lower, upper)
     up, down = jnp.sum(jnp.maximum(a, 0)), jnp.sum(jnp.maximum(-a, 0))
@@ -138,13 +157,15 @@ def _feasible(start: Array, lower: Array, upper: Array) -> Array:
     return jnp.where(jnp.abs(up - down) <= 1e-6 * up, a, shrunk)
 
 
-def free_set(problem: Problem, coefficients: Array) -> Array:
+def free_set(problem: Problem, coefficients: Float[Array, "example"]) -> Bool[Array, "example"]:
     """The examples strictly inside their bounds, which lie on the margin."""
     slack = 1e-6 * jnp.minimum(problem.upper - problem.lower, jnp.max(jnp.abs(coefficients)))
     return (coefficients > problem.lower + slack) & (coefficients < problem.upper - slack)
 
 
-def _bias_weights(problem: Problem, a: Array, residual: Array) -> Array:
+def _bias_weights(
+    problem: Problem, a: Float[Array, "example"], residual: Float[Array, "example"]
+) -> Float[jax.Array, "example"]:
     """The bias is the mean residual on the margin, or else of the two that bracket it."""
     free = free_set(problem, a)
     rises = 2 * a < problem.lower + problem.upper
@@ -157,7 +178,9 @@ def _bias_weights(problem: Problem, a: Array, residual: Array) -> Array:
 
 
 @jax.custom_jvp
-def differentiable(problem: Problem, coefficients: Array, bias: Array) -> tuple[Array, Array]:
+def differentiable(
+    problem: Problem, coefficients: Float[jax.Array, "example"], bias: Float[jax.Array, ""]
+) -> tuple[Float[jax.Array, "example"], Float[jax.Array, ""]]:
     """Returns the solution of `problem` as given, but with its derivatives to `problem`."""
     return coefficients, bias
 

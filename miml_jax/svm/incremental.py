@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Bool, Float, Int
 
-from miml_jax.arrays import Array, matmul
+from miml_jax.arrays import Array, Scalar, matmul
 from miml_jax.svm.dual import Problem, Solution, differentiable, free_set
 
 # A little give in `Σ a = 0` lets the bias move while no example is on the margin.
@@ -24,36 +25,37 @@ _RIDGE = 2e-5  # of the mean diagonal: lets duplicates share the margin
 class Tableau(NamedTuple):
     """A solved problem, ready for additions. The bias has the last of the `n + 1` places."""
 
-    swept: Array  # [n + 1, n + 1]
-    on_margin: Array  # [n + 1] bool
-    values: Array  # [n + 1] the coefficients, then the bias
-    errors: Array  # [n + 1] decision value minus target
+    swept: Float[jax.Array, "example+1 example+1"]
+    on_margin: Bool[jax.Array, "example+1"]
+    values: Float[jax.Array, "example+1"]  # the coefficients, then the bias
+    errors: Float[jax.Array, "example+1"]  # decision value minus target
 
 
 class _Path(NamedTuple):
-    on_margin: Array
-    values: Array
-    errors: Array
-    column: Array  # the new example's column of the tableau
-    corner: Array  # and its diagonal entry
-    size: Array  # of the new coefficient
-    shortfall: Array  # of the new example from its margin
-    vectors: Array  # [event, n + 1]: the tableau is `swept − Σ vector vectorᵀ / pivot`
-    pivots: Array
-    events: Array
-    done: Array
+    on_margin: Bool[jax.Array, "example+1"]
+    values: Float[jax.Array, "example+1"]
+    errors: Float[jax.Array, "example+1"]
+    column: Float[jax.Array, "example+1"]  # the new example's column of the tableau
+    corner: Float[jax.Array, ""]  # and its diagonal entry
+    size: Float[jax.Array, ""]  # of the new coefficient
+    shortfall: Float[jax.Array, ""]  # of the new example from its margin
+    # The tableau is `swept − Σ vector vectorᵀ / pivot`.
+    vectors: Float[jax.Array, "event example+1"]
+    pivots: Float[jax.Array, "event"]
+    events: Int[jax.Array, ""]
+    done: Bool[jax.Array, ""]
 
 
-def _ridge(gram: Array) -> Array:
+def _ridge(gram: Float[Array, "example example"]) -> Float[jax.Array, ""]:
     return _RIDGE * jnp.mean(jnp.diagonal(gram)) + 1e-12
 
 
-def tableau(problem: Problem, coefficients: Array, bias: Array) -> Tableau:
+def tableau(problem: Problem, coefficients: Float[Array, "example"], bias: Scalar) -> Tableau:
     """Prepares the solution of `problem` for `add`."""
     problem, coefficients, bias = jax.lax.stop_gradient((problem, coefficients, bias))
     count = len(coefficients)
     ones = jnp.ones((count, 1))
-    gram = problem.gram + _ridge(problem.gram) * jnp.eye(count)
+    gram = _ridge(problem.gram) * jnp.eye(count) + problem.gram
     bordered = jnp.block([[gram, ones], [ones.T, jnp.full((1, 1), -_GIVE)]])
     errors = matmul(problem.gram, coefficients) + bias - problem.target
     # An empty margin puts 1 / _GIVE into every entry, at the cost of four digits. Where a machine
@@ -71,7 +73,12 @@ def tableau(problem: Problem, coefficients: Array, bias: Array) -> Tableau:
 
 @partial(jax.jit, static_argnames="max_events")
 def add(
-    problem: Problem, table: Tableau, row: Array, sign: Array, bound: Array, max_events: int = 48
+    problem: Problem,
+    table: Tableau,
+    row: Float[Array, "example+1"],
+    sign: Scalar,
+    bound: Scalar,
+    max_events: int = 48,
 ) -> Solution:
     """The solution of a classification `problem` with one more example, which comes last.
 
@@ -84,13 +91,19 @@ def add(
         jnp.append(problem.lower, jnp.where(sign < 0, -bound, 0.0)),
         jnp.append(problem.upper, jnp.where(sign > 0, bound, 0.0)),
     )
-    path = _follow(*jax.lax.stop_gradient((problem, table, row, sign, bound)), max_events)
+    fixed = jax.lax.stop_gradient((problem, table, jnp.asarray(row), sign, bound))
+    path = _follow(*fixed, max_events)
     coefficients = path.values.at[-1].set(jax.lax.stop_gradient(sign) * path.size)
     return Solution(*differentiable(grown, coefficients, path.values[-1]), path.done, path.events)
 
 
 def _follow(
-    problem: Problem, table: Tableau, row: Array, sign: Array, bound: Array, max_events: int
+    problem: Problem,
+    table: Tableau,
+    row: Float[jax.Array, "example+1"],
+    sign: Scalar,
+    bound: Scalar,
+    max_events: int,
 ) -> _Path:
     lower, upper = jnp.append(problem.lower, -jnp.inf), jnp.append(problem.upper, jnp.inf)
     slots, ridge = jnp.arange(len(row)), _ridge(problem.gram)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Bool, Float, Int
 
 from miml_jax.arrays import Array, map_blocks, matmul
 from miml_jax.svm import dual
@@ -19,26 +20,28 @@ _CHUNK = 2**21  # Gram entries of the pairs that are solved side by side; a CPU'
 class Pairs(NamedTuple):
     """Which examples each machine sees. Pair `(a, b)`, with `a < b`, has `a` as its positive."""
 
-    members: Array  # [pair, width] example indices, real ones first
-    signs: Array  # [pair, width] +1, −1, or 0 in the padding
-    folds: Array  # [pair, width] the calibration fold that holds each member out
+    members: Int[jax.Array, "pair member"]  # example indices, real ones first
+    signs: Float[jax.Array, "pair member"]  # +1, −1, or 0 in the padding
+    folds: Int[jax.Array, "pair member"]  # the calibration fold that holds each member out
 
 
 class Machines(NamedTuple):
-    coefficients: Array  # [pair, width]
-    bias: Array  # [pair]
-    sigmoid: Sigmoid  # [pair]
-    converged: Array
+    coefficients: Float[jax.Array, "pair member"]
+    bias: Float[jax.Array, "pair"]
+    sigmoid: Sigmoid  # one for each pair
+    converged: Bool[jax.Array, ""]
 
 
-def pair_classes(num_classes: int) -> tuple[np.ndarray, np.ndarray]:
+def pair_classes(num_classes: int) -> tuple[Int[np.ndarray, "pair"], Int[np.ndarray, "pair"]]:
     """The positive and the negative class of each pair."""
     first, second = np.triu_indices(num_classes, 1)
     return first, second
 
 
-def pair_table(num_classes: int) -> tuple[np.ndarray, np.ndarray]:
-    """`[class, class]`: the pair of two classes, and the row's sign in it (0 on the diagonal)."""
+def pair_table(
+    num_classes: int,
+) -> tuple[Int[np.ndarray, "classes classes"], Float[np.ndarray, "classes classes"]]:
+    """The pair of each two classes, and the row's sign in it (0 on the diagonal)."""
     first, second = pair_classes(num_classes)
     index = np.zeros((num_classes, num_classes), np.int32)
     index[first, second] = index[second, first] = np.arange(len(first))
@@ -46,7 +49,9 @@ def pair_table(num_classes: int) -> tuple[np.ndarray, np.ndarray]:
     return index, np.sign(classes - classes[:, None]).astype(np.float32)
 
 
-def make_pairs(labels: Array, ranks: Array, num_classes: int, width: int) -> Pairs:
+def make_pairs(
+    labels: Int[Array, "example"], ranks: Int[Array, "example"], num_classes: int, width: int
+) -> Pairs:
     """Lays out examples by pair. `ranks` number each class's examples from 0; folds follow them.
 
     Padding has the label `num_classes`. `width` must hold the two largest classes.
@@ -65,14 +70,20 @@ def make_pairs(labels: Array, ranks: Array, num_classes: int, width: int) -> Pai
     return Pairs(table[side, rank], signs, rank * FOLDS // jnp.maximum(counts[side], 1))
 
 
-def _solve_pair(gram: Array, width: int, pair: Pairs, bounds: Array, tolerance: float) -> tuple:
+def _solve_pair(
+    gram: Float[Array, "example example"],
+    width: int,
+    pair: Pairs,
+    bounds: Float[Array, "example"],
+    tolerance: float,
+) -> tuple:
     """One machine and its folds. Returns it, the held-out decisions, and where they are valid."""
     members, signs, folds = (row[:width] for row in pair)
     block = gram[members[:, None], members]
     held = (folds == jnp.arange(FOLDS + 1)[:, None]) & (signs != 0)  # the last row holds none out
     kept = jnp.where(held, 0.0, signs)
 
-    def solve(signs: Array) -> dual.Solution:
+    def solve(signs: Float[jax.Array, "member"]) -> dual.Solution:
         problem = dual.classification(block, signs, bounds[members])
         return dual.solve(problem, tolerance=tolerance)
 
@@ -84,7 +95,12 @@ def _solve_pair(gram: Array, width: int, pair: Pairs, bounds: Array, tolerance: 
     return *padded, solutions.bias[-1], solutions.converged[-1]
 
 
-def fit_machines(gram: Array, pairs: Pairs, bounds: Array, tolerance: float = 1e-3) -> Machines:
+def fit_machines(
+    gram: Float[Array, "example example"],
+    pairs: Pairs,
+    bounds: Float[Array, "example"],
+    tolerance: float = 1e-3,
+) -> Machines:
     """Solves and calibrates every pair. `bounds` is C for each example of `gram`.
 
     Pairs go through in chunks of like size, each at the narrowest of three widths that holds it,
@@ -98,7 +114,7 @@ def fit_machines(gram: Array, pairs: Pairs, bounds: Array, tolerance: float = 1e
     def solve_at(width: int, chunk: Pairs) -> tuple:
         return jax.vmap(lambda pair: _solve_pair(gram, width, pair, bounds, tolerance))(chunk)
 
-    def solve_chunk(indices: Array) -> tuple:
+    def solve_chunk(indices: Int[jax.Array, "chunk"]) -> tuple:
         branch = jnp.searchsorted(jnp.array(widths), jnp.max(sizes[indices]), method="compare_all")
         chunk = jax.tree.map(lambda rows: rows[indices], pairs)
         return jax.lax.switch(branch, [partial(solve_at, width) for width in widths], chunk)
@@ -109,14 +125,18 @@ def fit_machines(gram: Array, pairs: Pairs, bounds: Array, tolerance: float = 1e
     return Machines(coefficients, bias, fit_sigmoids(held_out, signs), converged.all())
 
 
-def by_example(members: Array, coefficients: Array, num_examples: int) -> Array:
-    """`[pair, width]` coefficients as a dense `[pair, example]`."""
+def by_example(
+    members: Int[Array, "pair member"], coefficients: Float[Array, "pair member"], num_examples: int
+) -> Float[jax.Array, "pair example"]:
+    """The members' coefficients, spread out over all the examples."""
     dense = jnp.zeros((len(members), num_examples), coefficients.dtype)
     return dense.at[jnp.arange(len(members))[:, None], members].add(coefficients)
 
 
-def probabilities(decisions: Array, sigmoid: Sigmoid, seen: Array) -> Array:
-    """Class probabilities `[n, class]` from the machines' decision values `[pair, n]`."""
+def probabilities(
+    decisions: Float[Array, "pair point"], sigmoid: Sigmoid, seen: Bool[Array, "classes"]
+) -> Float[jax.Array, "point classes"]:
+    """Class probabilities from the machines' decision values."""
     index, signs = pair_table(len(seen))
-    first_wins = Sigmoid(sigmoid.slope[:, None], sigmoid.intercept[:, None])(decisions)
+    first_wins = Sigmoid(*(jnp.expand_dims(values, 1) for values in sigmoid))(decisions)
     return couple(0.5 + signs[..., None] * (first_wins[index] - 0.5), seen).T

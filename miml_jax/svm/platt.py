@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Float, Real
 
-from miml_jax.arrays import Array
+from miml_jax.arrays import Array, Integer
 
 _NEWTON_STEPS = 10
 _STEP_SIZES = (1.0, 0.4, 0.1, 0.01, 0.0)
@@ -14,22 +15,22 @@ _STEP_SIZES = (1.0, 0.4, 0.1, 0.01, 0.0)
 class Sigmoid(NamedTuple):
     """`p(positive) = 1 / (1 + exp(−slope·decision − intercept))`."""
 
-    slope: Array
-    intercept: Array
+    slope: float | Float[Array, "*pair"]
+    intercept: float | Float[Array, "*pair"]
 
-    def __call__(self, decisions: Array) -> Array:
+    def __call__(self, decisions: Float[Array, "*batch"]) -> Float[jax.Array, "*batch"]:
         return jax.nn.sigmoid(self.slope * decisions + self.intercept)
 
 
-def platt_targets(signs: Array) -> Array:
+def platt_targets(signs: Real[Array, "*example"]) -> Float[jax.Array, "*example"]:
     """Platt's smoothed targets, `(N₊ + 1) / (N₊ + 2)` and `1 / (N₋ + 2)`. Sign 0 is masked."""
     return jnp.where(signs > 0, 1 - 1 / (jnp.sum(signs > 0) + 2), 1 / (jnp.sum(signs < 0) + 2))
 
 
 def fit_sigmoid(
-    decisions: Array,
-    targets: Array,
-    weights: Array,
+    decisions: Float[Array, "example"],
+    targets: Float[Array, "example"],
+    weights: Float[Array, "example"],
     prior: Sigmoid = Sigmoid(1.0, 0.0),  # noqa: B008
     strength: Sigmoid = Sigmoid(1e-4, 1e-4),  # noqa: B008
 ) -> Sigmoid:
@@ -39,7 +40,13 @@ def fit_sigmoid(
     optimum, and one more, on live inputs, carries the derivative of the optimality condition.
     """
 
-    def newton(at: Array, decisions: Array, targets: Array, weights: Array, pull: tuple) -> Array:
+    def newton(
+        at: Float[jax.Array, "2"],
+        decisions: Float[Array, "example"],
+        targets: Float[Array, "example"],
+        weights: Float[Array, "example"],
+        pull: tuple,
+    ) -> Float[jax.Array, "2"]:
         centre, stiffness = pull
         p = jax.nn.sigmoid(at[0] * decisions + at[1])
         error, spread = weights * (p - targets), weights * p * (1 - p)
@@ -54,13 +61,13 @@ def fit_sigmoid(
     live = (decisions, targets, weights, (jnp.stack(prior), jnp.stack(strength)))
     fixed = jax.lax.stop_gradient(live)
 
-    def loss(at: Array) -> Array:
+    def loss(at: Float[jax.Array, "2"]) -> Float[jax.Array, ""]:
         decisions, targets, weights, (centre, stiffness) = fixed
         logits = at[0] * decisions + at[1]
         entropy = jnp.sum(weights * (jax.nn.softplus(logits) - targets * logits))
         return entropy + jnp.sum(stiffness * (at - centre) ** 2) / 2
 
-    def step(_: Array, at: Array) -> Array:
+    def step(_: Integer, at: Float[jax.Array, "2"]) -> Float[jax.Array, "2"]:
         trials = at + jnp.array(_STEP_SIZES)[:, None] * newton(at, *fixed)
         return trials[jnp.argmin(jax.vmap(loss)(trials))]
 
@@ -68,8 +75,10 @@ def fit_sigmoid(
     return Sigmoid(*(best + newton(best, *live)))
 
 
-def fit_sigmoids(decisions: Array, signs: Array) -> Sigmoid:
-    """One sigmoid for each row of held-out `decisions`, `[machine, n]`. Sign 0 is masked.
+def fit_sigmoids(
+    decisions: Float[Array, "pair example"], signs: Float[Array, "pair example"]
+) -> Sigmoid:
+    """One sigmoid for each row of held-out `decisions`. Sign 0 is masked.
 
     Two examples a class cannot fix a sigmoid: alone they give flat or inverted ones. So one slope
     is fitted to all machines together, and each machine departs from it as far as its own examples

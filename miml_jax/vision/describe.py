@@ -6,15 +6,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float, Int
 from skimage.color import rgb2lab
 
 from miml_jax.errors import InputError
 from miml_jax.io.dataset import Recipe
-from miml_jax.io.images import resize, resize_labels
+from miml_jax.io.images import LabelMap, RegionMap, RGBImage, resize, resize_labels
 from miml_jax.vision import regions
 from miml_jax.vision.backbones import checked_weights, dinov2
 from miml_jax.vision.multimodal import multimodal_pooling
-from miml_jax.vision.pooling import Pooling, histograms, patch_pooling
+from miml_jax.vision.pooling import PartMap, Pooling, histograms, patch_pooling
 from miml_jax.vision.textons import texton_pooling
 
 FEATURES = ("dinov2", "textons", "multimodal")
@@ -25,14 +26,15 @@ _WORKING_PIXELS = 384 * 288
 class Description(NamedTuple):
     """A picture's regions, and the superpixels they are made of. Maps are at the working size."""
 
-    features: np.ndarray  # [region, feature] float32
-    areas: np.ndarray  # [region] float32, summing to 1
-    region_map: np.ndarray  # [layer, height, width] int16; -1 in the void between true regions
-    fine_features: np.ndarray  # [superpixel, feature] float32
-    fine_map: np.ndarray  # [height, width] int16
-    parents: np.ndarray  # [layer, superpixel] int16: the region that holds (most of) each, or -1
-    # [row, column, feature] int8: the direction of each DINOv2 token. Other features have none.
-    patches: np.ndarray
+    features: Float[np.ndarray, "region feature"]  # float32
+    areas: Float[np.ndarray, "region"]  # float32, summing to 1
+    region_map: RegionMap  # int16; -1 in the void between true regions
+    fine_features: Float[np.ndarray, "superpixel feature"]  # float32
+    fine_map: PartMap  # int16
+    # int16: the region that holds (most of) each, or -1.
+    parents: Int[np.ndarray, "layer superpixel"]
+    # int8: the direction of each DINOv2 token. Other features have none.
+    patches: Int[np.ndarray, "row column feature"]
 
 
 def working_size(size: tuple[int, ...]) -> tuple[int, int]:
@@ -60,7 +62,7 @@ class Describer:
         self._network: dinov2.Network | None = None
         self._loading = threading.Lock()
 
-    def _pooling(self, picture: np.ndarray) -> tuple[Pooling, np.ndarray]:
+    def _pooling(self, picture: RGBImage) -> tuple[Pooling, Int[np.ndarray, "row column feature"]]:
         none = np.zeros((0, 0, 0), np.int8)
         if self.recipe.features == "textons":
             return texton_pooling(self.recipe.arrays["textons"], picture), none
@@ -74,7 +76,7 @@ class Describer:
         directions = np.round(127 * tokens / np.abs(tokens).max(axis=-1, keepdims=True))
         return patch_pooling(tokens), directions.astype(np.int8)
 
-    def __call__(self, picture: np.ndarray, labels: np.ndarray | None = None) -> Description:
+    def __call__(self, picture: RGBImage, labels: LabelMap | None = None) -> Description:
         """`labels` is the picture's mask. The `truth` recipe takes `auto` regions without one."""
         size = working_size(picture.shape)
         picture = resize(picture, size)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, Float
 from scipy import ndimage
 from skimage.color import rgb2gray
 from skimage.feature import canny
@@ -18,10 +19,10 @@ from miml_jax.cost.kernel_model import Group
 from miml_jax.errors import InputError
 from miml_jax.io.bags_file import DAMAGE
 from miml_jax.io.files import replacing
-from miml_jax.io.images import content_hash, image_size, read_image, resize
+from miml_jax.io.images import Plane, RGBImage, content_hash, image_size, read_image, resize
 from miml_jax.vision.backbones import dinov2
 from miml_jax.vision.describe import working_size
-from miml_jax.vision.pooling import histograms, quantise, unit
+from miml_jax.vision.pooling import PartMap, histograms, quantise, unit
 
 FEATURES = ("dinov2", "paper")
 _VERSION = 1  # part of each cache key: raise it whenever a picture's features would change
@@ -32,21 +33,21 @@ logger = logging.getLogger(__name__)
 
 
 class Effort(NamedTuple):
-    features: np.ndarray  # [image, feature] float32; zeros for a picture that cannot be read
+    features: Float[np.ndarray, "image feature"]  # float32; zeros for a picture that cannot be read
     groups: tuple[Group, ...]
-    readable: np.ndarray  # [image] bool
+    readable: Bool[np.ndarray, "image"]
 
 
-def _cells(shape: tuple[int, ...], count: int) -> np.ndarray:
+def _cells(shape: tuple[int, ...], count: int) -> PartMap:
     rows, columns = (np.arange(side) * count // side for side in shape)
     return rows[:, None] * count + columns
 
 
-def _shares(values: np.ndarray, top: float) -> np.ndarray:
+def _shares(values: Float[np.ndarray, "..."], top: float) -> Float[np.ndarray, "bin"]:
     return np.bincount(quantise(values, 0, top, _BINS).ravel(), minlength=_BINS) / values.size
 
 
-def _densities(values: np.ndarray) -> np.ndarray:
+def _densities(values: Plane) -> Float[np.ndarray, "cell"]:
     """The mean in each cell of a pyramid. Every level weighs the same."""
     levels = []
     for count in _LEVELS:
@@ -56,7 +57,7 @@ def _densities(values: np.ndarray) -> np.ndarray:
     return np.concatenate(levels)
 
 
-def paper_features(picture: np.ndarray) -> dict[str, np.ndarray]:
+def paper_features(picture: RGBImage) -> dict[str, Float[np.ndarray, "_"]]:
     """VG's four histograms."""
     scale = min(1.0, math.sqrt(_PIXELS / (picture.shape[0] * picture.shape[1])))
     size = tuple(max(8, round(scale * side)) for side in picture.shape[:2])
@@ -76,7 +77,9 @@ def paper_features(picture: np.ndarray) -> dict[str, np.ndarray]:
     }
 
 
-def token_features(tokens: np.ndarray) -> dict[str, np.ndarray]:
+def token_features(
+    tokens: Float[np.ndarray, "row column channel"],
+) -> dict[str, Float[np.ndarray, "_"]]:
     """What the picture shows, and how often its meaning changes from one patch to the next."""
     tokens = unit(tokens.astype(np.float32))
     steps = [
@@ -89,7 +92,7 @@ def token_features(tokens: np.ndarray) -> dict[str, np.ndarray]:
     }
 
 
-def _load(path: Path) -> dict[str, np.ndarray] | None:
+def _load(path: Path) -> dict[str, Float[np.ndarray, "_"]] | None:
     try:
         with path.open("rb") as file, np.load(file) as arrays:
             return dict(arrays)

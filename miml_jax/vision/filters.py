@@ -1,8 +1,11 @@
 """Local filters: what tells a pixel from its neighbours, where a backbone sees one patch."""
 
 import numpy as np
+from jaxtyping import Float, Int
 from scipy import ndimage
 from skimage.color import rgb2lab
+
+from miml_jax.io.images import LabImage, Plane, RGBImage
 
 SIGMAS = (0.8, 1.6, 3.2, 6.4)
 COUNT = 1 + 6 * len(SIGMAS)
@@ -12,16 +15,16 @@ REACH = round(3 * SIGMAS[-1]) + 2
 TYPICAL = np.array([50, *[50, 2, 1, 1, 10, 10] * len(SIGMAS)], np.float32)
 
 
-def to_lab(image: np.ndarray) -> np.ndarray:
+def to_lab(image: RGBImage) -> LabImage:
     return rgb2lab(image / np.float32(255))
 
 
-def _slope(plane: np.ndarray, axis: int) -> np.ndarray:
+def _slope(plane: Plane, axis: int) -> Plane:
     return ndimage.correlate1d(plane, [-0.5, 0.0, 0.5], axis, mode="nearest")
 
 
-def responses(lab: np.ndarray) -> np.ndarray:
-    """`[height, width, COUNT]` float32: the lightness, and six responses at each of the `SIGMAS`.
+def responses(lab: LabImage) -> Float[np.ndarray, "height width filter"]:
+    """`COUNT` float32 values a pixel: the lightness, and six responses at each of the `SIGMAS`.
 
     They are its Gaussian, the size of its gradient, the two eigenvalues of its Hessian, and the
     Gaussians of the two colour axes. Derivatives are in units of sigma.
@@ -38,8 +41,10 @@ def responses(lab: np.ndarray) -> np.ndarray:
     return np.moveaxis(np.stack(planes), 0, -1)
 
 
-def responses_at(image: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """`[pixel, COUNT + 3]`: `responses` at these pixels of an RGB image, then their Lab colours.
+def responses_at(
+    image: RGBImage, rows: Int[np.ndarray, "pixel"], columns: Int[np.ndarray, "pixel"]
+) -> Float[np.ndarray, "pixel filter+3"]:
+    """`responses` at these pixels of an image, then their Lab colours.
 
     The work is done on crops, so memory is bounded, and a click costs a millisecond.
     """

@@ -12,7 +12,7 @@ from miml_jax.errors import InputError
 from miml_jax.io.bags_file import recipe_to_json
 from miml_jax.io.dataset import Recipe
 from miml_jax.io.feature_cache import load_features, store_features
-from miml_jax.io.images import content_hash, find_images, image_size, read_image
+from miml_jax.io.images import LabelMap, RGBImage, content_hash, find_images, image_size, read_image
 from miml_jax.vision import multimodal, textons
 from miml_jax.vision.backbones import identified
 from miml_jax.vision.describe import Describer, Description, working_size
@@ -27,10 +27,10 @@ class Described(NamedTuple):
     content: str  # the SHA-256 of the file
     size: tuple[int, int]  # the upright picture's own height and width
     description: Description
-    labels: np.ndarray | None  # its mask, if one was given
+    labels: LabelMap | None  # its mask, if one was given
 
 
-def _read_small(path: Path) -> np.ndarray:
+def _read_small(path: Path) -> RGBImage:
     return read_image(path, working_size(image_size(path)))
 
 
@@ -43,7 +43,7 @@ def make_recipe(
 ) -> Recipe:
     """The recipe for these pictures. For textons, this learns the dictionary from a sample."""
 
-    def sample() -> Iterator[np.ndarray]:
+    def sample() -> Iterator[RGBImage]:
         count = 0
         for index in np.random.default_rng(0).permutation(len(names)):
             try:
@@ -68,7 +68,7 @@ def describe_folder(
     describer: Describer,
     names: Sequence[str] | None = None,
     cache: str | Path | None = None,
-    masks: Callable[[str, tuple[int, int]], np.ndarray | None] | None = None,
+    masks: Callable[[str, tuple[int, int]], LabelMap | None] | None = None,
     progress: bool = True,
 ) -> Iterator[Described]:
     """Each picture in turn. One that cannot be read is named in a warning and left out.

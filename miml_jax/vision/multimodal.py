@@ -5,24 +5,26 @@ that the groups weigh alike in any kernel.
 """
 
 import numpy as np
+from jaxtyping import Float, Int
 from scipy import ndimage
 from skimage.color import rgb2lab
 
-from miml_jax.vision.pooling import Pooling, histograms, quantise, roots, unit
+from miml_jax.io.images import LabImage, Plane, RGBImage
+from miml_jax.vision.pooling import PartMap, Pooling, histograms, quantise, roots, unit
 
 GROUPS = (147, 195, 112, 49)  # colour, edges, Tamura, shape
-Binned = tuple[np.ndarray, int]  # each pixel's bin, and the number of bins
+Binned = tuple[Int[np.ndarray, "height width"], int]  # each pixel's bin, and the number of bins
 
 
 def _joint(first: Binned, second: Binned) -> Binned:
     return first[0] * second[1] + second[0], first[1] * second[1]
 
 
-def _binned(values: np.ndarray, low: float, high: float, length: int) -> Binned:
+def _binned(values: Plane, low: float, high: float, length: int) -> Binned:
     return quantise(values, low, high, length), length
 
 
-def _colour(lab: np.ndarray) -> list[Binned]:
+def _colour(lab: LabImage) -> list[Binned]:
     # Most colours in photographs are near grey, so the bins are narrowest there.
     a, b = (np.arcsinh(lab[..., channel] / 5) for channel in (1, 2))
     hues = _joint(_binned(a, -2.8, 2.8, 9), _binned(b, -2.8, 2.8, 11))
@@ -30,13 +32,13 @@ def _colour(lab: np.ndarray) -> list[Binned]:
     return [hues, _joint(_binned(lab[..., 0], 0, 100, 12), chroma)]
 
 
-def _gradient(light: np.ndarray, scale: float) -> tuple[np.ndarray, np.ndarray]:
+def _gradient(light: Plane, scale: float) -> tuple[Plane, Plane]:
     """The gradient's strength, and its direction in half turns."""
     down, across = (ndimage.gaussian_filter(light, scale, order) for order in ((1, 0), (0, 1)))
     return scale * np.hypot(down, across), np.arctan2(down, across) / np.pi
 
 
-def _edges(light: np.ndarray) -> list[Binned]:
+def _edges(light: Plane) -> list[Binned]:
     """At three scales: 13 directions over the full turn, by 5 strengths."""
     gradients = [_gradient(light, scale) for scale in (0.7, 1.6, 3.5)]
     return [
@@ -45,7 +47,7 @@ def _edges(light: np.ndarray) -> list[Binned]:
     ]
 
 
-def _tamura(light: np.ndarray) -> list[Binned]:
+def _tamura(light: Plane) -> list[Binned]:
     """Coarseness, contrast, directionality and line-likeness around each pixel (Tamura 1978)."""
     differences = []
     for size in (1, 2, 4, 8, 16):
@@ -57,7 +59,7 @@ def _tamura(light: np.ndarray) -> list[Binned]:
         differences.append(np.maximum(np.abs(across), np.abs(down)) / size**0.3)
     coarseness = np.argmax(differences, axis=0), len(differences)
 
-    def around(values: np.ndarray) -> np.ndarray:
+    def around(values: Plane) -> Plane:
         return ndimage.uniform_filter(values, 11)
 
     squares = (light - around(light)) ** 2
@@ -75,13 +77,13 @@ def _tamura(light: np.ndarray) -> list[Binned]:
     ]
 
 
-def _shape(parts: np.ndarray) -> np.ndarray:
+def _shape(parts: PartMap) -> Float[np.ndarray, "part feature"]:
     """Where a part lies on a 5 × 5 grid; and its area, height, width and compactness."""
     y, x = np.meshgrid(*((np.arange(n) + 0.5) / n for n in parts.shape), indexing="ij")
     place = histograms(parts, *_joint(_binned(y, 0, 1, 5), _binned(x, 0, 1, 5)))
     area = place.sum(axis=1)
 
-    def mean(values: np.ndarray) -> np.ndarray:
+    def mean(values: Plane) -> Float[np.ndarray, "part"]:
         return histograms(parts, np.zeros_like(parts), 1, values)[:, 0] / area
 
     height, width = (np.sqrt(12 * np.maximum(mean(v**2) - mean(v) ** 2, 0)) for v in (y, x))
@@ -92,12 +94,12 @@ def _shape(parts: np.ndarray) -> np.ndarray:
     return unit(np.hstack([roots(place), unit(soft.reshape(len(area), -1))]))
 
 
-def multimodal_pooling(picture: np.ndarray) -> Pooling:
+def multimodal_pooling(picture: RGBImage) -> Pooling:
     """Rows are the four `GROUPS`, each of length 1/2."""
     lab = rgb2lab(picture / np.float32(255))
     modes = [_colour(lab), _edges(lab[..., 0]), _tamura(lab[..., 0])]
 
-    def pool(parts: np.ndarray) -> np.ndarray:
+    def pool(parts: PartMap) -> Float[np.ndarray, "part feature"]:
         counts = [np.hstack([histograms(parts, *binned) for binned in mode]) for mode in modes]
         return np.hstack([*map(roots, counts), _shape(parts)]) / 2
 

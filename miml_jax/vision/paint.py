@@ -4,27 +4,35 @@ import math
 from collections.abc import Callable
 
 import numpy as np
+from jaxtyping import Float, Int, Real, Shaped, UInt8
 from PIL import Image, ImageDraw
 from scipy import ndimage
 
 from miml_jax.arrays import Array
 from miml_jax.bags import NO_CLASS
-from miml_jax.io.images import resize
+from miml_jax.io.images import LabelMap, Plane, RGBImage, resize
 from miml_jax.vision.describe import Description
 from miml_jax.vision.pooling import means, unit
 
-Posteriors = Callable[[Array], Array]  # features [row, feature] -> probabilities [row, class]
+Posteriors = Callable[[Float[Array, "row feature"]], Float[Array, "row classes"]]
 
 _ROWS = 128  # the model always gets this many rows, so it compiles once
 _BLUR = 0.012  # as a share of the picture's mean side
 
 
-def _stretch(plane: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+def _stretch(
+    plane: Shaped[np.ndarray, "height width"], size: tuple[int, ...]
+) -> Shaped[np.ndarray, "new_height new_width"]:
     image = Image.fromarray(np.ascontiguousarray(plane))
     return np.asarray(image.resize((size[1], size[0]), Image.Resampling.BILINEAR))
 
 
-def blend(coarse: np.ndarray, fine: np.ndarray, parents: np.ndarray, tokens: bool) -> np.ndarray:
+def blend(
+    coarse: Float[np.ndarray, "region label"],
+    fine: Float[np.ndarray, "superpixel label"],
+    parents: Int[np.ndarray, "layer superpixel"],
+    tokens: bool,
+) -> Float[np.ndarray, "superpixel label"]:
     """The posteriors of a picture's superpixels, tempered by those of their regions."""
     coarse = np.where(parents[..., None] >= 0, coarse[parents], fine)
     # A model of regions reads a superpixel's mean token well, and its sparse histograms less so.
@@ -32,7 +40,9 @@ def blend(coarse: np.ndarray, fine: np.ndarray, parents: np.ndarray, tokens: boo
     return trust * fine + (1 - trust) * coarse.mean(axis=0)
 
 
-def _ask(description: Description, posteriors: Posteriors) -> tuple[np.ndarray, np.ndarray]:
+def _ask(
+    description: Description, posteriors: Posteriors
+) -> tuple[Float[np.ndarray, "superpixel outputs"], Float[np.ndarray, "row column outputs"]]:
     """Probabilities, with "no class" last, of the superpixels and of the patches."""
     width, patches = description.features.shape[1], description.patches
     tokens = unit(patches.reshape(-1, width).astype(np.float32))
@@ -46,24 +56,29 @@ def _ask(description: Description, posteriors: Posteriors) -> tuple[np.ndarray, 
 
 
 def _planes(
-    description: Description, fine: np.ndarray, gridded: np.ndarray, label: int
-) -> np.ndarray:
+    description: Description,
+    fine: Float[np.ndarray, "superpixel outputs"],
+    gridded: Float[np.ndarray, "row column outputs"],
+    label: int,
+) -> Plane:
     """One label's probability at each pixel. Superpixels know outlines, and patches thin things."""
     plane = fine[:, label][description.fine_map]
     return (plane + _stretch(gridded[..., label], plane.shape)) / 2 if gridded.size else plane
 
 
-def superpixel_posteriors(description: Description, posteriors: Posteriors) -> np.ndarray:
-    """`[superpixel, class]`: what each superpixel, its patches and its regions say together."""
+def superpixel_posteriors(
+    description: Description, posteriors: Posteriors
+) -> Float[np.ndarray, "superpixel classes"]:
+    """What each superpixel, its patches and its regions say together."""
     fine, gridded = _ask(description, posteriors)
     planes = [_planes(description, fine, gridded, label) for label in range(fine.shape[1] - 1)]
     return means(np.stack(planes, axis=-1), description.fine_map)
 
 
 def paint(
-    description: Description, posteriors: Posteriors, picture: np.ndarray | tuple[int, int]
-) -> np.ndarray:
-    """`[height, width]` int16 classes or NO_CLASS, for a picture or for its height and width."""
+    description: Description, posteriors: Posteriors, picture: RGBImage | tuple[int, int]
+) -> LabelMap:
+    """Int16 classes or NO_CLASS, for a picture or for its height and width."""
     size = picture.shape[:2] if isinstance(picture, np.ndarray) else picture
     fine, gridded = _ask(description, posteriors)
     labels, best = np.zeros(size, np.int16), np.zeros(size, np.uint8)
@@ -77,7 +92,9 @@ def paint(
     return labels
 
 
-def overlay(picture: np.ndarray, labels: np.ndarray, colours: np.ndarray) -> np.ndarray:
+def overlay(
+    picture: RGBImage, labels: LabelMap, colours: UInt8[np.ndarray, "classes 3"]
+) -> RGBImage:
     """The picture tinted by class, with light outlines. Negative labels leave it as it is."""
     picture = resize(picture, labels.shape)
     tint = np.where(labels[..., None] >= 0, np.asarray(colours)[np.maximum(labels, 0)], picture)
@@ -87,7 +104,7 @@ def overlay(picture: np.ndarray, labels: np.ndarray, colours: np.ndarray) -> np.
     return shown
 
 
-def crossed(picture: np.ndarray, place: Array) -> np.ndarray:
+def crossed(picture: RGBImage, place: Real[np.ndarray, "2"] | tuple[float, ...]) -> RGBImage:
     """The picture with a cross that points at a row and column, and leaves that pixel bare."""
     image = Image.fromarray(picture)
     pen, centre = ImageDraw.Draw(image), np.asarray(place, float)[::-1]

@@ -9,17 +9,27 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from jaxtyping import Float, Real
 
 from miml_jax.errors import InputError
 from miml_jax.io.bags_file import recipe_to_json
 from miml_jax.io.dataset import Recipe
 from miml_jax.io.feature_cache import load_features, store_features
-from miml_jax.io.images import content_hash, image_size, moved, read_image, resize
+from miml_jax.io.images import (
+    Places,
+    RegionMap,
+    RGBImage,
+    content_hash,
+    image_size,
+    moved,
+    read_image,
+    resize,
+)
 from miml_jax.vision import filters, regions
 from miml_jax.vision.backbones import Backbone, checked_weights, dinov2, open_backbone
 from miml_jax.vision.describe import working_size
 from miml_jax.vision.pixel_features import Projected, basis_in, learn_basis, pixel_features, project
-from miml_jax.vision.pooling import patch_pooling
+from miml_jax.vision.pooling import PartMap, patch_pooling
 from miml_jax.vision.tiles import Tokens, default_scale, image_tokens, patch_grid
 
 SAMPLE, PAIRS = 1024, 128  # pixels surveyed in an image, and how many of them with a neighbour
@@ -36,10 +46,10 @@ class ImageFile(NamedTuple):
 class Survey(NamedTuple):
     """What a pool needs of an image, beside its tokens."""
 
-    places: np.ndarray  # [SAMPLE + PAIRS, 2]: evenly drawn pixels, then neighbours of the first
-    responses: np.ndarray  # `filters.responses_at` those
-    region_map: np.ndarray  # [layer, height, width] int16, at `describe.working_size`
-    fine_map: np.ndarray  # [height, width] int16: the superpixels that regions are made of
+    places: Places  # evenly drawn pixels, then neighbours of the first
+    responses: Float[np.ndarray, "pixel filter+3"]  # `filters.responses_at` those
+    region_map: RegionMap  # int16, at `describe.working_size`
+    fine_map: PartMap  # int16: the superpixels that regions are made of
 
 
 class UnreadableImage(InputError):
@@ -70,7 +80,7 @@ def is_of_pixels(recipe: Recipe) -> bool:
     return "token_axes" in recipe.arrays
 
 
-def _sampled_places(image: ImageFile) -> np.ndarray:
+def _sampled_places(image: ImageFile) -> Places:
     random = np.random.default_rng(int(image.content[:16], 16))
     places = random.integers(image.size, size=(SAMPLE, 2))
     beside = places[:PAIRS] + np.eye(2, dtype=int)[np.arange(PAIRS) % 2]
@@ -115,7 +125,7 @@ class PixelDescriber:
         shrink = min(1.0, 2 * self._scale(image))
         return max(1, round(shrink * image.size[0])), max(1, round(shrink * image.size[1]))
 
-    def _pixels(self, image: ImageFile) -> np.ndarray:
+    def _pixels(self, image: ImageFile) -> RGBImage:
         """The image at its `filtered_size`."""
         if image_file(image.path).content != image.content:
             raise UnreadableImage(f"{image.path} has changed since the folder was read.")
@@ -154,8 +164,8 @@ class PixelDescriber:
             store_features(self.cache, key, survey)
         return survey
 
-    def responses(self, image: ImageFile, places: np.ndarray) -> np.ndarray:
-        """`filters.responses_at` `[pixel, 2]` rows and columns of the image at its own size."""
+    def responses(self, image: ImageFile, places: Places) -> Float[np.ndarray, "pixel filter+3"]:
+        """`filters.responses_at` these rows and columns of the image at its own size."""
         nearest = moved(places, image.size, self.filtered_size(image))
         return filters.responses_at(self.pixels(image), *nearest.T)
 
@@ -163,9 +173,12 @@ class PixelDescriber:
         return project(self.tokens(image), basis_in(self.recipe.arrays))
 
     def features(
-        self, image: ImageFile, places: np.ndarray, responses: np.ndarray | None = None
-    ) -> np.ndarray:
-        """`[pixel, feature]` at these rows and columns, whose `responses` may be known already.
+        self,
+        image: ImageFile,
+        places: Real[np.ndarray, "pixel 2"],
+        responses: Float[np.ndarray, "pixel filter+3"] | None = None,
+    ) -> Float[np.ndarray, "pixel feature"]:
+        """The features at these rows and columns, whose `responses` may be known already.
 
         Rows and columns may be fractions, if there are `responses`.
         """

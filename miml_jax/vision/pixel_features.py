@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float, Shaped
 from scipy import sparse
 
 from miml_jax.vision import filters
@@ -21,17 +22,17 @@ _TOKENS_AN_IMAGE = 256  # that the axes are learned from
 class Basis(NamedTuple):
     """What scales the two parts for a folder. It is learned without labels."""
 
-    token_centre: np.ndarray  # [width]
-    token_axes: np.ndarray  # [width, axis]: projections have a mean squared length of 1
-    filter_centre: np.ndarray  # [filter]
-    filter_spread: np.ndarray  # [filter]
+    token_centre: Float[np.ndarray, "channel"]
+    token_axes: Float[np.ndarray, "channel axis"]  # projections have a mean squared length of 1
+    filter_centre: Float[np.ndarray, "filter"]
+    filter_spread: Float[np.ndarray, "filter"]
 
 
-def basis_in(arrays: Mapping[str, np.ndarray]) -> Basis:
+def basis_in(arrays: Mapping[str, Shaped[np.ndarray, "..."]]) -> Basis:
     return Basis(*(arrays[name] for name in Basis._fields))
 
 
-def learn_basis(images: Iterable[tuple[Tokens, np.ndarray]]) -> Basis:
+def learn_basis(images: Iterable[tuple[Tokens, Float[np.ndarray, "pixel filter+3"]]]) -> Basis:
     """From some images' tokens, and `filters.responses_at` of some of their pixels."""
     random, tokens, responses = np.random.default_rng(0), [], []
     for grid, found in images:
@@ -51,8 +52,8 @@ def learn_basis(images: Iterable[tuple[Tokens, np.ndarray]]) -> Basis:
 class Projected(NamedTuple):
     """An image's tokens on the axes of a `Basis`."""
 
-    tokens: np.ndarray  # [patch, axis]
-    colours: np.ndarray  # [row, column, 3]
+    tokens: Float[np.ndarray, "patch axis"]
+    colours: Float[np.ndarray, "row column 3"]
 
 
 def project(tokens: Tokens, basis: Basis) -> Projected:
@@ -63,7 +64,11 @@ def project(tokens: Tokens, basis: Basis) -> Projected:
     return Projected(np.concatenate(rows), tokens.colours)
 
 
-def _blend(grid: Projected, shares: tuple[np.ndarray, np.ndarray], lab: np.ndarray) -> np.ndarray:
+def _blend(
+    grid: Projected,
+    shares: tuple[Float[np.ndarray, "pixel"], Float[np.ndarray, "pixel"]],
+    lab: Float[np.ndarray, "pixel 3"],
+) -> Float[np.ndarray, "pixel axis"]:
     """The mean of the 3 × 3 nearest tokens, weighted by nearness and by likeness in colour.
 
     So the tokens' outlines follow the image's, and not the patches'.
@@ -85,9 +90,12 @@ def _blend(grid: Projected, shares: tuple[np.ndarray, np.ndarray], lab: np.ndarr
 
 
 def pixel_features(
-    grid: Projected, basis: Basis, shares: tuple[np.ndarray, np.ndarray], responses: np.ndarray
-) -> np.ndarray:
-    """`[pixel, axis + filter]` from `filters.responses_at`.
+    grid: Projected,
+    basis: Basis,
+    shares: tuple[Float[np.ndarray, "pixel"], Float[np.ndarray, "pixel"]],
+    responses: Float[np.ndarray, "pixel filter+3"],
+) -> Float[np.ndarray, "pixel axis+filter"]:
+    """The blended tokens and then the scaled filters. Takes `filters.responses_at`.
 
     `shares` say how far down and across the image each pixel's centre lies, from 0 to 1.
     """

@@ -4,9 +4,10 @@ import itertools
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float, Int
 
 from miml_jax.bags import NO_CLASS
-from miml_jax.io.images import rescale_labels
+from miml_jax.io.images import LabelMap, rescale_labels
 from miml_jax.pixels import presence
 from miml_jax.vision import filters
 from miml_jax.vision.paint import Posteriors
@@ -18,18 +19,20 @@ _KEPT = 16384  # pixels whose probabilities say which classes the image shows
 
 
 class Painting(NamedTuple):
-    labels: np.ndarray  # [height, width] int16: classes or NO_CLASS
-    presence: np.ndarray  # [class]: the probability that the image shows each
+    labels: LabelMap  # int16: classes or NO_CLASS
+    presence: Float[np.ndarray, "classes"]  # the probability that the image shows each
 
 
-def pixel_posteriors(posteriors: Posteriors, features: np.ndarray) -> np.ndarray:
-    """`posteriors` of any number of pixels, `[pixel, class]`."""
+def pixel_posteriors(
+    posteriors: Posteriors, features: Float[np.ndarray, "pixel feature"]
+) -> Float[np.ndarray, "pixel classes"]:
+    """`posteriors` of any number of pixels."""
     blocks = (features[start : start + _ROWS] for start in range(0, len(features), _ROWS))
     padded = (np.pad(rows, ((0, _ROWS - len(rows)), (0, 0))) for rows in blocks)
     return np.concatenate([posteriors(rows) for rows in padded])[: len(features)]
 
 
-def likeliest(posteriors: np.ndarray) -> np.ndarray:
+def likeliest(posteriors: Float[np.ndarray, "*pixel classes"]) -> Int[np.ndarray, "*pixel"]:
     """`bags.labels` on the host, where the number of pixels varies."""
     none = 1 - posteriors.sum(axis=-1) > posteriors.max(axis=-1)
     return np.where(none, NO_CLASS, posteriors.argmax(axis=-1)).astype(np.int16)

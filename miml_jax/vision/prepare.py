@@ -5,12 +5,13 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from jaxtyping import Float
 
 from miml_jax.bags import ABSENT, NO_ANSWER, PRESENT, pack, unannotated
 from miml_jax.errors import InputError
 from miml_jax.io.bags_file import PackedMaps
 from miml_jax.io.dataset import Dataset, Superpixels
-from miml_jax.io.images import resize_labels
+from miml_jax.io.images import LabelMap, RegionMap, resize_labels
 from miml_jax.io.labelled import LabelledFolder
 from miml_jax.io.masks import report_unknown
 from miml_jax.vision.describe import Describer, Description
@@ -20,8 +21,10 @@ from miml_jax.vision.pooling import histograms
 logger = logging.getLogger(__name__)
 
 
-def count_pixels(region_map: np.ndarray, labels: np.ndarray, num_classes: int) -> np.ndarray:
-    """`[region, 1 + class]` pixels of a mask, void first. Layers share each pixel between them."""
+def count_pixels(
+    region_map: RegionMap, labels: LabelMap, num_classes: int
+) -> Float[np.ndarray, "region 1+classes"]:
+    """Each region's pixels of each class, void first. Layers share each pixel between them."""
     step = max(1, round(np.sqrt(labels.size / 1e6)))  # a million pixels are sample enough
     sample = labels[step // 2 :: step, step // 2 :: step] if min(labels.shape) > step else labels
     counts = histograms(resize_labels(region_map, sample.shape), sample + 1, num_classes + 1)
@@ -29,7 +32,7 @@ def count_pixels(region_map: np.ndarray, labels: np.ndarray, num_classes: int) -
     return counts * (labels.size / sample.size / len(region_map))
 
 
-def _parts(description: Description, labels: np.ndarray, num_classes: int) -> Superpixels:
+def _parts(description: Description, labels: LabelMap, num_classes: int) -> Superpixels:
     pixels = count_pixels(description.fine_map[None], labels, num_classes)[:, 1:]
     features = description.fine_features.astype(np.float16)
     return Superpixels(features, description.parents.T, pixels.astype(np.float32))

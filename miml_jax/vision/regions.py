@@ -2,17 +2,19 @@
 
 import numpy as np
 import scipy.linalg
+from jaxtyping import Bool, Float, Int
 from scipy import ndimage
 from skimage.measure import label
 from skimage.segmentation import slic
 
-from miml_jax.vision.pooling import means
+from miml_jax.io.images import LabImage
+from miml_jax.vision.pooling import PartMap, means
 
 SUPERPIXELS = 150
 REGIONS = 10
 
 
-def superpixels(lab: np.ndarray) -> np.ndarray:
+def superpixels(lab: LabImage) -> PartMap:
     """About 150 connected SLIC superpixels of a CIELAB picture, numbered from 0."""
     # SLIC scales the picture to a range of 1, and so the compactness must be scaled alike.
     spread = max(float(np.ptp(lab)), 1.0)
@@ -23,15 +25,20 @@ def superpixels(lab: np.ndarray) -> np.ndarray:
     return label(found, background=-1, connectivity=1) - 1
 
 
-def neighbours(parts: np.ndarray) -> np.ndarray:
-    """`[part, part]`: whether two parts of a map touch."""
+def neighbours(parts: PartMap) -> Bool[np.ndarray, "part part"]:
+    """Whether each two parts of a map touch."""
     touching = np.zeros((parts.max() + 1,) * 2, bool)
     touching[parts[:, 1:], parts[:, :-1]] = touching[parts[1:], parts[:-1]] = True
     np.fill_diagonal(touching, False)
     return touching | touching.T
 
 
-def ward(cues: np.ndarray, sizes: np.ndarray, touching: np.ndarray, count: int) -> np.ndarray:
+def ward(
+    cues: Float[np.ndarray, "part cue"],
+    sizes: Int[np.ndarray, "part"],
+    touching: Bool[np.ndarray, "part part"],
+    count: int,
+) -> Int[np.ndarray, "part"]:
     """Merges neighbours, those that add the least variance first. Returns each part's group."""
     centres, sizes, touching = cues.astype(float), sizes.astype(float), touching.copy()
     costs = np.full(touching.shape, np.inf)
@@ -57,7 +64,7 @@ def ward(cues: np.ndarray, sizes: np.ndarray, touching: np.ndarray, count: int) 
     return np.unique(groups, return_inverse=True)[1]
 
 
-def _best_cut(affinity: np.ndarray) -> tuple[float, np.ndarray]:
+def _best_cut(affinity: Float[np.ndarray, "part part"]) -> tuple[float, Bool[np.ndarray, "part"]]:
     """The lowest normalised cut along the second eigenvector, and one side of it."""
     if len(affinity) < 2:
         return np.inf, np.zeros(len(affinity), bool)
@@ -72,7 +79,9 @@ def _best_cut(affinity: np.ndarray) -> tuple[float, np.ndarray]:
     return float(cuts.min()), np.isin(np.arange(len(order)), order[: cuts.argmin() + 1])
 
 
-def normalised_cuts(cues: np.ndarray, touching: np.ndarray, count: int) -> np.ndarray:
+def normalised_cuts(
+    cues: Float[np.ndarray, "part cue"], touching: Bool[np.ndarray, "part part"], count: int
+) -> Int[np.ndarray, "part"]:
     """Shi and Malik's recursive two-way cuts of the graph of parts, the cheapest first."""
     rows, columns = np.nonzero(touching)
     squares = np.sum((cues[rows] - cues[columns]) ** 2, axis=1)
@@ -89,7 +98,7 @@ def normalised_cuts(cues: np.ndarray, touching: np.ndarray, count: int) -> np.nd
     return groups
 
 
-def appearance(lab: np.ndarray, parts: np.ndarray) -> np.ndarray:
+def appearance(lab: LabImage, parts: PartMap) -> Float[np.ndarray, "part cue"]:
     """Each part's colour and strength of texture, on scales that suit a Euclidean distance."""
     light = lab[..., 0]
     smooth = ndimage.gaussian_filter(light, 1.0)
@@ -98,8 +107,10 @@ def appearance(lab: np.ndarray, parts: np.ndarray) -> np.ndarray:
     return np.hstack([means(lab, parts) * (0.6, 1.3, 1.3), 9 * np.log(0.25 + texture)])
 
 
-def group(name: str, lab: np.ndarray, parts: np.ndarray, cues: np.ndarray | None) -> np.ndarray:
-    """`[layer, part]`: the region of each superpixel, numbered on through the layers.
+def group(
+    name: str, lab: LabImage, parts: PartMap, cues: Float[np.ndarray, "part cue"] | None
+) -> Int[np.ndarray, "layer part"]:
+    """The region of each superpixel, numbered on through the layers.
 
     `cues` describe the superpixels, where the features tell more than colour and texture do.
     """

@@ -4,9 +4,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+from jaxtyping import Bool, Float
 from PIL import Image, ImageDraw
 from scipy import ndimage
 
+from miml_jax.io.images import LabelMap, Plane, RGBImage
 from miml_jax.io.masks import write_mask
 from miml_jax.io.spreadsheet import write_csv
 
@@ -35,28 +37,34 @@ class _Scene:
         self.picture = np.zeros((*_Y.shape, 3), np.float32)
         self.labels = np.zeros(_Y.shape, np.int16)
 
-    def noise(self, down: float, across: float) -> np.ndarray:
+    def noise(self, down: float, across: float) -> Plane:
         """Smooth noise whose grain is about this many pixels high and wide."""
         grid = self.random.normal(size=(int(HEIGHT / down) + 2, int(WIDTH / across) + 2))
         image = Image.fromarray(grid.astype(np.float32))
         return np.asarray(image.resize(_Y.shape[::-1], Image.Resampling.BICUBIC))
 
-    def between(self, first: Colour, second: Colour) -> np.ndarray:
+    def between(self, first: Colour, second: Colour) -> Float[np.ndarray, "3"]:
         mix = self.random.uniform()
         return mix * np.array(first) + (1 - mix) * np.array(second) + self.random.normal(0, 4, 3)
 
     def fill(
-        self, name: str, where: np.ndarray, colour: Colour | np.ndarray, shade: np.ndarray = 0 * _Y
+        self,
+        name: str,
+        where: Bool[np.ndarray, "height width"],
+        colour: Colour | Float[np.ndarray, "3"],
+        shade: Plane = 0 * _Y,
     ) -> None:
         self.picture[where] = np.asarray(colour) + shade[where][:, None]
         self.labels[where] = list(FINE_CLASSES).index(name)
 
-    def ridge(self, level: float, sway: float) -> np.ndarray:
+    def ridge(self, level: float, sway: float) -> Bool[np.ndarray, "height width"]:
         """Everything below a gently rolling line."""
         return level + sway * self.noise(HEIGHT, 70)[0] < _Y
 
 
-def _polygon(x: float, y: float, size: float, *corners: tuple[float, float]) -> np.ndarray:
+def _polygon(
+    x: float, y: float, size: float, *corners: tuple[float, float]
+) -> Bool[np.ndarray, "height width"]:
     """`corners` are in units of `size`, rightwards and upwards from the foot at `x, y`."""
     image = Image.new("1", _Y.shape[::-1])
     points = [((x + u * size) * _FINE, (y - v * abs(size)) * _FINE) for u, v in corners]
@@ -64,12 +72,12 @@ def _polygon(x: float, y: float, size: float, *corners: tuple[float, float]) -> 
     return np.asarray(image)
 
 
-def _box(x: float, y: float, size: float, *sides: float) -> np.ndarray:
+def _box(x: float, y: float, size: float, *sides: float) -> Bool[np.ndarray, "height width"]:
     left, right, low, high = sides
     return _polygon(x, y, size, (left, low), (right, low), (right, high), (left, high))
 
 
-def _oval(x: float, y: float, across: float, down: float) -> np.ndarray:
+def _oval(x: float, y: float, across: float, down: float) -> Plane:
     """Under 1 inside the oval."""
     return np.hypot((_X - x) / across, (_Y - y) / down)
 
@@ -187,8 +195,8 @@ _KINDS: tuple[tuple[str, tuple[_Thing, ...]], ...] = (
 )
 
 
-def draw_scene(index: int, seed: int = 0, fine: bool = False) -> tuple[np.ndarray, np.ndarray]:
-    """A `[120, 160, 3]` uint8 picture of two to five `CLASSES`, and its mask.
+def draw_scene(index: int, seed: int = 0, fine: bool = False) -> tuple[RGBImage, LabelMap]:
+    """A 160 × 120 picture of two to five `CLASSES`, and its mask.
 
     With `fine`, it also has poles or buoys.
     """

@@ -4,10 +4,12 @@ import functools
 from collections.abc import Iterable
 
 import numpy as np
+from jaxtyping import Complex, Float, Int
 from scipy import fft
 from skimage.color import rgb2luv  # type: ignore[attr-defined]
 
-from miml_jax.vision.pooling import Pooling, histograms, quantise, roots, unit
+from miml_jax.io.images import Plane, RGBImage
+from miml_jax.vision.pooling import PartMap, Pooling, histograms, quantise, roots, unit
 
 TEXTONS, COLOUR_BINS = 420, 40
 _RADIUS = 24
@@ -16,7 +18,7 @@ _SAMPLES = 24_000  # filter responses that the dictionary is learned from
 
 
 @functools.cache
-def filter_bank() -> np.ndarray:
+def filter_bank() -> Float[np.ndarray, "filter side side"]:
     """Varma and Zisserman's 38 filters: edges and bars at 3 scales and 6 angles, and two spots."""
     y, x = np.mgrid[-_RADIUS : _RADIUS + 1, -_RADIUS : _RADIUS + 1].astype(float)
     filters = []
@@ -34,12 +36,12 @@ def filter_bank() -> np.ndarray:
 
 
 @functools.lru_cache(maxsize=4)
-def _spectra(shape: tuple[int, int]) -> np.ndarray:
+def _spectra(shape: tuple[int, int]) -> Complex[np.ndarray, "filter row column"]:
     return fft.rfft2(filter_bank(), shape)
 
 
-def responses(light: np.ndarray) -> np.ndarray:
-    """The filters' responses at every second row and column, `[row, column, 38]`."""
+def responses(light: Plane) -> Float[np.ndarray, "row column filter"]:
+    """The 38 filters' responses at every second row and column."""
     padded = np.pad(light.astype(np.float32), _RADIUS, "symmetric")
     height, width = (-(-length // 32) * 32 for length in padded.shape)
     product = _spectra((height, width)) * fft.rfft2(padded, (height, width))
@@ -53,19 +55,21 @@ def responses(light: np.ndarray) -> np.ndarray:
     return values * (np.log1p(length / 3) / length)
 
 
-def _nearest(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
+def _nearest(
+    points: Float[np.ndarray, "point filter"], centres: Float[np.ndarray, "texton filter"]
+) -> Int[np.ndarray, "point"]:
     lifted = np.vstack([centres.T, -np.sum(centres**2, axis=1) / 2])
     points = np.column_stack([points, np.ones(len(points), np.float32)])
     blocks = np.array_split(points, len(points) // 1024 + 1)  # these stay in the processor's cache
     return np.concatenate([(block @ lifted).argmax(axis=1) for block in blocks])
 
 
-def _luv(picture: np.ndarray) -> np.ndarray:
+def _luv(picture: RGBImage) -> Float[np.ndarray, "height width 3"]:
     return rgb2luv(picture / np.float32(255))
 
 
-def learn_dictionary(pictures: Iterable[np.ndarray]) -> np.ndarray:
-    """`[420, 38]` k-means centres of the pictures' filter responses."""
+def learn_dictionary(pictures: Iterable[RGBImage]) -> Float[np.ndarray, "texton filter"]:
+    """The 420 k-means centres of the pictures' filter responses."""
     random = np.random.default_rng(0)
     samples = [
         random.choice(responses(_luv(picture)[..., 0]).reshape(-1, len(filter_bank())), 1000)
@@ -81,7 +85,7 @@ def learn_dictionary(pictures: Iterable[np.ndarray]) -> np.ndarray:
     return centres
 
 
-def texton_pooling(dictionary: np.ndarray, picture: np.ndarray) -> Pooling:
+def texton_pooling(dictionary: Float[np.ndarray, "texton filter"], picture: RGBImage) -> Pooling:
     """Rows are the roots of the four histograms, at unit length."""
     luv = _luv(picture)
     found = responses(luv[..., 0])
@@ -89,7 +93,7 @@ def texton_pooling(dictionary: np.ndarray, picture: np.ndarray) -> Pooling:
     textons = coarse.repeat(2, axis=0).repeat(2, axis=1)[: luv.shape[0], : luv.shape[1]]
     colours = [quantise(luv[..., i], *span, COLOUR_BINS) for i, span in enumerate(_LUV_RANGES)]
 
-    def pool(parts: np.ndarray) -> np.ndarray:
+    def pool(parts: PartMap) -> Float[np.ndarray, "part feature"]:
         colour = np.hstack([histograms(parts, bins, COLOUR_BINS) for bins in colours])
         return unit(np.hstack([roots(histograms(parts, textons, len(dictionary))), roots(colour)]))
 

@@ -5,9 +5,11 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float, Int
 from PIL import Image
 
 from miml_jax.errors import InputError
+from miml_jax.io.images import RGBImage
 from miml_jax.vision.backbones import PATCH, Backbone
 from miml_jax.vision.filters import to_lab
 from miml_jax.vision.pooling import unit
@@ -21,11 +23,11 @@ _LIKENESS, _NEARNESS = 0.2, 3.0  # in `_smoothed`: a drop in cosine, and a dista
 class Tokens(NamedTuple):
     """A backbone's tokens on an even grid over an image."""
 
-    codes: np.ndarray  # [row, column, width] int8
-    steps: np.ndarray  # [row, column] float32: a token is its codes times its step
-    colours: np.ndarray  # [row, column, 3] float32: the Lab of each patch's mean colour
+    codes: Int[np.ndarray, "row column channel"]  # int8
+    steps: Float[np.ndarray, "row column"]  # float32: a token is its codes times its step
+    colours: Float[np.ndarray, "row column 3"]  # float32: the Lab of each patch's mean colour
 
-    def values(self) -> np.ndarray:
+    def values(self) -> Float[np.ndarray, "row column channel"]:
         return self.codes * self.steps[..., None]
 
 
@@ -59,7 +61,7 @@ def _spans(length: int, side: int) -> list[slice]:
     return [slice(start, start + side) for start in starts]
 
 
-def _fade(span: slice, length: int) -> np.ndarray:
+def _fade(span: slice, length: int) -> Float[np.ndarray, "patch"]:
     """A tile's say in each of its rows or columns. It falls to nothing towards a cut edge."""
     places = np.arange(span.start, span.stop) + 0.5
     before = places - span.start if span.start else np.full(len(places), np.inf)
@@ -67,7 +69,9 @@ def _fade(span: slice, length: int) -> np.ndarray:
     return np.minimum(np.minimum(before, after) / _OVERLAP, 1).astype(np.float32) ** 2
 
 
-def _regridded(tokens: np.ndarray, rows: int, columns: int) -> np.ndarray:
+def _regridded(
+    tokens: Float[np.ndarray, "_ _ channel"], rows: int, columns: int
+) -> Float[np.ndarray, "rows columns channel"]:
     if tokens.shape[:2] == (rows, columns):
         return tokens
     planes = (Image.fromarray(np.ascontiguousarray(plane)) for plane in np.moveaxis(tokens, -1, 0))
@@ -75,7 +79,9 @@ def _regridded(tokens: np.ndarray, rows: int, columns: int) -> np.ndarray:
     return np.dstack([np.asarray(plane) for plane in resized])
 
 
-def _smoothed(tokens: np.ndarray) -> np.ndarray:
+def _smoothed(
+    tokens: Float[np.ndarray, "row column channel"],
+) -> Float[np.ndarray, "row column channel"]:
     """Each token moved half way to the mean of like tokens near it, which share its object."""
     flat = tokens.reshape(-1, tokens.shape[-1])
     places = np.indices(tokens.shape[:2], np.float32).reshape(2, -1).T / _NEARNESS
@@ -86,7 +92,7 @@ def _smoothed(tokens: np.ndarray) -> np.ndarray:
     return (flat + affinity @ flat / affinity.sum(axis=1, keepdims=True)).reshape(tokens.shape) / 2
 
 
-def image_tokens(backbone: Backbone, image: np.ndarray, grid: tuple[int, int]) -> Tokens:
+def image_tokens(backbone: Backbone, image: RGBImage, grid: tuple[int, int]) -> Tokens:
     """Only one tile is ever enlarged, so memory follows the tokens and not the scaled image."""
     rows, columns = grid
     source, side = Image.fromarray(image), _SIDE if rows * columns > _ONE_TILE else _ONE_TILE

@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 from flask import abort
+from jaxtyping import Shaped
 from skimage.draw import line
 
 from miml_jax.bags import NO_CLASS
 from miml_jax.cost.online import LONGEST
 from miml_jax.errors import InputError
 from miml_jax.io.classes import MAX_CLASSES
+from miml_jax.io.images import LabelMap
 from miml_jax.labelling.offers import MAX_SHEET, Offer, Reply, layout, region_pixels
 from miml_jax.labelling.pool import Pool
 from miml_jax.labelling.run import Labelling
@@ -23,7 +25,7 @@ _MOST_CORNERS = 20_000  # of the strokes of one answer
 _MOST_PIXELS = 1_000_000
 
 
-def to_runs(labels: np.ndarray) -> dict[str, Any]:
+def to_runs(labels: Shaped[np.ndarray, "height width"]) -> dict[str, Any]:
     """A picture of whole numbers, row by row: each value, and how often it repeats."""
     flat = labels.ravel().astype(int)
     starts = np.flatnonzero(np.diff(flat, prepend=flat[0] - 1))
@@ -31,7 +33,7 @@ def to_runs(labels: np.ndarray) -> dict[str, Any]:
     return {"size": labels.shape, "values": flat[starts].tolist(), "lengths": lengths.tolist()}
 
 
-def from_runs(runs: Any) -> np.ndarray:
+def from_runs(runs: Any) -> LabelMap:
     size, values, lengths = (field(runs, name, list) for name in ("size", "values", "lengths"))
     if not (
         all(type(number) is int for number in (*size, *values, *lengths))

@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 import scipy.io
 import scipy.sparse
+from jaxtyping import Int, Shaped
 
 from miml_jax.errors import InputError
 from miml_jax.io.tables.table import Layout, Table, from_rows, read_labels
 
-Variables = dict[str, np.ndarray]
+Variables = dict[str, Shaped[np.ndarray, "..."]]
 
 
-def _texts(values: np.ndarray) -> list[str]:
+def _texts(values: Shaped[np.ndarray, "..."]) -> list[str]:
     """A vector of numbers, a matrix of characters or a cell array, as strings."""
     items = (np.ravel(item)[0] if np.size(item) else "" for item in values.ravel())
     return [x.strip() if isinstance(x, str) else f"{x:.15g}" for x in items]
@@ -32,7 +33,7 @@ def _choose(path: Path, found: Sequence[str], given: str | None, what: str, flag
 
 def _labels(
     path: Path, variables: Variables, count: int, layout: Layout
-) -> tuple[list[str], np.ndarray]:
+) -> tuple[list[str], Int[np.ndarray, "row classes"]]:
     """Classes and tags for `count` rows, from the one matrix of that length that holds labels."""
     found = [
         name
@@ -66,11 +67,11 @@ def _prtools(path: Path, record: np.void) -> Table:
     return from_rows(bags, record["data"], *read_labels(marks, ["class"], [str(path)] * len(bags)))
 
 
-def _dense(value: Any) -> np.ndarray:
+def _dense(value: Any) -> Shaped[np.ndarray, "..."]:
     return value.toarray() if scipy.sparse.issparse(value) else np.asarray(value)
 
 
-def _is_bags(value: np.ndarray) -> bool:
+def _is_bags(value: Shaped[np.ndarray, "..."]) -> bool:
     if value.dtype != object or not value.size:
         return False
     return _dense(value.flat[0]).dtype.kind in "biuf"

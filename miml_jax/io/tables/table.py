@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float, Int, Real
 
 from miml_jax.bags import ABSENT, NO_ANSWER, NO_CLASS, PRESENT, UNKNOWN, pack, unannotated
 from miml_jax.errors import InputError
@@ -31,10 +32,11 @@ class Layout(NamedTuple):
 
 class Table(NamedTuple):
     names: Sequence[str]
-    instances: Sequence[np.ndarray]  # [instance, feature] for each bag
+    instances: Sequence[Real[np.ndarray, "instance feature"]]  # for each bag
     classes: Sequence[str]
-    tags: np.ndarray  # [bag, class]: PRESENT, ABSENT or UNKNOWN
-    regions: Sequence[np.ndarray] | None = None  # a class, NO_CLASS or NO_ANSWER for each instance
+    tags: Int[np.ndarray, "bag classes"]  # PRESENT, ABSENT or UNKNOWN
+    # A class, NO_CLASS or NO_ANSWER for each instance.
+    regions: Sequence[Int[np.ndarray, "instance"]] | None = None
 
 
 def find_columns(wanted: Sequence[str], titles: Sequence[str], flag: str) -> list[int]:
@@ -52,7 +54,9 @@ def truth(cell: str) -> int | None:
     return _TRUTH.get(plain(fold(cell)))
 
 
-def numbers(cells: Sequence[Sequence[str]], places: Sequence[str]) -> np.ndarray:
+def numbers(
+    cells: Sequence[Sequence[str]], places: Sequence[str]
+) -> Float[np.ndarray, "row column"]:
     """Rows of finite numbers. `places` says where each row is, for messages."""
     try:
         values = np.array(cells, float)
@@ -83,8 +87,8 @@ def numbers(cells: Sequence[Sequence[str]], places: Sequence[str]) -> np.ndarray
 
 def read_labels(
     cells: Sequence[Sequence[str]], titles: Sequence[str], places: Sequence[str]
-) -> tuple[list[str], np.ndarray]:
-    """Classes and `[row, class]` tags, from yes-or-no columns or from one column of names."""
+) -> tuple[list[str], Int[np.ndarray, "row classes"]]:
+    """Classes and each row's tags, from yes-or-no columns or from one column of names."""
     meanings = {cell: truth(cell) for cell in {cell for row in cells for cell in row}}
     if None not in meanings.values():
         tags = np.array([[meanings[cell] for cell in row] for row in cells], np.int8)
@@ -126,7 +130,10 @@ def bag_rows(bags: Sequence[str]) -> dict[str, list[int]]:
 
 
 def from_rows(
-    bags: Sequence[str], features: np.ndarray, classes: Sequence[str], tags: np.ndarray
+    bags: Sequence[str],
+    features: Real[np.ndarray, "row feature"],
+    classes: Sequence[str],
+    tags: Int[np.ndarray, "row classes"],
 ) -> Table:
     """Groups instances. If their tags differ within any bag, those are instance labels."""
     rows = bag_rows(bags)
@@ -161,6 +168,6 @@ def to_dataset(table: Table, path: Path) -> Dataset:
     known.tags[:] = table.tags
     if table.regions is not None:
         known.regions[bags.mask] = np.concatenate(table.regions)
-    pixels = (known.regions[..., None] == np.arange(count)).astype(np.float32)
+    pixels = np.asarray(known.regions[..., None] == np.arange(count), np.float32)
     names, classes, recipe = tuple(table.names), tuple(table.classes), Recipe("table", "table")
     return Dataset(names, classes, bags, known, pixels, recipe, default_colours(count))

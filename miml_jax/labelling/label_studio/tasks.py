@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 
 import jax
 import numpy as np
+from jaxtyping import Bool
 from scipy import ndimage
 from tqdm import tqdm
 
@@ -17,7 +18,7 @@ from miml_jax.active.batch import choose_batch
 from miml_jax.bags import NO_ANSWER, NO_CLASS, UNLABELLED
 from miml_jax.io.classes import Classes
 from miml_jax.io.files import replacing
-from miml_jax.io.images import rescale_labels, resize
+from miml_jax.io.images import RGBImage, rescale_labels, resize
 from miml_jax.io.label_studio import encode_brush
 from miml_jax.labelling.knowledge import is_named
 from miml_jax.labelling.offers import jpeg, offer, point_picture, region_pixels
@@ -42,7 +43,7 @@ def choose(now: Labelling, budget: float, prices: Values, kinds: list[str]) -> l
     return choose_batch(now.state, voi.unceasing, key, budget, prices, kinds, now.candidates(kinds))
 
 
-def _outlined(picture: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+def _outlined(picture: RGBImage, pixels: Bool[np.ndarray, "height width"]) -> RGBImage:
     scale = _SIDE / max(picture.shape[:2])
     size = tuple(max(1, round(scale * side)) for side in picture.shape[:2])
     picture, inside = resize(picture, size), rescale_labels(pixels.astype(np.int16), size) > 0

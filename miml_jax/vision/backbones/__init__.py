@@ -1,23 +1,20 @@
-"""Backbones: functions from a tile `[height, width, 3]` uint8 to tokens `[row, column, width]`.
+"""Backbones: functions from a tile of an image to a grid of tokens.
 
 A tile's sides are multiples of `PATCH`. The tokens may lie on any even grid over it.
 """
 
 import dataclasses
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-
-import numpy as np
 
 from miml_jax.errors import InputError
 from miml_jax.io.dataset import Recipe
 from miml_jax.vision.backbones import dinov2, handmade, own
 from miml_jax.vision.backbones.handmade import PATCH
+from miml_jax.vision.backbones.own import Backbone
 
-__all__ = ["PATCH"]
+__all__ = ["PATCH", "Backbone"]
 
-Backbone = Callable[[np.ndarray], np.ndarray]
 BACKBONES = (*dinov2.MODELS, "filters", "textons", "multimodal")
 
 

@@ -10,12 +10,13 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
-from miml_jax.arrays import Array, matmul
+from miml_jax.arrays import Array, Integer, matmul
 from miml_jax.errors import InputError
-from miml_jax.io.images import resize
+from miml_jax.io.images import RGBImage, resize
 
 MODELS = {"dinov2": "facebook/dinov2-small", "dinov2-base": "facebook/dinov2-base"}
 _FILES = ("config.json", "model.safetensors")
@@ -26,8 +27,9 @@ _DEVIATION = np.array([0.229, 0.224, 0.225], np.float32)
 
 
 class Network(NamedTuple):
-    weights: dict[str, Array]  # by their published names; matrices are [input, output]
-    positions: np.ndarray  # [row, column, width] position embeddings of the training grid
+    # By their published names; matrices are [input, output].
+    weights: dict[str, Float[jax.Array, "..."]]
+    positions: Float[np.ndarray, "row column channel"]  # position embeddings of the training grid
     patch: int
     heads: int
     depth: int
@@ -91,8 +93,8 @@ def load_network(folder: str | Path | None = None) -> Network:
         raise _not_weights(folder, error) from error
 
 
-def _cubic(old: int, new: int) -> np.ndarray:
-    """`[new, old]` weights of PyTorch's bicubic resize, whose kernel is not Pillow's or JAX's."""
+def _cubic(old: int, new: int) -> Float[np.ndarray, "new old"]:
+    """The weights of PyTorch's bicubic resize, whose kernel is not Pillow's or JAX's."""
     a = -0.75
     centres = (np.arange(new) + 0.5) * old / new - 0.5
     taps = np.floor(centres)[:, None] + np.arange(-1, 3)
@@ -103,31 +105,48 @@ def _cubic(old: int, new: int) -> np.ndarray:
     return weights
 
 
-def _linear(weights: dict[str, Array], name: str, x: Array) -> Array:
+def _linear(
+    weights: dict[str, Float[jax.Array, "..."]], name: str, x: Float[Array, "token input"]
+) -> Float[jax.Array, "token output"]:
     return matmul(x, weights[f"{name}.weight"]) + weights[f"{name}.bias"]
 
 
-def _norm(weights: dict[str, Array], name: str, x: Array) -> Array:
+def _norm(
+    weights: dict[str, Float[jax.Array, "..."]], name: str, x: Float[jax.Array, "token channel"]
+) -> Float[jax.Array, "token channel"]:
     standard = jax.nn.standardize(x, epsilon=1e-6)
     return standard * weights[f"{name}.weight"] + weights[f"{name}.bias"]
 
 
-def _part(weights: dict[str, Array], prefix: str) -> dict[str, Array]:
+def _part(
+    weights: dict[str, Float[jax.Array, "..."]], prefix: str
+) -> dict[str, Float[jax.Array, "..."]]:
     return {name.removeprefix(prefix): x for name, x in weights.items() if name.startswith(prefix)}
 
 
 @jax.jit
-def _embed(weights: dict[str, Array], patches: Array, positions: Array) -> Array:
+def _embed(
+    weights: dict[str, Float[jax.Array, "..."]],
+    patches: Float[Array, "patch input"],
+    positions: Float[Array, "patch channel"],
+) -> Float[jax.Array, "patch+1 channel"]:
     x = _linear(weights, "patch_embeddings.projection", patches) + positions
     return jnp.concatenate([weights["cls_token"], x])
 
 
 @partial(jax.jit, static_argnames="heads")
-def _layer(weights: dict[str, Array], x: Array, count: Array, heads: int) -> Array:
+def _layer(
+    weights: dict[str, Float[jax.Array, "..."]],
+    x: Float[jax.Array, "token channel"],
+    count: Integer,
+    heads: int,
+) -> Float[jax.Array, "token channel"]:
     """One block of the transformer, on the class token, `count` patches and their padding."""
     padding = jnp.where(jnp.arange(len(x)) <= count, 0.0, -1e9)
 
-    def attend(head: tuple[Array, ...]) -> Array:
+    def attend(
+        head: tuple[Float[jax.Array, "token head_channel"], ...],
+    ) -> Float[jax.Array, "token head_channel"]:
         query, key, value = head
         scores = matmul(query / math.sqrt(query.shape[-1]), key.T) + padding
         odds = jnp.exp(scores - scores.max(axis=-1, keepdims=True))
@@ -148,7 +167,9 @@ def _layer(weights: dict[str, Array], x: Array, count: Array, heads: int) -> Arr
 
 
 @jax.jit
-def _final_norm(weights: dict[str, Array], x: Array) -> Array:
+def _final_norm(
+    weights: dict[str, Float[jax.Array, "..."]], x: Float[jax.Array, "token channel"]
+) -> Float[jax.Array, "token channel"]:
     return _norm(weights, "layernorm", x)
 
 
@@ -159,8 +180,8 @@ def patch_grid(height: int, width: int) -> tuple[int, int]:
     return (short, long) if height <= width else (long, short)
 
 
-def tile_tokens(network: Network, tile: np.ndarray) -> np.ndarray:
-    """The last layer's token of each patch, `[row, column, width]`. Patches must fill the tile."""
+def tile_tokens(network: Network, tile: RGBImage) -> Float[np.ndarray, "row column channel"]:
+    """The last layer's token of each patch. Patches must fill the tile."""
     patch, side, weights = network.patch, len(network.positions), network.weights
     rows, columns = tile.shape[0] // patch, tile.shape[1] // patch
     pixels, count = (tile / np.float32(255) - _MEAN) / _DEVIATION, rows * columns
@@ -177,7 +198,7 @@ def tile_tokens(network: Network, tile: np.ndarray) -> np.ndarray:
     return np.asarray(x)[1 : 1 + count].reshape(rows, columns, -1)
 
 
-def patch_tokens(network: Network, picture: np.ndarray) -> np.ndarray:
+def patch_tokens(network: Network, picture: RGBImage) -> Float[np.ndarray, "row column channel"]:
     """`tile_tokens` of a whole image, at the size that describes regions."""
     rows, columns = patch_grid(*picture.shape[:2])
     return tile_tokens(network, resize(picture, (rows * network.patch, columns * network.patch)))

@@ -4,14 +4,16 @@ import pkgutil
 from collections.abc import Callable
 
 import numpy as np
+from jaxtyping import Float
 
 from miml_jax.errors import InputError
+from miml_jax.io.images import RGBImage
 from miml_jax.vision.backbones.handmade import PATCH
 
-Function = Callable[[np.ndarray], np.ndarray]
+Backbone = Callable[[RGBImage], Float[np.ndarray, "row column channel"]]
 
 
-def load(name: str) -> Function:
+def load(name: str) -> Backbone:
     """The function `module:function`, with its failures and its output checked."""
     try:
         function = pkgutil.resolve_name(name)
@@ -21,7 +23,7 @@ def load(name: str) -> Function:
             "folder on PYTHONPATH."
         ) from error
 
-    def backbone(tile: np.ndarray) -> np.ndarray:
+    def backbone(tile: RGBImage) -> Float[np.ndarray, "row column channel"]:
         try:
             tokens = np.asarray(function(tile), np.float32)
         except Exception as error:
@@ -38,7 +40,7 @@ def load(name: str) -> Function:
     return backbone
 
 
-def probe(backbone: Function) -> np.ndarray:
+def probe(backbone: Backbone) -> Float[np.ndarray, "number"]:
     """Up to 1,024 of the numbers that `backbone` gives for a patterned tile."""
     y, x = np.mgrid[: 16 * PATCH, : 16 * PATCH]
     tile = np.stack([x * 7 % 256, y * 5 % 256, (x // 40 + y // 30) % 2 * 255], axis=-1)
@@ -46,7 +48,7 @@ def probe(backbone: Function) -> np.ndarray:
     return numbers[np.linspace(0, len(numbers) - 1, min(len(numbers), 1024)).astype(int)]
 
 
-def checked(name: str, expected: np.ndarray) -> Function:
+def checked(name: str, expected: Float[np.ndarray, "number"]) -> Backbone:
     """`load`, unless the function has changed by more than another machine's rounding would."""
     backbone = load(name)
     found = probe(backbone)
