@@ -62,8 +62,15 @@ class RBF:
     def __call__(
         self, x: Float[Array, "n feature"], y: Float[Array, "m feature"]
     ) -> Float[jax.Array, "n m"]:
-        squares = jnp.sum(x * x, axis=1)[:, None] + jnp.sum(y * y, axis=1) - 2 * matmul(x, y.T)
-        return jnp.exp(-self.gamma * jnp.maximum(squares, 0.0))
+        return jnp.exp(-self.gamma * squared_distance(x, y))
+
+
+def squared_distance(
+    x: Float[Array, "n feature"], y: Float[Array, "m feature"]
+) -> Float[jax.Array, "n m"]:
+    """`‖x − y‖²` between rows."""
+    squares = jnp.sum(x * x, axis=1)[:, None] + jnp.sum(y * y, axis=1) - 2 * matmul(x, y.T)
+    return jnp.maximum(squares, 0.0)
 
 
 def chi_squared_distance(
@@ -165,9 +172,9 @@ def default_kernel(bags: Bags, name: str = "rbf", sharpness: Scalar = 1.0) -> Ke
 
     # Rows a hundred times farther from a middling row than most are left out as outliers.
     middle = sample[jnp.argsort(jnp.where(real, jnp.abs(sample).sum(1), jnp.inf))[real.sum() // 2]]
-    reach = jnp.max(jnp.abs(sample - middle), axis=1)
-    limit = 100 * median(reach)
-    weights = normalise(jnp.where((reach <= limit) | (limit == 0), weights, 0.0))
+    offsets = jnp.max(jnp.abs(sample - middle), axis=1)
+    limit = 100 * median(offsets)
+    weights = normalise(jnp.where((offsets <= limit) | (limit == 0), weights, 0.0))
     sample = jnp.where(weights[:, None] > 0, sample, middle)
     centre = middle + matmul(weights, sample - middle)
     deviation = jnp.sqrt(matmul(weights, (sample - centre) ** 2) + 1e-30)

@@ -41,10 +41,10 @@ def confusion(
     weights: Shaped[Array, "*pixel"] | None = None,
 ) -> Float[np.ndarray, "classes outputs"]:
     """Counts by true and by predicted class, with "no class" last. Negative truths are void."""
-    known = truth >= 0
-    cells = truth[known].astype(np.intp) * (classes + 1)
-    cells += np.where(predicted < 0, classes, predicted)[known]
-    weights = None if weights is None else weights[known]
+    counted = truth >= 0
+    cells = truth[counted].astype(np.intp) * (classes + 1)
+    cells += np.where(predicted < 0, classes, predicted)[counted]
+    weights = None if weights is None else weights[counted]
     return np.bincount(cells, weights, classes * (classes + 1)).reshape(classes, -1).astype(float)
 
 
@@ -97,7 +97,7 @@ def score(
     posteriors, bag_posteriors = np.asarray(posteriors), np.asarray(bag_posteriors)
     predicted, classes = np.asarray(labels(posteriors)), np.arange(posteriors.shape[-1])
     labelled = (truth.regions >= 0) | (truth.regions == NO_CLASS)
-    regions, known = truth.regions[labelled], truth.tags != UNKNOWN
+    regions, has_tag = truth.regions[labelled], truth.tags != UNKNOWN
     present = truth.tags == PRESENT
     return {
         **pixel_scores(posteriors, pixels),
@@ -109,7 +109,7 @@ def score(
             [auroc(posteriors[labelled, c], regions == c) for c in classes]
         ),
         "bag_auroc": mean_defined(
-            [auroc(bag_posteriors[known[:, c], c], present[known[:, c], c]) for c in classes]
+            [auroc(bag_posteriors[has_tag[:, c], c], present[has_tag[:, c], c]) for c in classes]
         ),
-        "bag_accuracy": mean_defined(((bag_posteriors > 0.5) == present)[known]),
+        "bag_accuracy": mean_defined(((bag_posteriors > 0.5) == present)[has_tag]),
     }

@@ -15,7 +15,7 @@ from jax.scipy.linalg import solve_triangular
 from jaxtyping import Bool, Float, Int
 
 from miml_jax.arrays import Array, Scalar, matmul
-from miml_jax.kernels import RBF, Kernel, Scaled
+from miml_jax.kernels import RBF, Kernel, Scaled, squared_distance
 
 EXAMPLES = 256  # labelled pixels that the choice rests on
 _SHARES = np.array([0.03, 0.08, 0.2, 0.45, 0.8], np.float32)
@@ -34,11 +34,6 @@ _SPREAD = Mix(1.0, 0.7)  # of the prior: on the share's logit, and on gamma's lo
 def mixed_kernel(mix: Mix, is_filter: Bool[Array, "feature"]) -> Kernel:
     scale = jnp.where(is_filter, mix.share, 1 - mix.share) ** -0.5
     return Scaled(RBF(jnp.asarray(mix.gamma, jnp.float32)), jnp.zeros(len(is_filter)), scale)
-
-
-def _squared_distances(x: Float[Array, "example feature"]) -> Float[jax.Array, "example example"]:
-    lengths = jnp.sum(x * x, axis=1)
-    return jnp.maximum(lengths[:, None] + lengths - 2 * matmul(x, x.T), 0.0)
 
 
 def log_evidence(
@@ -69,7 +64,8 @@ def learn_mix(
     is_filter: Bool[Array, "feature"],
 ) -> Mix:
     """The posterior mean of the mix. `labels` are negative in the padding."""
-    tokens, filters = (_squared_distances(features * part) for part in (~is_filter, is_filter))
+    parts = features * ~is_filter, features * is_filter
+    tokens, filters = (squared_distance(part, part) for part in parts)
     logit = jax.scipy.special.logit
 
     def log_posterior(mix: Mix) -> Float[jax.Array, ""]:

@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float, Int
 
 from miml_jax.arrays import Array
 
-_SPECK = 0.002  # the share of an image that a class must fill to be in it
+_PRESENCE_SHARE = 0.002  # the share of an image that a class must fill to be in it
 
 
 class Pixels(NamedTuple):
@@ -74,5 +74,5 @@ def presence(
 
     It is the mean over the class's likeliest pixels. Noisy-OR would find every class everywhere.
     """
-    count = max(1, round(_SPECK * posteriors.shape[-2]))
+    count = max(1, round(_PRESENCE_SHARE * posteriors.shape[-2]))
     return np.partition(posteriors, -count, axis=-2)[..., -count:, :].mean(axis=-2)

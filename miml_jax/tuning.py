@@ -28,7 +28,7 @@ def cross_validate(
     fit: Callable[..., Any],
     settings: Any,
     bags: Bags,
-    known: Annotations,
+    annotations: Annotations,
     kernel: str = "rbf",
     folds: int = 3,
 ) -> tuple[float, float]:
@@ -37,7 +37,7 @@ def cross_validate(
     The score is class accuracy over labelled regions if there are any, and otherwise bag AUROC.
     """
     annotated = np.flatnonzero(
-        (known.tags != UNKNOWN).any(1) | (known.regions != UNLABELLED).any(1)
+        (annotations.tags != UNKNOWN).any(1) | (annotations.regions != UNLABELLED).any(1)
     )
     if len(annotated) < 2 * folds:
         raise InputError(
@@ -45,8 +45,8 @@ def cross_validate(
         )
     order = np.random.default_rng(0).permutation(annotated)
     parts = np.array_split(order, folds)
-    truth = take(known, order)
-    counts = truth.regions[..., None] == np.arange(known.tags.shape[1])
+    truth = take(annotations, order)
+    counts = truth.regions[..., None] == np.arange(annotations.tags.shape[1])
 
     def held_out(choice: tuple[float, float]) -> float:
         trial, regions, of_bags = scaled(settings, bags, kernel, *choice), [], []
@@ -54,8 +54,8 @@ def cross_validate(
             # Hiding annotations, rather than dropping bags, keeps the shapes of all folds alike.
             hidden = np.isin(np.arange(len(bags.mask)), part)[:, None]
             rest = Annotations(
-                np.where(hidden, UNKNOWN, known.tags).astype(np.int8),
-                np.where(hidden, UNLABELLED, known.regions).astype(np.int32),
+                np.where(hidden, UNKNOWN, annotations.tags).astype(np.int8),
+                np.where(hidden, UNLABELLED, annotations.regions).astype(np.int32),
             )
             model, test = fit(bags, rest, trial), take(bags, part)
             regions.append(model.posteriors(test.features))

@@ -1,4 +1,4 @@
-"""Fixtures for runs that people label. All have eight pictures, so that little is compiled."""
+"""Fixtures for runs that people label. All have eight images, so that little is compiled."""
 
 import contextlib
 import shutil
@@ -54,20 +54,20 @@ def read_png(path):
 
 
 def bag_named(session, name):
-    return next(bag for bag, picture in enumerate(session.pool.pictures) if name in picture.names)
+    return next(bag for bag, image in enumerate(session.pool.images) if name in image.names)
 
 
 def true_reply(scenes, session, question):
-    mask = read_png(scenes / "masks" / session.pool.pictures[question.bag].names[0])
+    mask = read_png(scenes / "masks" / session.pool.images[question.bag].names[0])
     if question.kind == "region":
         return int(np.bincount(mask[region_pixels(session.pool, question)]).argmax())
     if question.kind == "tag":
-        return int([*np.setdiff1d(mask, session.now.named(question.bag)), -3][0])
+        return int([*np.setdiff1d(mask, session.current.named(question.bag)), -3][0])
     return mask
 
 
 def answer_truly(scenes, session, count, kinds=("tag", "region"), person="ann", seconds=None):
     for _ in range(count):
-        dealt = session.question(person, kinds)
-        reply = true_reply(scenes, session, dealt.question)
-        assert session.answer(person, dealt.key, dealt.question, reply, seconds)
+        offered = session.question(person, kinds)
+        reply = true_reply(scenes, session, offered.question)
+        assert session.answer(person, offered.key, offered.question, reply, seconds)

@@ -32,8 +32,8 @@ def fully_labelled(data: str, supervision: str) -> float:
     answers = list(given_answers(source, pool, range(len(source.classes.names))))
     if supervision == "tags":
         answers = [answer._replace(kind="tag", pixels=None) for answer in answers]
-    now = labelling_of(pool, source.classes, answers, FULLY_LABELLED)
-    return protocol.scores(test, now.state)["mean_iou"]
+    labelling = labelling_of(pool, source.classes, answers, FULLY_LABELLED)
+    return protocol.scores(test, labelling.state)["mean_iou"]
 
 
 def _draw_masks(data: str, run: Run) -> None:
@@ -45,8 +45,8 @@ def _draw_masks(data: str, run: Run) -> None:
     for column, (name, labels, _) in zip(columns, masks, strict=True):
         image, truth = read_image(test.folder / name), test.masks[name].read(labels.shape)[0]
         shown = image, overlay(image, labels, run.colours), overlay(image, truth, run.colours)
-        for axes, picture, title in zip(column, shown, (name, "predicted", "true"), strict=True):
-            axes.imshow(picture)
+        for axes, panel, title in zip(column, shown, (name, "predicted", "true"), strict=True):
+            axes.imshow(panel)
             axes.set(title=title, xticks=[], yticks=[])
     common.write_figure(f"pixels_{data}", figure)
 

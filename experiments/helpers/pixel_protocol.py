@@ -95,15 +95,15 @@ def steps_of(trial: Trial, seed: int, budget: float) -> tuple[State, Iterator[St
 
 
 def _run(trial: Trial, seed: int, marks: tuple[float, ...]) -> dict[str, Any]:
-    (now, steps), test = steps_of(trial, seed, marks[-1]), problem(trial.data, trial.tuning).test
+    (state, steps), test = steps_of(trial, seed, marks[-1]), problem(trial.data, trial.tuning).test
     curve, spending = list[dict[str, Any]](), defaultdict[str, float](float)
     for step in steps:
         while step.spent > marks[len(curve)] + 1e-6:
-            curve.append(scores(test, now))
-        now = step.state
+            curve.append(scores(test, state))
+        state = step.state
         spending[step.question.kind] += step.seconds
-    curve += [scores(test, now)] * (len(marks) - len(curve))
-    kernel = now.space.feature_map.kernel
+    curve += [scores(test, state)] * (len(marks) - len(curve))
+    kernel = state.space.feature_map.kernel
     return {
         "mean_iou": [point["mean_iou"] for point in curve],
         "iou": curve[-1]["iou"],

@@ -36,29 +36,29 @@ PUBLISHED_CORRELATION = {
 def _measure(name: str) -> tuple[common.Split, dict[str, Any], dict[str, Any]]:
     """One set's instance labels and network, and each learner's scores."""
     pool, test = split = common.image_set("msrc", *name.split("-"))
-    known = pool.truth._replace(regions=np.full_like(pool.truth.regions, UNLABELLED))
+    annotations = pool.truth._replace(regions=np.full_like(pool.truth.regions, UNLABELLED))
     settings = learner.Settings(groups=pool.recipe.groups)
-    found = cache(partial(learner.label_instances, pool.bags, known, settings))
+    labelled = cache(partial(learner.label_instances, pool.bags, annotations, settings))
 
     def instances() -> dict[str, Any]:
-        unreviewed = learner.label_instances(pool.bags, known, settings._replace(reviews=0))
+        unreviewed = learner.label_instances(pool.bags, annotations, settings._replace(reviews=0))
         score = partial(
             f_scores, truth=pool.truth.regions[pool.bags.mask], classes=len(pool.classes)
         )
         return {
             "clusters": score(unreviewed.labels),
-            "reviewed": score(found().labels),
-            "network": found().network,
+            "reviewed": score(labelled().labels),
+            "network": labelled().network,
         }
 
     def scores(kind: str) -> dict[str, Any]:
         fits: dict[str, Any] = {
-            "mtml": lambda: learner.train_jointly(found(), settings),
-            "ovr": lambda: learner.train_independently(found(), settings),
-            "structured": lambda: structured.train(found(), settings),
-            "miles": lambda: miles.fit(pool.bags, known, settings),
-            "msk": lambda: start.fit(pool.bags, known),
-            "paper-msk": lambda: msk.fit(pool.bags, known),
+            "mtml": lambda: learner.train_jointly(labelled(), settings),
+            "ovr": lambda: learner.train_independently(labelled(), settings),
+            "structured": lambda: structured.train(labelled(), settings),
+            "miles": lambda: miles.fit(pool.bags, annotations, settings),
+            "msk": lambda: start.fit(pool.bags, annotations),
+            "paper-msk": lambda: msk.fit(pool.bags, annotations),
         }
         model = fits[kind]()
         bags = np.asarray(model.bag_posteriors(test.bags))

@@ -69,12 +69,12 @@ def run_mtml(size: int, classes: int) -> dict[str, float]:
 
 def run_svc(size: int, classes: int) -> dict[str, float]:
     """SVC's fit alone. It is handed MTML-MIL's instance labels, kernel and C."""
-    bags, known = _training_set(size, classes)
-    found = learner.label_instances(bags, known)
-    kernel: Any = found.kernel
+    bags, annotations = _training_set(size, classes)
+    labelled = learner.label_instances(bags, annotations)
+    kernel: Any = labelled.kernel
     machine = SVC(C=learner.DEFAULTS.c, gamma=float(kernel.kernel.gamma), cache_size=2000)
     points = np.asarray(kernel.transform(bags.features[bags.mask]))
-    _, times = _timed(lambda: machine.fit(points, found.labels))
+    _, times = _timed(lambda: machine.fit(points, labelled.labels))
     test, truth = generate_bags(TEST_BAGS, classes, REGIONS, seed=1)
     scores = machine.decision_function(np.asarray(kernel.transform(test.features[test.mask])))
     scores = scores.reshape(*test.mask.shape, -1)

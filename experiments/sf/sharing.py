@@ -51,7 +51,7 @@ def _trial(split: common.Split, condition: str, seed: int) -> dict[str, Any]:
         ]
         bags, tags = take((bags, tags), np.unique(np.concatenate(drawn)))
     settings = learner.Settings(groups=pool.recipe.groups)
-    found = learner.label_instances(
+    labelled = learner.label_instances(
         bags, Annotations(tags, np.full(bags.mask.shape, UNLABELLED, np.int32)), settings
     )
     solved: list[Any] = []
@@ -61,10 +61,10 @@ def _trial(split: common.Split, condition: str, seed: int) -> dict[str, Any]:
         return solved
 
     models = {
-        "independent": learner.train_independently(found, settings),
-        "tasks apart": learner.train_jointly(found, settings._replace(sharing=0.0)),
-        "joint": learner.train_jointly(found, settings, once),
-        "joint, borrowing": learner.train_jointly(found, settings._replace(borrowing=2.0), once),
+        "independent": learner.train_independently(labelled, settings),
+        "tasks apart": learner.train_jointly(labelled, settings._replace(sharing=0.0)),
+        "joint": learner.train_jointly(labelled, settings, once),
+        "joint, borrowing": learner.train_jointly(labelled, settings._replace(borrowing=2.0), once),
     }
     return {
         name: metrics.score(

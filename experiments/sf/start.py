@@ -26,10 +26,10 @@ STARTS, SCORES = ("NSK", "clusters"), ("class_accuracy", "region_auroc", "bag_au
 def _trial(pool: Dataset, seed: int) -> list[list[float]]:
     order = np.random.default_rng(seed).permutation(len(pool.names))
     train, held_out = map(pool.subset, np.array_split(order, 2))
-    known = train.truth._replace(regions=np.full_like(train.truth.regions, UNLABELLED))
+    annotations = train.truth._replace(regions=np.full_like(train.truth.regions, UNLABELLED))
     rows = []
     for learner in ("paper-msk", "msk"):
-        model = learners.fit(train.bags, known, learner)
+        model = learners.fit(train.bags, annotations, learner)
         posteriors = model.posteriors(held_out.bags.features), model.bag_posteriors(held_out.bags)
         scores = metrics.score(*posteriors, held_out.truth, held_out.pixels)
         rows.append([scores[name] for name in SCORES])

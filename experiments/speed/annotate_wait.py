@@ -2,7 +2,7 @@
 
 Chromium answers from the true masks by keyboard, after a pause for thought, on points in every
 image of the set. Without Chromium and Playwright, the wait is that for the answer's reply and the
-next photo.
+next image.
 """
 
 import importlib.util

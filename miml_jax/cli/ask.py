@@ -38,16 +38,16 @@ def run() -> None:
     config = out.with_suffix(".xml")
     check_out(out, folder, FLAGS.classes, FLAGS.tags, FLAGS.masks)
     with open_run(folder, sources_from(FLAGS)) as (store, pool):
-        now = load_labelling(pool, store)
-        prices = Paces(store.answers()).seconds(now.state, "", FLAGS.kinds)
-        batch = choose(now, FLAGS.budget, prices, FLAGS.kinds)
-        write_tasks(now, batch, out, config)
-        if now.has_model():
-            now.save_model(folder)
+        labelling = load_labelling(pool, store)
+        expected = Paces(store.answers()).seconds(labelling.state, "", FLAGS.kinds)
+        batch = choose(labelling, FLAGS.budget, expected, FLAGS.kinds)
+        write_tasks(labelling, batch, out, config)
+        if labelling.has_model():
+            labelling.save_model(folder)
     if not batch:
         print(f"{out}: no tasks, as no question is left that fits in {FLAGS.budget:g} s")
         return
     kinds = Counter(question.kind for question in batch)
     counts = ", ".join(f"{kinds[kind]} {kind}" for kind in PIXEL_KINDS if kinds[kind])
-    seconds = sum(float(prices.at(question)) for question in batch)
+    seconds = sum(float(expected.at(question)) for question in batch)
     print(f"{out}: {len(batch)} tasks ({counts}), about {seconds:.0f} s\n{config}: their config")

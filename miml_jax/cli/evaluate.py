@@ -61,7 +61,7 @@ def _on_images() -> tuple[Run, Scores, dict[str, int]]:
     if FLAGS.test:
         test = test.only(read_list(FLAGS.test, test.names))
     table, count = pixel_scores.mask_confusion(stored, test, FLAGS.weights, FLAGS.cache)
-    return stored, evaluation.table_scores(table), {"images": count}
+    return stored, evaluation.confusion_scores(table), {"images": count}
 
 
 def _text(value: float) -> str:

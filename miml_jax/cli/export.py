@@ -22,5 +22,5 @@ def run() -> None:
     require_answers(folder)
     check_out(out, folder)
     with contextlib.closing(Store(folder)) as store:
-        now = load_labelling(open_pool(store), store)
-    print(f"{out}: {export(now, FLAGS.format, out)} images")
+        labelling = load_labelling(open_pool(store), store)
+    print(f"{out}: {export(labelling, FLAGS.format, out)} images")

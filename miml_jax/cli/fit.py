@@ -110,9 +110,9 @@ def _use_every_core() -> None:
             jax.config.update("jax_num_cpu_devices", min(cores or 1, 16))
 
 
-def _settings(dataset: Dataset, known: Annotations) -> Any:
+def _settings(dataset: Dataset, annotations: Annotations) -> Any:
     if FLAGS.learner in learning.TUNABLE:
-        tune_on = known if FLAGS.cross_validate else None
+        tune_on = annotations if FLAGS.cross_validate else None
         return learning.settings_from(FLAGS, dataset, FLAGS.learner, tune_on)
     if FLAGS.cross_validate:
         raise InputError(f"--cross_validate is for {', '.join(learning.TUNABLE)}.")
@@ -132,13 +132,13 @@ def _settings(dataset: Dataset, known: Annotations) -> Any:
     )
 
 
-def _fit(dataset: Dataset, known: Annotations, out: Path) -> Any:
-    fit, settings = LEARNERS[FLAGS.learner].fit, _settings(dataset, known)
+def _fit(dataset: Dataset, annotations: Annotations, out: Path) -> Any:
+    fit, settings = LEARNERS[FLAGS.learner].fit, _settings(dataset, annotations)
     if FLAGS.learner not in BY_CLASS:
-        return fit(dataset.bags, known, settings)
-    name = mtml_schedule.fingerprint(FLAGS.learner, settings, dataset.bags, known)
+        return fit(dataset.bags, annotations, settings)
+    name = mtml_schedule.fingerprint(FLAGS.learner, settings, dataset.bags, annotations)
     place = out / mtml_schedule.FOLDER / name, jax.process_index(), jax.process_count()
-    model = fit(dataset.bags, known, settings, mtml_schedule.saved_schedule(*place))
+    model = fit(dataset.bags, annotations, settings, mtml_schedule.saved_schedule(*place))
     mtml_schedule.leave(*place)
     return model
 
@@ -170,11 +170,11 @@ def run() -> None:
     dataset = load_dataset(FLAGS.bags)
     if FLAGS.train:
         dataset = dataset.subset(read_list(FLAGS.train, dataset.names))
-    known = _annotations(dataset)
+    annotations = _annotations(dataset)
     warn_of_lost_classes(dataset)
     _join_processes()
     out = claim_folder(FLAGS.out)
-    model = _fit(dataset, known, out)
+    model = _fit(dataset, annotations, out)
     if jax.process_index() > 0:
         return
     learning.warn_if_unconverged(model)

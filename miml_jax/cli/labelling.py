@@ -29,7 +29,7 @@ def sources_from(values: flags.FlagValues) -> Sources:
 
 
 def check_out(out: Path, run: Path, *inputs: str | None) -> None:
-    """Refuses a file to write that is a picture, an input or part of the run."""
+    """Refuses a file to write that is an image, an input or part of the run."""
     kept = [run / ANSWERS, run / "run.json", *(Path(path) for path in inputs if path)]
     if out.resolve() in [path.resolve() for path in kept] or (
         out.is_file() and out.suffix.lower() in SUFFIXES

@@ -17,11 +17,11 @@ from miml_jax.errors import InputError
 from miml_jax.io.labelled import LabelledFolder, open_folder
 from miml_jax.io.lists import read_list
 from miml_jax.labelling.pool import Pool, describe_pool
-from miml_jax.labelling.replay import pixel_pictures, pixel_rows
+from miml_jax.labelling.replay import pixel_images, pixel_rows
 from miml_jax.labelling.run import labelling_of
 from miml_jax.labelling.simulated import read_truth, simulate_labelling, simulated_person
 from miml_jax.labelling.sources import Sources, given_answers, recipe_for
-from miml_jax.reports.evaluation import table_scores
+from miml_jax.reports.evaluation import confusion_scores
 from miml_jax.reports.pixel_scores import sample_test_pixels
 from miml_jax.reports.report import write_report
 from miml_jax.reports.simulation import Outcome, follow, write_tables
@@ -58,12 +58,12 @@ def fit(values: flags.FlagValues) -> None:
     out = claim_folder(values.out)
     with _described(source, values, out) as pool:
         answers = list(given_answers(source, pool, range(len(source.classes.names))))
-        now = labelling_of(pool, source.classes, answers, FULLY_LABELLED)
-        if not now.has_model():
+        labelling = labelling_of(pool, source.classes, answers, FULLY_LABELLED)
+        if not labelling.has_model():
             raise InputError("The masks and tags of the training images name no class.")
-        _warn_of_unseen(now.state.belief.counts, source.classes.names)
-        now.save_model(out)
-    print(f"{out}: ridge learned from the pixels of {len(now.answers)} labelled images")
+        _warn_of_unseen(labelling.state.belief.counts, source.classes.names)
+        labelling.save_model(out)
+    print(f"{out}: ridge learned from the pixels of {len(labelling.answers)} labelled images")
 
 
 def simulate(
@@ -89,17 +89,15 @@ def simulate(
         person = simulated_person(
             read_truth(source, pool), pool, values.seed, values.wrong, values.misplace
         )
-        sample, start = (
-            sample_test_pixels(pool.describer.features, test),
-            labelling_of(pool, classes),
-        )
+        sample = sample_test_pixels(pool.describer.features, test)
+        start = labelling_of(pool, classes)
         strategy = PIXEL_STRATEGIES[values.strategy]
         steps = simulate_labelling(start, person, strategy, values.budget, values.seed, kinds)
         outcome = follow(
             start.state,
             steps,
             times,
-            lambda model: table_scores(sample.confusion(model)),
+            lambda model: confusion_scores(sample.confusion(model)),
             progress=True,
         )
         _warn_of_unseen(outcome.model.seen, classes.names)  # type: ignore[attr-defined]
@@ -109,8 +107,6 @@ def simulate(
         title = (
             f"Active learning with {values.strategy}{'' if values.test else ', scored on its pool'}"
         )
-        sizes, pictures = (
-            (len(source.names), len(test.names)),
-            pixel_pictures(outcome, pool, run, test),
-        )
-        return outcome, write_report(out, title, outcome, rows, classes[:2], sizes, pictures)
+        sizes = len(source.names), len(test.names)
+        images = pixel_images(outcome, pool, run, test)
+        return outcome, write_report(out, title, outcome, rows, classes[:2], sizes, images)

@@ -16,9 +16,9 @@ def run() -> None:
     with open_run(Path(FLAGS.run)) as (store, pool):
         answers = read_answers(Path(FLAGS.answers), pool, store.classes().names)
         added = store.add(answers)
-        now = load_labelling(pool, store)
-        if now.has_model():
-            now.save_model(Path(FLAGS.run))
+        labelling = load_labelling(pool, store)
+        if labelling.has_model():
+            labelling.save_model(Path(FLAGS.run))
     skips = sum(answer.skipped for answer in added)
     print(
         f"{FLAGS.run}: {len(added) - skips} new answers, {skips} skips, "

@@ -68,14 +68,13 @@ def distances(
         if histogram:
             return kernels.chi_squared_distance(x, x)
         x -= x[0]
-        squares = jnp.sum(x * x, axis=1)
-        return jnp.maximum(squares[:, None] + squares - 2 * matmul(x, x.T), 0.0)
+        return kernels.squared_distance(x, x)
 
     return jnp.stack([within(features[:, a:b], group.histogram) for group, a, b in _spans(groups)])
 
 
-def _check(seconds: Float[np.ndarray, "image"]) -> Bool[np.ndarray, "image"]:
-    """Which images are timed."""
+def _timed_images(seconds: Float[np.ndarray, "image"]) -> Bool[np.ndarray, "image"]:
+    """Which images are timed. Too few or too many are an error."""
     timed = np.isfinite(seconds) & (seconds > 0)
     if timed.sum() < FEWEST or len(seconds) > MOST:
         raise InputError(
@@ -111,7 +110,7 @@ def fit(
     key: PRNGKeyArray,
 ) -> KernelCosts:
     """Learns from each image's features and seconds. NaN and zero are not learned."""
-    timed = _check(seconds := np.asarray(seconds))
+    timed = _timed_images(seconds := np.asarray(seconds))
     between = distances(features, tuple(groups))
     parameters, coefficients, bias, _ = _regress(between, seconds, timed, key)
     gammas = np.exp(parameters.log_gammas)
@@ -147,7 +146,7 @@ def cross_validate(
     key: PRNGKeyArray,
 ) -> HeldOut:
     """Takes `distances`. The kernel is learned afresh within each fold."""
-    timed = _check(seconds := np.asarray(seconds))
+    timed = _timed_images(seconds := np.asarray(seconds))
     result = HeldOut(*np.full((2, len(seconds)), np.nan))
     for train, held in fold_masks(timed, folds, key):
         result.predicted[held] = _regress(between, seconds, train, key)[-1][held]
@@ -168,7 +167,7 @@ def easy_or_hard(
     key: PRNGKeyArray,
 ) -> EasyOrHard:
     """VG's classifier of whether an image takes longer than the mean. Takes `distances`."""
-    timed = _check(seconds := np.asarray(seconds))
+    timed = _timed_images(seconds := np.asarray(seconds))
     hard = seconds > seconds[timed].mean()
     signs, right, weights = np.where(hard, 1, -1).astype(np.float32), 0, []
     for train, held in fold_masks(timed, folds, key):

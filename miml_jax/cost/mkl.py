@@ -42,11 +42,11 @@ class Parameters(NamedTuple):
 
 
 class Task(NamedTuple):
-    # Gram, targets, bounds.
+    # Takes the Gram matrix, the targets and the bounds.
     solve: Callable[
         [Float[Array, "image image"], Float[Array, "image"], Float[Array, "image"]], dual.Solution
     ]
-    # Outputs, targets.
+    # Takes the outputs and the targets.
     loss: Callable[[Float[Array, "image"], Float[Array, "image"]], Float[jax.Array, "image"]]
 
 

@@ -21,7 +21,7 @@ CostModel = Callable[[Bags, Float[Array, "bag feature"]], PerQuestion]
 
 
 class Flat(NamedTuple):
-    """One price for each kind of question."""
+    """The same seconds for all questions of a kind."""
 
     tag: Scalar = SECONDS[0]
     region: Scalar = SECONDS[1]
@@ -37,9 +37,9 @@ class Flat(NamedTuple):
 
 
 class Parts(NamedTuple):
-    """The prices of the smaller questions, given the seconds to segment each whole image.
+    """The seconds of the smaller questions, given those to segment each whole image.
 
-    By default a region costs its image's time over the number of regions, as in VG.
+    By default a region takes its image's time over the number of regions, as in VG.
 
     >>> from miml_jax.bags import pack
     >>> Parts()(pack([jnp.zeros((4, 1))]), jnp.array([60.0])).region.tolist()

@@ -1,6 +1,6 @@
 """Learns during a run how long each annotator takes over each kind of question.
 
-The log of an answer's seconds over its base price is the sum of a term for the kind, one for the
+The log of an answer's seconds over its base seconds is the sum of a term for the kind, one for the
 annotator, one for the two together, and noise, all Gaussian. So a newcomer starts at the pace of
 the others, and someone who tags quickly is expected to segment a little quickly too.
 """
@@ -19,11 +19,11 @@ from miml_jax.questions.values import Either, Values
 
 # Prior variances of the terms of log seconds.
 _KIND, _ANNOTATOR, _BOTH, _NOISE = 0.25, 0.05, 0.1, 0.3
-_MEMORY = 0.98  # people speed up, so an answer weighs this much of the next of its kind
-_PULL = 4.0  # no answer counts as more than this factor away from what was expected
+_DECAY = 0.98  # people speed up, so an answer weighs this much of the next of its kind
+_MAX_FACTOR = 4.0  # no answer counts as more than this factor away from what was expected
 _BREAK_FACTOR, _BREAK_SECONDS = 10.0, 120.0  # a break exceeds both
-_HABIT = 3  # so many long times in a row are a slow annotator, and no breaks
-LONGEST = 1800.0  # seconds; a time beyond this and beyond `_PULL` is a break, however often
+_SLOW_STREAK = 3  # so many long times in a row are a slow annotator, and no breaks
+LONGEST = 1800.0  # seconds; a time beyond this and beyond `_MAX_FACTOR` is a break, however often
 
 
 class Pace(NamedTuple):
@@ -50,7 +50,7 @@ def init(annotators: int = 1, kinds: int = len(KINDS)) -> Pace:
 
 @jax.jit
 def factors(pace: Pace) -> Float[jax.Array, "annotator kind"]:
-    """The expected seconds over the base price."""
+    """The expected seconds over the base seconds."""
     eye = jnp.eye(pace.answers.shape[1])
     personal = _ANNOTATOR + _BOTH * eye
     precision, evidence = pace.answers / _NOISE, pace.total / _NOISE
@@ -67,7 +67,7 @@ def factors(pace: Pace) -> Float[jax.Array, "annotator kind"]:
 def _beyond_work(
     seconds: Float[Array, "*answer"], expected: Float[Array, "*answer"]
 ) -> Bool[Array, "*answer"]:
-    return (seconds > LONGEST) & (seconds > _PULL * expected)
+    return (seconds > LONGEST) & (seconds > _MAX_FACTOR * expected)
 
 
 def is_break(
@@ -82,7 +82,7 @@ def is_break(
 def update(
     pace: Pace, kind: Integer, seconds: Scalar, base: Scalar, annotator: Integer = 0
 ) -> Pace:
-    """`pace` after an answer of `PIXEL_KINDS[kind]` took `seconds`, where its price was `base`.
+    """`pace` after an answer of `PIXEL_KINDS[kind]` took `seconds`, against `base` seconds.
 
     NaN, zero and breaks teach nothing.
     """
@@ -91,14 +91,16 @@ def update(
     timed = (seconds > 0) & ~_beyond_work(seconds, expected)
     long = is_break(seconds, expected)
     streak = jnp.where(timed, (pace.streak[place] + 1) * long, pace.streak[place])
-    real = timed & (~long | (streak >= _HABIT))
-    seconds = jnp.clip(jnp.where(real, seconds, expected), expected / _PULL, expected * _PULL)
+    real = timed & (~long | (streak >= _SLOW_STREAK))
+    seconds = jnp.clip(
+        jnp.where(real, seconds, expected), expected / _MAX_FACTOR, expected * _MAX_FACTOR
+    )
     ratio = jnp.log(seconds / base)
 
     def added(
         sums: Float[Array, "annotator kind"], new: Scalar
     ) -> Float[jax.Array, "annotator kind"]:
-        return jnp.where(real, jnp.asarray(sums).at[place].set(_MEMORY * sums[place] + new), sums)
+        return jnp.where(real, jnp.asarray(sums).at[place].set(_DECAY * sums[place] + new), sums)
 
     sums = added(pace.answers, 1.0), added(pace.total, ratio), added(pace.squares, ratio**2)
     return Pace(*sums, jnp.asarray(pace.streak).at[place].set(streak))
@@ -107,7 +109,7 @@ def update(
 def observe(
     pace: Pace, base: Values, question: Question, seconds: float | None, annotator: int = 0
 ) -> Pace:
-    """`update` for a question whose price stands in `base`."""
+    """`update` for a question whose seconds stand in `base`."""
     taken = np.float32(np.nan if seconds is None else min(seconds, 1e30))
     kind = PIXEL_KINDS.index(question.kind)
     return update(pace, kind, taken, np.float32(base.at(question)), annotator)
@@ -117,11 +119,11 @@ def observe(
 def priced(pace: Pace, base: Either, annotator: int = 0) -> Either:
     """The seconds that this annotator is expected to take over every question."""
     scales = factors(pace)[annotator]
-    return type(base)(*(scales[kind] * price for kind, price in enumerate(base)))
+    return type(base)(*(scales[kind] * seconds for kind, seconds in enumerate(base)))
 
 
 def repricer(base: PerQuestion) -> Callable[[Question, float], PerQuestion]:
-    """The `reprice` of one run of `simulate`: told each answer's time, it gives new prices."""
+    """The `reprice` of one run of `simulate`: told each answer's time, it gives new seconds."""
     base, pace = jax.device_get(base), init()
 
     def reprice(question: Question, seconds: float) -> PerQuestion:
@@ -149,4 +151,4 @@ def learned_seconds(base: Either, answers: Iterable[Timed], annotator: Hashable 
     for question, seconds, name in answers:
         pace = observe(pace, base, question, seconds, rows[name])
     scales = np.asarray(factors(pace))[0]
-    return type(base)(*(scale * price for scale, price in zip(scales, base, strict=True)))
+    return type(base)(*(scale * seconds for scale, seconds in zip(scales, base, strict=True)))

@@ -10,7 +10,7 @@ from miml_jax.cost.online import is_break
 from miml_jax.questions import KINDS, SECONDS
 
 _TAG, _REGION, _SEGMENTATION = range(len(KINDS))
-_PRIOR_ROWS = 2  # a default price weighs as much as this many timings
+_PRIOR_ROWS = 2  # the default seconds weigh as much as this many timings
 _SWEEPS = 200
 
 

@@ -12,7 +12,7 @@ from miml_jax.bags import Annotations, Bags, take
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
-    """How pictures became bags: all that it takes to describe a new picture the same way."""
+    """How images became bags: all that it takes to describe a new image the same way."""
 
     features: str  # "dinov2", "textons", "multimodal", or "table" for ready-made bags
     regions: str  # "auto", "ncuts", "multi", "truth", or "table"
@@ -44,7 +44,7 @@ class Dataset:
     # float32 true pixel counts; one an instance in tables.
     pixels: Float[np.ndarray, "bag region classes"]
     recipe: Recipe
-    colours: UInt8[np.ndarray, "classes 3"]  # for masks and pictures
+    colours: UInt8[np.ndarray, "classes 3"]  # for masks and images
     folder: str | None = None  # where the images were
     region_maps: Sequence[Int[np.ndarray, "layer height width"]] | None = None  # region indices
     # Where there are masks, and regions are not the true ones.

@@ -149,14 +149,14 @@ def export_masks(
     paired, strays = dict[str, Drawing](), []
     with expecting(str(path), _WHAT):
         classes = classes or _own_classes(listed, drawings, path)
-        known = Names(classes.names, "class")
+        class_names = Names(classes.names, "class")
         for drawing in drawings:
             fits = ((s, text) for s in spellings for text in drawing.names if s.matches(text))
             if fit := next(fits, None):
                 images, text = fit
                 paired[names[images.find(text, drawing.source)]] = drawing
                 for label in {s.label for s in drawing.shapes if fold(s.label) not in VOID_NAMES}:
-                    known.find(label, drawing.source)
+                    class_names.find(label, drawing.source)
             else:
                 strays.append(drawing.names[0])
     if strays:
@@ -167,7 +167,7 @@ def export_masks(
     def mask(drawing: Drawing) -> Mask:
         def read(size: Size) -> tuple[LabelMap, set[str]]:
             with expecting(drawing.source, _WHAT):
-                return draw(drawing.shapes, size, known, drawing.source), set()
+                return draw(drawing.shapes, size, class_names, drawing.source), set()
 
         return Mask(drawing.source, lambda: drawing.size, read)
 

@@ -1,4 +1,4 @@
-"""Finds pictures, and reads them as a viewer shows them."""
+"""Finds images, and reads them as a viewer shows them."""
 
 import contextlib
 import hashlib
@@ -35,7 +35,7 @@ SUFFIXES = frozenset(
 )
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM", "AVIF")
 _NEEDS_CONVERTING = frozenset({".heic", ".heif", ".dng", ".cr2", ".nef", ".arw"})
-_WARNING_FILTERS = threading.Lock()  # they are global, and pictures are read in threads
+_WARNING_FILTERS = threading.Lock()  # they are global, and images are read in threads
 
 
 def find_files(folder: str | Path) -> list[str]:
@@ -51,7 +51,7 @@ def find_files(folder: str | Path) -> list[str]:
 
 
 def find_images(folder: str | Path) -> list[str]:
-    """The names of the pictures in `folder` and its sub-folders. Other files are passed over."""
+    """The names of the images in `folder` and its sub-folders. Other files are passed over."""
     files = find_files(folder)
     if raw := [name for name in files if Path(name).suffix.lower() in _NEEDS_CONVERTING]:
         logging.getLogger(__name__).warning(
@@ -121,20 +121,20 @@ def _as_shown(image: Image.Image) -> Image.Image:
 
 
 def read_image(path: str | Path, size: tuple[int, int] | None = None) -> RGBImage:
-    """The upright picture. A small `size` is much quicker to decode."""
+    """The upright image. A small `size` is much quicker to decode."""
     with open_image(path) as image:
         if size is not None:
             scale = 2 * math.sqrt(size[0] * size[1] / (image.width * image.height))
             image.draft(None, (math.ceil(image.width * scale), math.ceil(image.height * scale)))
-        picture = np.asarray(_as_shown(ImageOps.exif_transpose(image)))
-    return picture if size is None else resize(picture, size)
+        upright = np.asarray(_as_shown(ImageOps.exif_transpose(image)))
+    return upright if size is None else resize(upright, size)
 
 
-def resize(picture: RGBImage, size: tuple[int, ...]) -> RGBImage:
-    """The picture at another height and width."""
-    if picture.shape[:2] == tuple(size):
-        return picture
-    resized = Image.fromarray(picture).resize((size[1], size[0]), Image.Resampling.BICUBIC)
+def resize(image: RGBImage, size: tuple[int, ...]) -> RGBImage:
+    """The image at another height and width."""
+    if image.shape[:2] == tuple(size):
+        return image
+    resized = Image.fromarray(image).resize((size[1], size[0]), Image.Resampling.BICUBIC)
     return np.asarray(resized)
 
 
@@ -148,15 +148,15 @@ def resize_labels(
     return labels
 
 
-def moved(
+def rescale_places(
     places: Int[np.ndarray, "*pixel 2"], size: tuple[int, ...], to: tuple[int, ...]
 ) -> Int[np.ndarray, "*pixel 2"]:
-    """Rows and columns of a picture of one `size`, in the same picture at another."""
+    """Rows and columns of an image of one `size`, in the same image at another."""
     return (2 * places.astype(int) + 1) * to // np.multiply(2, size)
 
 
 def rescale_labels(labels: LabelMap, size: tuple[int, ...]) -> LabelMap:
-    """A label picture at another size. Enlarged outlines come out smooth, not as stairs."""
+    """A label map at another size. Enlarged outlines come out smooth, not as stairs."""
     if labels.shape == tuple(size):
         return labels
     if size[0] <= labels.shape[0]:

@@ -91,7 +91,7 @@ def result_shapes(results: Iterable[Json]) -> list[Shape]:
 def results_to_labels(
     results: Iterable[Json], size: Size, classes: Sequence[str], where: str
 ) -> LabelMap:
-    """An annotation's `result` list as a label picture; see `shapes.draw`."""
+    """An annotation's `result` list as a label map; see `shapes.draw`."""
     with expecting(where, "a Label Studio annotation"):
         return draw(result_shapes(results), size, Names(classes, "class"), where)
 

@@ -1,4 +1,4 @@
-"""A folder of pictures with whatever labels the user has, checked before any slow work starts."""
+"""A folder of images with whatever labels the user has, checked before any slow work starts."""
 
 import logging
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ from miml_jax.errors import InputError
 from miml_jax.io.classes import Classes, named_classes, read_classes
 from miml_jax.io.exports import export_files, export_masks
 from miml_jax.io.images import LabelMap, find_images
-from miml_jax.io.masks import Mask, check_sizes, picture_masks
+from miml_jax.io.masks import Mask, check_sizes, image_masks
 from miml_jax.io.tags import read_tags
 
 
@@ -52,7 +52,7 @@ def _open_masks(
             return own, drawn
     if classes is None:
         raise InputError("Masks need --classes: a file of names or colours, `msrc` or `voc`.")
-    return classes, picture_masks(path, folder, names, classes)
+    return classes, image_masks(path, folder, names, classes)
 
 
 def open_folder(
@@ -63,10 +63,12 @@ def open_folder(
 ) -> LabelledFolder:
     """Takes what the flags of the same names take. Masks among the images are not images."""
     folder, names = Path(images), find_images(images)
-    known = classes if isinstance(classes, Classes) else read_classes(classes) if classes else None
+    all_classes = (
+        classes if isinstance(classes, Classes) else read_classes(classes) if classes else None
+    )
     found: dict[str, Mask] = {}
     if masks:
-        known, found = _open_masks(Path(masks), folder, names, known)
+        all_classes, found = _open_masks(Path(masks), folder, names, all_classes)
         if not found:
             raise InputError(
                 f"{masks} has no mask for any image in {images}. The mask of x.jpg is x.png, "
@@ -90,7 +92,7 @@ def open_folder(
             )
     present = {}
     if tags:
-        table = read_tags(tags, names, known.names if known else None)
-        known = known or named_classes(table.classes)
+        table = read_tags(tags, names, all_classes.names if all_classes else None)
+        all_classes = all_classes or named_classes(table.classes)
         present = {names[index]: shown for index, shown in table.present.items()}
-    return LabelledFolder(folder, names, known or named_classes(()), found, present)
+    return LabelledFolder(folder, names, all_classes or named_classes(()), found, present)

@@ -1,4 +1,4 @@
-"""Masks as pictures: class indices, palette entries or colours."""
+"""Masks as images: class indices, palette entries or colours."""
 
 import logging
 import re
@@ -18,7 +18,7 @@ from miml_jax.io.files import replacing
 from miml_jax.io.images import LabelMap, find_files, image_size, open_image
 from miml_jax.io.names import fold, stem
 
-VOID = -1  # in label pictures; files have 255
+VOID = -1  # in label maps; files have 255
 _SUFFIXES = (".png", ".bmp", ".tif", ".tiff", ".gif", ".pgm", ".ppm")  # the lossless ones
 _ENDING = re.compile(r"[_.-](gt|mask|labels?|seg|regions|labelids)$")
 
@@ -43,9 +43,11 @@ def _distinct(values: Shaped[np.ndarray, "..."]) -> Shaped[np.ndarray, "distinct
     return np.unique(np.append(flat[1:][flat[1:] != flat[:-1]], flat[0]))
 
 
-def _values(image: Image.Image, classes: Classes) -> tuple[LabelMap, bool]:
+def _values(
+    image: Image.Image, classes: Classes
+) -> tuple[Shaped[np.ndarray, "height width"], bool]:
     """A number for each pixel, and whether the numbers are colour codes and not indices."""
-    known = _code(classes.colours) if classes.coloured else np.zeros(0, np.int32)
+    class_codes = _code(classes.colours) if classes.coloured else np.zeros(0, np.int32)
     if image.mode == "P":
         indices = np.asarray(image)
         palette = _code(np.reshape([*(image.getpalette() or ()), *[0] * 768][:768], (256, 3)))
@@ -53,7 +55,7 @@ def _values(image: Image.Image, classes: Classes) -> tuple[LabelMap, bool]:
         shown = palette[used]
         is_blank = not palette.any() and (len(image.getpalette() or ()) > 3 or used.any())
         is_ramp = (palette[:2] == (0, 0x010101)).all()
-        has_colours = np.isin(shown[shown > 0], known).any() or not shown.any()
+        has_colours = np.isin(shown[shown > 0], class_codes).any() or not shown.any()
         if classes.coloured and has_colours and not is_blank and not is_ramp:
             return palette[indices], True
         return indices, False
@@ -68,9 +70,9 @@ def _values(image: Image.Image, classes: Classes) -> tuple[LabelMap, bool]:
             return np.where(opaque, codes, -1), True
     # Greys are indices, unless they are past the last index and the colour of a class.
     used = _distinct(grey)
-    all_grey = classes.coloured and not (known % 0x010101).any()
+    all_grey = classes.coloured and not (class_codes % 0x010101).any()
     spare = used[(used > max(classes.indices)) & ((used < 255) | all_grey)]
-    if np.isin(spare * 0x010101, known).any():
+    if np.isin(spare * 0x010101, class_codes).any():
         return np.where(opaque, grey * 0x010101, -1), True
     return np.where(opaque, grey, -1), False
 
@@ -140,7 +142,7 @@ def pair_masks(folder: Path, images: Path, names: Sequence[str]) -> dict[str, Pa
     return pairs
 
 
-def picture_masks(
+def image_masks(
     folder: Path, images: Path, names: Sequence[str], classes: Classes
 ) -> dict[str, Mask]:
     """The masks in `folder` of those of the named images that have one."""

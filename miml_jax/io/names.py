@@ -15,7 +15,7 @@ def fold(text: str) -> str:
 
 
 def stem(name: str) -> str:
-    """A path without its suffix, if that is a picture's."""
+    """A path without its suffix, if that is an image's."""
     head, dot, suffix = name.rpartition(".")
     return head if head and (dot + suffix).lower() in SUFFIXES else name
 

@@ -1,4 +1,4 @@
-"""Labelled shapes, as annotation tools export them, drawn into label pictures."""
+"""Labelled shapes, as annotation tools export them, drawn into label maps."""
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -19,7 +19,7 @@ Size = tuple[int, int]  # height and width
 
 class Shape(NamedTuple):
     label: str
-    # From the picture's size to a boolean mask.
+    # From the image's size to a boolean mask.
     pixels: Callable[[Size], Bool[np.ndarray, "height width"]]
 
 

@@ -80,9 +80,9 @@ def read_tags(path: str | Path, names: Sequence[str], classes: Sequence[str] | N
     if not rows:
         raise InputError(f"{path} has no row below its header.")
     image = find_column(header, IMAGE_COLUMNS) or 0
-    known = None if classes is None else Names(classes, "class")
-    texts, listed = _tag_texts(header, rows, image, known)
-    if known is None:
+    class_names = None if classes is None else Names(classes, "class")
+    texts, listed = _tag_texts(header, rows, image, class_names)
+    if class_names is None:
         spellings: dict[str, str] = {}
         for tag in sorted({*listed, *(tag for tags in texts for tag in tags)}, reverse=True):
             spellings.setdefault(fold(tag), " ".join(tag.split()))  # lower case comes first
@@ -91,9 +91,9 @@ def read_tags(path: str | Path, names: Sequence[str], classes: Sequence[str] | N
                 f"{path} has {len(spellings)} different tags; 1 to {MAX_CLASSES} are supported. "
                 "Each row is an image's name, then a comma and its tags."
             )
-        known = Names([spellings[key] for key in sorted(spellings)], "class")
+        class_names = Names([spellings[key] for key in sorted(spellings)], "class")
     present: dict[int, set[int]] = {}
     for row, tags in zip(rows, texts, strict=True):
         index = images.find("".join(row.cells[image : image + 1]), row.where)
-        present.setdefault(index, set()).update(known.find(tag, row.where) for tag in tags)
-    return Tags(known.names, present)
+        present.setdefault(index, set()).update(class_names.find(tag, row.where) for tag in tags)
+    return Tags(class_names.names, present)

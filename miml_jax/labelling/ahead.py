@@ -1,4 +1,4 @@
-"""Work done while people think: learning the likely answer, decoding, compiling and saving."""
+"""Work done while people answer: learning the likely answer, decoding, compiling and saving."""
 
 import functools
 import hashlib
@@ -19,7 +19,7 @@ from miml_jax.labelling.run import Labelling
 from miml_jax.questions import Question
 from miml_jax.questions.values import Values
 
-_PHOTO_SIDE = 1600
+_IMAGE_SIDE = 1600
 _SAVE_SECONDS = 20.0
 
 
@@ -30,62 +30,71 @@ class ScoredState(NamedTuple):
     gains: Values
 
 
-def _think(updated: Labelling) -> ScoredState:
+def _refit_and_score(updated: Labelling) -> ScoredState:
+    """Refits the model and scores every candidate."""
     state = updated.learned().state
     return ScoredState(state, jax.device_get(voi.every_gain(state)))
 
 
-def _fingerprint(now: Labelling) -> bytes:
+def _fingerprint(labelling: Labelling) -> bytes:
     digest = hashlib.sha256()
-    for array in jax.tree.leaves((now.known, now.marked)):
+    for array in jax.tree.leaves((labelling.annotations, labelling.marked)):
         digest.update(np.ascontiguousarray(array).data)
     return digest.digest()
 
 
-def _compile_new_class(now: Labelling) -> None:
-    more = now.with_classes(now.classes._replace(names=(*now.classes.names, "")))
-    offer(more._replace(state=_think(more).state), Question("tag", 0), "")
+def _compile_new_class(labelling: Labelling) -> None:
+    more = labelling.with_classes(labelling.classes._replace(names=(*labelling.classes.names, "")))
+    offer(more._replace(state=_refit_and_score(more).state), Question("tag", 0), "")
 
 
 class Ahead:
-    """It only ever saves time: each result is the one that would be computed on the spot."""
+    """Computes in the background what will probably be needed next.
+
+    It only ever saves time: each result is the one that would be computed on the spot.
+    """
 
     def __init__(self, pool: Pool) -> None:
-        self.photo = functools.lru_cache(64)(lambda bag: jpeg(pool.read(bag, _PHOTO_SIDE)))
-        self._foreseen: dict[bytes, Future[ScoredState]] = {}
-        self._photos: list[Future[bytes]] = []
+        self.jpeg_of = functools.lru_cache(64)(lambda bag: jpeg(pool.read(bag, _IMAGE_SIDE)))
+        self._pending: dict[bytes, Future[ScoredState]] = {}
+        self._decoding: list[Future[bytes]] = []
         self._compiled: set[tuple[int, tuple[int, ...]]] = set()
-        self._soon, self._sometime = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
+        self._next_question_thread = ThreadPoolExecutor(1)
+        self._compile_thread = ThreadPoolExecutor(1)
 
     def close(self) -> None:
-        for threads in (self._soon, self._sometime):
+        for threads in (self._next_question_thread, self._compile_thread):
             threads.shutdown(cancel_futures=True)
 
-    def think(self, then: Labelling) -> ScoredState:
-        """What the answers of `then` teach. Whatever else was foreseen is out of date."""
-        foreseen, self._foreseen = self._foreseen, {}
-        stale: list[Future] = [*foreseen.values(), *self._photos]
+    def scored_state(self, updated: Labelling) -> ScoredState:
+        """Refits and scores `updated`, unless that was done ahead. Other such work is dropped."""
+        pending, self._pending = self._pending, {}
+        stale: list[Future] = [*pending.values(), *self._decoding]
         for future in stale:
             future.cancel()
-        self._photos = []
-        hit = foreseen.get(_fingerprint(then))
-        return hit.result() if hit and not hit.cancelled() else _think(then)
+        self._decoding = []
+        hit = pending.get(_fingerprint(updated))
+        return hit.result() if hit and not hit.cancelled() else _refit_and_score(updated)
 
-    def foresee(self, then: Labelling) -> None:
-        self._foreseen[_fingerprint(then)] = self._soon.submit(_think, then)
+    def score_ahead(self, updated: Labelling) -> None:
+        self._pending[_fingerprint(updated)] = self._next_question_thread.submit(
+            _refit_and_score, updated
+        )
 
-    def decode(self, bags: Iterable[int]) -> None:
-        self._photos += [self._soon.submit(self.photo, bag) for bag in bags]
+    def decode_ahead(self, bags: Iterable[int]) -> None:
+        self._decoding += [self._next_question_thread.submit(self.jpeg_of, bag) for bag in bags]
 
-    def compile(self, now: Labelling) -> None:
-        """The next shapes, each of which would otherwise hold up a question for seconds."""
-        images, tags = now.state.images, now.known.tags
+    def compile(self, labelling: Labelling) -> None:
+        """Compiles the next shapes, each of which would otherwise delay a question by seconds."""
+        images, tags = labelling.state.images, labelling.annotations.tags
         assert images is not None
         capacity = pixel_pool.room_for(images, tags)
-        if (shape := (len(now.classes.names), capacity)) not in self._compiled:
+        if (shape := (len(labelling.classes.names), capacity)) not in self._compiled:
             self._compiled.add(shape)
-            self._sometime.submit(_compile_new_class, now)
-            self._sometime.submit(pixel_pool.compile_ahead, images, tags, now.state.settings)
+            self._compile_thread.submit(_compile_new_class, labelling)
+            self._compile_thread.submit(
+                pixel_pool.compile_ahead, images, tags, labelling.state.settings
+            )
 
 
 class Saver:
@@ -99,9 +108,9 @@ class Saver:
         self._thread = threading.Thread(target=self._keep_saving, daemon=True)
         self._thread.start()
 
-    def note(self, now: Labelling) -> None:
-        if now.has_model():
-            self._latest = now
+    def note(self, labelling: Labelling) -> None:
+        if labelling.has_model():
+            self._latest = labelling
             self._changed.set()
 
     def close(self) -> None:
@@ -118,11 +127,11 @@ class Saver:
                 return
 
     def _save(self) -> None:
-        if (now := self._latest) is None or now is self._saved:
+        if (labelling := self._latest) is None or labelling is self._saved:
             return
         try:
-            now.save_model(self._run)
-            self._saved = now
+            labelling.save_model(self._run)
+            self._saved = labelling
         except Exception as error:  # TensorStore reports a full disk as a ValueError
             logging.getLogger(__name__).warning(
                 "The model was not saved, but the answers are safe: %.200s", error

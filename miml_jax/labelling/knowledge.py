@@ -1,4 +1,4 @@
-"""What a picture's answers add up to: its tags, its pixels, and the labels of today's regions."""
+"""What an image's answers add up to: its tags, its pixels, and its current regions' labels."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -7,7 +7,14 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from miml_jax.bags import ABSENT, NO_ANSWER, NO_CLASS, PRESENT, UNLABELLED
-from miml_jax.io.images import LabelMap, Places, RegionMap, moved, rescale_labels, resize_labels
+from miml_jax.io.images import (
+    LabelMap,
+    Places,
+    RegionMap,
+    rescale_labels,
+    rescale_places,
+    resize_labels,
+)
 from miml_jax.questions import PerPixelQuestion
 from miml_jax.questions.values import Strokes
 from miml_jax.store.answers import Answer
@@ -15,7 +22,7 @@ from miml_jax.store.drawings import Drawing, pack_drawing, pack_labels, unpack_d
 from miml_jax.vision.pooling import histograms
 
 
-class Facts(NamedTuple):
+class BagAnnotations(NamedTuple):
     """One bag's row of the annotations, and of the questions that may still be asked."""
 
     tags: Int[np.ndarray, "classes"]
@@ -42,7 +49,7 @@ def with_tags(answer: Answer, present: Sequence[int], complete_among: Sequence[i
 
 
 def with_pixels(answer: Answer, labels: LabelMap, classes: Sequence[int] = ()) -> Answer:
-    """`answer` with a label picture. A segmentation lists those of `classes` that it lacks."""
+    """`answer` with a label map. A segmentation lists those of `classes` that it lacks."""
     whole = answer.kind == "segmentation"
     if whole:
         labels = np.where(labels == UNLABELLED, NO_ANSWER, labels)
@@ -61,14 +68,14 @@ def with_strokes(answer: Answer, strokes: Strokes, size: tuple[int, int]) -> Ans
 
 
 def without_example(answer: Answer, sought: int, absent: bool) -> Answer:
-    """The class is `absent` from the picture. Or else it is a skip, which lists what it gave up."""
+    """No example was marked: the class is `absent`, or it is a skip that lists the class sought."""
     if absent:
         return answer._replace(absent=(sought,))
     return answer._replace(present=(sought,), skipped=True)
 
 
-def standing(answers: Sequence[Answer]) -> list[Answer]:
-    """Those that count. A correction in the gallery replaces all that came before it."""
+def in_effect(answers: Sequence[Answer]) -> list[Answer]:
+    """The answers that count. A correction in the gallery replaces all that came before it."""
     live = [answer for answer in answers if not answer.undone]
     corrections = [index for index, answer in enumerate(live) if answer.source == "gallery"]
     return live[max(corrections, default=0) :]
@@ -79,13 +86,13 @@ def _resized(drawing: Drawing, size: tuple[int, ...]) -> LabelMap:
         return rescale_labels(drawing.labels, size)
     labels, inside = np.full(size, UNLABELLED, np.int16), drawing.labels != UNLABELLED
     places = np.argwhere(inside) + drawing.corner()
-    labels[tuple(moved(places, drawing.size, size).T)] = drawing.labels[inside]
+    labels[tuple(rescale_places(places, drawing.size, size).T)] = drawing.labels[inside]
     return labels
 
 
 def labels_at(drawing: Drawing, places: Places, size: tuple[int, ...]) -> Int[np.ndarray, "pixel"]:
     """What `drawing` has at these rows and columns of its image at `size`."""
-    own = moved(places, size, drawing.size) - drawing.corner()
+    own = rescale_places(places, size, drawing.size) - drawing.corner()
     inside = ((own >= 0) & (own < drawing.labels.shape)).all(axis=1)
     return np.where(inside, drawing.labels[tuple((own * inside[:, None]).T)], UNLABELLED)
 
@@ -112,15 +119,15 @@ def _layered(
 
 
 def drawn(answers: Sequence[Answer], size: tuple[int, ...]) -> LabelMap:
-    """The pixels of the answers that stand, as a picture of this `size`."""
-    return _layered(standing(answers), lambda drawing: _resized(drawing, size), size)
+    """The pixels of the answers in effect, as a label map of this `size`."""
+    return _layered(in_effect(answers), lambda drawing: _resized(drawing, size), size)
 
 
 def drawn_at(
     answers: Sequence[Answer], places: Places, size: tuple[int, ...]
 ) -> Int[np.ndarray, "pixel"]:
     """`drawn`, at these rows and columns alone."""
-    return _layered(standing(answers), lambda one: labels_at(one, places, size), (len(places),))
+    return _layered(in_effect(answers), lambda one: labels_at(one, places, size), (len(places),))
 
 
 def covered(
@@ -128,7 +135,7 @@ def covered(
 ) -> Bool[np.ndarray, "pixel"]:
     """Which of the `places` have been named one by one, or been asked about as a point."""
     exact = [
-        answer._replace(skipped=False) for answer in standing(answers) if answer.kind != "region"
+        answer._replace(skipped=False) for answer in in_effect(answers) if answer.kind != "region"
     ]
     return drawn_at(exact, places, size) != UNLABELLED
 
@@ -151,9 +158,11 @@ def _denied(answer: Answer) -> list[int]:
     return list(answer.absent)
 
 
-def facts(answers: Sequence[Answer], region_map: RegionMap, width: int, classes: int) -> Facts:
-    """What one picture's `answers` say of its bag, which is padded to `width` regions."""
-    answers, tags, regions = standing(answers), np.zeros(classes, np.int8), np.ones(width, bool)
+def bag_annotations(
+    answers: Sequence[Answer], region_map: RegionMap, width: int, classes: int
+) -> BagAnnotations:
+    """What one image's `answers` say of its bag, which is padded to `width` regions."""
+    answers, tags, regions = in_effect(answers), np.zeros(classes, np.int8), np.ones(width, bool)
     whole = {kind: np.array(True) for kind in ("tag", "segmentation", "fix")}
     examples = np.ones(classes, bool)
     present, labelled = list[int](), np.full(width, UNLABELLED)
@@ -178,4 +187,4 @@ def facts(answers: Sequence[Answer], region_map: RegionMap, width: int, classes:
             whole[answer.kind] = np.array(False)
     tags[present] = PRESENT
     allowed = PerPixelQuestion(region=regions, point=np.array(True), example=examples, **whole)
-    return Facts(tags, labelled, allowed)
+    return BagAnnotations(tags, labelled, allowed)

@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 from scipy import ndimage
 
 from miml_jax.bags import NO_ANSWER, NO_CLASS, UNLABELLED
-from miml_jax.io.images import LabelMap, Places, moved
+from miml_jax.io.images import LabelMap, Places, rescale_places
 from miml_jax.labelling.knowledge import drawn_at, is_named
 from miml_jax.labelling.pool import Pool
 from miml_jax.pixels import Marks, make_marks
@@ -31,8 +31,8 @@ class Sample(NamedTuple):
     features: Float[np.ndarray, "pixel feature"]
 
 
-def marks_a_mask(masks: int) -> int:
-    """Fewer as the masks grow in number, in steps of a half."""
+def marks_per_mask(masks: int) -> int:
+    """How many marks each mask gives. The number halves as the masks grow in number."""
     share = max(_FEWEST, _ALL_MASKS // max(masks, 1))
     return min(MODULES["segmentation"].MARKING.most, 1 << (share.bit_length() - 1))
 
@@ -68,31 +68,31 @@ def _from_strokes(
     return np.concatenate(chosen)
 
 
-def sample_of(pool: Pool, answer: Answer, of_a_mask: int) -> Sample | None:
+def sample_of(pool: Pool, answer: Answer, per_mask: int) -> Sample | None:
     """It depends on the answer's pixels alone. None if there is nothing to learn from."""
     if answer.skipped or not answer.pixels:
         return None
-    bag, drawing = pool.places[answer.picture], unpack_drawing(answer.pixels)
+    bag, drawing = pool.bag_by_content[answer.picture], unpack_drawing(answer.pixels)
     random, labels = np.random.default_rng(zlib.crc32(answer.pixels)), drawing.labels
     if answer.kind not in ("point", "region"):  # elsewhere, "can't tell" is only unpainted
         labels = np.where(labels == NO_ANSWER, UNLABELLED, labels)
     if (labels == UNLABELLED).all():
         return None
     if answer.kind == "segmentation":
-        chosen = _from_mask(labels, random)[:of_a_mask]
+        chosen = _from_mask(labels, random)[:per_mask]
     else:
         chosen = _from_strokes(labels, answer.kind, random)
     places = np.column_stack(np.unravel_index(chosen, labels.shape)) + drawing.corner()
-    places = moved(places, drawing.size, pool.pictures[bag].size)
+    places = rescale_places(places, drawing.size, pool.images[bag].size)
     return Sample(places, labels.ravel()[chosen], pool.features_at(bag, places))
 
 
 def marks_of(
-    pool: Pool, answers: Sequence[Answer], samples: Mapping[str, Sample | None], of_a_mask: int
+    pool: Pool, answers: Sequence[Answer], samples: Mapping[str, Sample | None], per_mask: int
 ) -> Iterator[tuple[str, Marks]]:
-    """The marks of each of one picture's `answers`, less those that later answers contradict."""
+    """The marks of each of one image's `answers`, less those that later answers contradict."""
     taken = [
-        (answer, Sample(*(part[:of_a_mask] for part in sample)))
+        (answer, Sample(*(part[:per_mask] for part in sample)))
         if answer.kind == "segmentation"
         else (answer, sample)
         for answer in answers
@@ -100,9 +100,9 @@ def marks_of(
     ]
     if not taken:
         return
-    bag, start = pool.places[answers[0].picture], 0
+    bag, start = pool.bag_by_content[answers[0].picture], 0
     places = np.concatenate([sample.places for _, sample in taken])
-    final = drawn_at(answers, places, pool.pictures[bag].size) if len(answers) > 1 else None
+    final = drawn_at(answers, places, pool.images[bag].size) if len(answers) > 1 else None
     for answer, (_, labels, features) in taken:
         kept = slice(None) if final is None else final[start : start + len(labels)] == labels
         _, weight, pooled = MODULES[answer.kind].MARKING

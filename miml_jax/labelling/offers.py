@@ -12,7 +12,7 @@ from PIL import Image
 from miml_jax.active import loop
 from miml_jax.bags import NO_ANSWER, NO_CLASS, UNLABELLED
 from miml_jax.errors import InputError
-from miml_jax.io.images import LabelMap, RGBImage, moved, resize
+from miml_jax.io.images import LabelMap, RGBImage, rescale_places, resize
 from miml_jax.labelling.knowledge import (
     drawn,
     is_named,
@@ -27,14 +27,14 @@ from miml_jax.pixels import presence
 from miml_jax.questions import WHOLE_IMAGE, Question
 from miml_jax.questions.values import Strokes
 from miml_jax.store.answers import Answer
-from miml_jax.vision.paint import crossed
+from miml_jax.vision.paint import with_cross
 from miml_jax.vision.pooling import PartMap
 
-MAX_SHEET = 800 * 600  # pixels of the picture on which a whole image is labelled
+MAX_SHEET = 800 * 600  # pixels of the label map on which a whole image is labelled
 _CLOSE_ENOUGH = 0.9  # the share of a guessed mask that must stand for it to count as right
 _OTHER_IMAGES = 11  # that an `example` offers beside its own
 
-Reply = int | LabelMap | Strokes | None  # a label, a label picture, some pixels, or nothing
+Reply = int | LabelMap | Strokes | None  # a label, a label map, some pixels, or nothing
 
 
 class Offer(NamedTuple):
@@ -42,20 +42,20 @@ class Offer(NamedTuple):
     question: Question
     guess: Reply
     # How likely each is to be the answer, or to be part of it.
-    chances: Float[np.ndarray, "classes"]
+    probabilities: Float[np.ndarray, "classes"]
     parts: tuple[PartMap, ...] = ()  # a segmentation's maps of regions and of superpixels
     undone: LabelMap | None = None  # the person's own segmentation, to go on from
     others: tuple[int, ...] = ()  # more bags in which to look for an example
 
 
-def jpeg(picture: RGBImage) -> bytes:
+def jpeg(image: RGBImage) -> bytes:
     file = io.BytesIO()
-    Image.fromarray(picture).save(file, "JPEG", quality=90, subsampling=0)
+    Image.fromarray(image).save(file, "JPEG", quality=90, subsampling=0)
     return file.getvalue()
 
 
 def region_pixels(pool: Pool, question: Question) -> Bool[np.ndarray, "height width"]:
-    """The region's mask, at the size at which the picture was described."""
+    """The region's mask, at the size at which the image was described."""
     return (pool.region_maps[question.bag] == question.region).any(axis=0)
 
 
@@ -63,67 +63,71 @@ def close_up(pool: Pool, bag: int, place: Int[np.ndarray, "2"], side: int) -> RG
     """The surroundings of a pixel, enlarged to a square with that pixel under a cross."""
     image = pool.file(bag)
     pixels = pool.describer.pixels(image)
-    row, column = moved(place, image.size, pixels.shape[:2]).tolist()
-    reach = 16 + round(math.sqrt(pixels.shape[0] * pixels.shape[1]) / 32)
+    row, column = rescale_places(place, image.size, pixels.shape[:2]).tolist()
+    radius = 16 + round(math.sqrt(pixels.shape[0] * pixels.shape[1]) / 32)
     crop = Image.fromarray(pixels).crop(
-        (column - reach, row - reach, column + reach + 1, row + reach + 1)
+        (column - radius, row - radius, column + radius + 1, row + radius + 1)
     )
     enlarged = crop.resize((side, side), Image.Resampling.BICUBIC)
-    return crossed(np.asarray(enlarged), ((side - 1) / 2,) * 2)
+    return with_cross(np.asarray(enlarged), ((side - 1) / 2,) * 2)
 
 
-def point_picture(pool: Pool, bag: int, place: Int[np.ndarray, "2"], width: int) -> RGBImage:
+def point_image(pool: Pool, bag: int, place: Int[np.ndarray, "2"], width: int) -> RGBImage:
     """The image with a cross on a pixel, beside its `close_up`."""
-    size, side = pool.pictures[bag].size, round(0.4 * width)
+    size, side = pool.images[bag].size, round(0.4 * width)
     scale = min((width - side) / size[1], 0.75 * width / size[0])
     shape = max(1, round(scale * size[0])), max(1, round(scale * size[1]))
-    whole = crossed(resize(pool.read(bag, width), shape), moved(place, size, shape))
+    whole = with_cross(resize(pool.read(bag, width), shape), rescale_places(place, size, shape))
     both, height = (whole, close_up(pool, bag, place, side)), max(shape[0], side)
     return np.hstack([np.pad(one, ((0, height - len(one)), (0, 4), (0, 0))) for one in both])
 
 
 def layout(pool: Pool, bag: int) -> int:
-    """Changes whenever a region's number comes to mean other pixels."""
+    """A checksum that changes whenever a region's number comes to mean other pixels."""
     return zlib.crc32(pool.region_maps[bag].tobytes())
 
 
-def _chances(now: Labelling, question: Question) -> Float[np.ndarray, "classes"]:
-    posteriors = loop.pixel_beliefs(now.state, question.bag)[:, :-1]
+def _answer_probabilities(labelling: Labelling, question: Question) -> Float[np.ndarray, "classes"]:
+    posteriors = loop.pixel_beliefs(labelling.state, question.bag)[:, :-1]
     if question.kind == "point":
         return posteriors[question.region]
-    inside = now.pool.pixels.regions[question.bag] == question.region
+    inside = labelling.pool.pixels.regions[question.bag] == question.region
     if question.kind == "region" and inside.any():
         return posteriors[inside].mean(axis=0)
     return presence(posteriors)
 
 
 def sheet_size(pool: Pool, bag: int) -> tuple[int, int]:
-    size = pool.pictures[bag].size
+    size = pool.images[bag].size
     return pool.size_within(bag, math.floor(max(size) * math.sqrt(MAX_SHEET / math.prod(size))))
 
 
-def _likely_bags(now: Labelling, question: Question) -> tuple[int, ...]:
-    order = np.argsort(-loop.image_summaries(now.state)[0][:, question.region], kind="stable")
-    possible = now.candidates(["example"]).example[order, question.region]
+def _likely_bags(labelling: Labelling, question: Question) -> tuple[int, ...]:
+    order = np.argsort(-loop.image_summaries(labelling.state)[0][:, question.region], kind="stable")
+    possible = labelling.candidates(["example"]).example[order, question.region]
     return tuple(order[possible & (order != question.bag)][:_OTHER_IMAGES].tolist())
 
 
-def offer(now: Labelling, question: Question, key: str) -> Offer:
+def offer(labelling: Labelling, question: Question, key: str) -> Offer:
     """`question` with the model's guess, unless that is a class of which it has seen nothing."""
     kind, bag, _ = question
-    seen = np.asarray(now.state.belief.counts)[:-1] > 0
-    chances = seen * _chances(now, question)
+    seen = np.asarray(labelling.state.belief.counts)[:-1] > 0
+    probabilities = seen * _answer_probabilities(labelling, question)
     if kind == "example":
-        return Offer(key, question, None, chances, others=_likely_bags(now, question))
+        return Offer(key, question, None, probabilities, others=_likely_bags(labelling, question))
     if kind not in WHOLE_IMAGE:
-        label = int(loop.guess(now.state, question))
-        founded = seen[label] if label >= 0 else now.has_model()
-        return Offer(key, question, label if founded else None, chances)
-    size = sheet_size(now.pool, bag)
-    labels = now.mask(bag, size)[0] if now.has_model() else drawn(now.answers.get(bag, ()), size)
-    survey = now.pool.describer.survey(now.pool.file(bag))
+        label = int(loop.guess(labelling.state, question))
+        has_evidence = seen[label] if label >= 0 else labelling.has_model()
+        return Offer(key, question, label if has_evidence else None, probabilities)
+    size = sheet_size(labelling.pool, bag)
+    labels = (
+        labelling.mask(bag, size)[0]
+        if labelling.has_model()
+        else drawn(labelling.answers.get(bag, ()), size)
+    )
+    survey = labelling.pool.describer.survey(labelling.pool.file(bag))
     parts = (survey.region_map[0], survey.fine_map) if kind == "segmentation" else ()
-    return Offer(key, question, np.where(is_named(labels), labels, NO_ANSWER), chances, parts)
+    return Offer(key, question, np.where(is_named(labels), labels, NO_ANSWER), probabilities, parts)
 
 
 def was_right(guess: Reply, reply: Reply) -> bool | None:
@@ -138,22 +142,27 @@ def was_right(guess: Reply, reply: Reply) -> bool | None:
     return bool(np.mean(np.equal(guess, reply), where=named) >= _CLOSE_ENOUGH)
 
 
-def answer_to(now: Labelling, question: Question, reply: Reply, key: str, person: str) -> Answer:
+def answer_to(
+    labelling: Labelling, question: Question, reply: Reply, key: str, person: str
+) -> Answer:
     """A `reply` of None is a skip."""
     kind, bag = question.kind, reply.bag if isinstance(reply, Strokes) else question.bag
-    content, _, size = now.pool.pictures[bag]
+    content, _, size = labelling.pool.images[bag]
     answer = Answer(key, content, kind, "page", person, skipped=reply is None)
-    said = reply.labels if isinstance(reply, Strokes) else reply
-    labels, classes = np.asarray(NO_ANSWER if said is None else said), range(len(now.classes.names))
+    given = reply.labels if isinstance(reply, Strokes) else reply
+    labels = np.asarray(NO_ANSWER if given is None else given)
+    classes = range(len(labelling.classes.names))
     if not np.isin(labels, [*classes, NO_CLASS, NO_ANSWER]).all():
         raise InputError(f"A label is a class from 0 to {classes[-1]}, {NO_ANSWER} or {NO_CLASS}.")
     if isinstance(reply, Strokes):
         return with_strokes(answer, reply, size)
     if kind == "point":
-        place = now.pool.points(bag)[[question.region]]
+        place = labelling.pool.points(bag)[[question.region]]
         return with_strokes(answer, Strokes(bag, place, labels[None]), size)
     if kind == "region":
-        return with_pixels(answer, np.where(region_pixels(now.pool, question), labels, UNLABELLED))
+        return with_pixels(
+            answer, np.where(region_pixels(labelling.pool, question), labels, UNLABELLED)
+        )
     if kind == "example":
         return without_example(answer, question.region, bool(labels == NO_CLASS))
     if reply is None or kind == "fix":
@@ -161,6 +170,6 @@ def answer_to(now: Labelling, question: Question, reply: Reply, key: str, person
     if question.kind == "segmentation":
         return with_pixels(answer, labels, classes)
     if labels == NO_CLASS:
-        named = now.named(question.bag)
+        named = labelling.named(question.bag)
         return with_tags(answer, (), [label for label in classes if label not in named])
     return with_tags(answer, [int(labels)] if labels >= 0 else [])

@@ -28,23 +28,23 @@ class Paces:
         return row
 
     def note(self, answer: Answer) -> None:
-        """The time of a skip or a correction is not the price of a question."""
+        """The time of a skip or a correction does not say how long a question takes."""
         if answer.seconds is not None and answer.source != "gallery" and not answer.skipped:
             times = np.float32(min(answer.seconds, 1e30)), np.float32(MODULES[answer.kind].SECONDS)
             row = self._row(answer.person)
             self._pace = online.update(self._pace, PIXEL_KINDS.index(answer.kind), *times, row)
 
     def seconds(self, state: loop.State, person: str, kinds: Collection[str]) -> Values:
-        """Flat prices times the person's pace.
+        """Each kind's flat seconds, times the person's pace.
 
         Where a mask competes with points and strokes, it is to be right to the pixel too, and so
         takes at least the time of its outlines.
         """
         row, flat = self._row(person), loop.flat_prices(loop.candidates(state, kinds))
         factors = np.asarray(online.factors(self._pace))[row]
-        prices = type(flat)(*map(np.multiply, flat, factors))
-        if isinstance(prices, PerPixelQuestion) and "segmentation" in kinds:
-            return prices._replace(
-                segmentation=np.maximum(prices.segmentation, outline_seconds(state))
+        seconds = type(flat)(*map(np.multiply, flat, factors))
+        if isinstance(seconds, PerPixelQuestion) and "segmentation" in kinds:
+            return seconds._replace(
+                segmentation=np.maximum(seconds.segmentation, outline_seconds(state))
             )
-        return prices
+        return seconds

@@ -1,4 +1,4 @@
-"""How far a run has come, and which of its pictures are least certain."""
+"""How far a run has come, and which of its images are least certain."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,12 +10,13 @@ from jaxtyping import Float
 from miml_jax.active import loop, voi
 from miml_jax.arrays import Array
 from miml_jax.cost.online import LONGEST
-from miml_jax.labelling.knowledge import standing
+from miml_jax.labelling.knowledge import in_effect
 from miml_jax.labelling.run import Labelling
-from miml_jax.questions.values import Values, best, like
+from miml_jax.questions import best
+from miml_jax.questions.values import Values, like
 from miml_jax.store.answers import Answer
 
-_LATELY = 20  # guesses
+_RECENT_GUESSES = 20
 
 
 def seconds_spent(history: Sequence[Answer]) -> float:
@@ -23,26 +24,26 @@ def seconds_spent(history: Sequence[Answer]) -> float:
     return sum(answer.seconds for answer in history if answer.seconds and answer.seconds <= LONGEST)
 
 
-def progress(now: Labelling, history: Sequence[Answer], prices: Values) -> dict[str, Any]:
-    """`prices` are those of the person who wants to know whether to go on."""
-    given = [a for own in now.answers.values() for a in standing(own) if not a.skipped]
+def progress(labelling: Labelling, history: Sequence[Answer], seconds: Values) -> dict[str, Any]:
+    """`seconds` are those expected of the person who wants to know whether to go on."""
+    given = [a for own in labelling.answers.values() for a in in_effect(own) if not a.skipped]
     named = np.array([label for answer in given for label in answer.present], int)
     guessed = [a.guessed for a in history if a.guessed is not None and not a.undone]
-    allowed: Any = like(prices, now.candidates())
-    gains = like(prices, jax.device_get(voi.every_gain(now.state)))
-    worth = best(voi.savings(now.state.of_regions(), gains, prices), allowed)
-    unseen = np.flatnonzero(np.asarray(now.state.belief.counts)[:-1] == 0)
+    allowed: Any = like(seconds, labelling.candidates())
+    gains = like(seconds, jax.device_get(voi.every_gain(labelling.state)))
+    worth = best(voi.savings(labelling.state.of_regions(), gains, seconds), allowed)
+    unseen = np.flatnonzero(np.asarray(labelling.state.belief.counts)[:-1] == 0)
     return {
         "seconds": seconds_spent(history),
         "answers": len(given),
-        "by_class": np.bincount(named, minlength=len(now.classes.names)).tolist(),
-        "lately": [bool(right) for right in guessed[-_LATELY:]],
+        "by_class": np.bincount(named, minlength=len(labelling.classes.names)).tolist(),
+        "lately": [bool(right) for right in guessed[-_RECENT_GUESSES:]],
         "worth_asking": worth is not None,
-        "next_minute": voi.minute_of(gains, prices, allowed) if now.has_model() else None,
-        "unseen": [now.classes.names[label] for label in unseen],
+        "next_minute": voi.minute_of(gains, seconds, allowed) if labelling.has_model() else None,
+        "unseen": [labelling.classes.names[label] for label in unseen],
     }
 
 
-def doubts(now: Labelling) -> Float[Array, "bag"]:
-    """The share of each picture that the model expects to get wrong."""
-    return loop.image_summaries(now.state)[1]
+def doubts(labelling: Labelling) -> Float[Array, "bag"]:
+    """The share of each image that the model expects to get wrong."""
+    return loop.image_summaries(labelling.state)[1]

@@ -1,21 +1,21 @@
-"""A simulated run on pixels in words and pictures, for its tables and its report."""
+"""A simulated run on pixels in words and images, for its tables and its report."""
 
 from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import UInt8
 
-from miml_jax.io.images import RGBImage, moved, read_image, resize, resize_labels
+from miml_jax.io.images import RGBImage, read_image, rescale_places, resize, resize_labels
 from miml_jax.io.labelled import LabelledFolder
 from miml_jax.labelling.knowledge import drawn
 from miml_jax.labelling.pool import Pool
 from miml_jax.reports.prediction import predicted_masks
-from miml_jax.reports.report import QUESTIONS_SHOWN, Pictures, spread
+from miml_jax.reports.report import QUESTIONS_SHOWN, ReportImages, spread
 from miml_jax.reports.simulation import Asked, Outcome, Row
 from miml_jax.store.answers import Answer
 from miml_jax.store.checkpoint import Run
 from miml_jax.store.drawings import unpack_drawing
-from miml_jax.vision.paint import crossed, overlay
+from miml_jax.vision.paint import overlay, with_cross
 
 _QUESTION_SIDE, _MASK_SIDE = 240, 640
 _WITHOUT_A_CLASS = {"tag": "nothing more", "fix": "under 1% wrong"}
@@ -26,7 +26,7 @@ def _row(asked: Asked, pool: Pool, classes: Sequence[str]) -> Row:
     words = "|".join(classes[label] for label in answer.present)
     if answer.skipped:
         words = f"no {words} found"
-    name = pool.pictures[pool.places[answer.picture]].names[0]
+    name = pool.images[pool.bag_by_content[answer.picture]].names[0]
     region = asked.question.region if answer.kind == "region" else ""
     words = words or _WITHOUT_A_CLASS.get(answer.kind, "void")
     return Row(answer.kind, name, region, words, asked.seconds)
@@ -40,27 +40,25 @@ def _shown_size(size: tuple[int, ...], side: int) -> tuple[int, int]:
     return max(1, round(size[0] * side / max(size))), max(1, round(size[1] * side / max(size)))
 
 
-def _answer_picture(
-    answer: Answer, pool: Pool, colours: UInt8[np.ndarray, "classes 3"]
-) -> RGBImage:
-    bag = pool.places[answer.picture]
-    size = _shown_size(pool.pictures[bag].size, _QUESTION_SIDE)
-    picture = resize(pool.read(bag, _QUESTION_SIDE), size)
+def _answer_image(answer: Answer, pool: Pool, colours: UInt8[np.ndarray, "classes 3"]) -> RGBImage:
+    bag = pool.bag_by_content[answer.picture]
+    size = _shown_size(pool.images[bag].size, _QUESTION_SIDE)
+    image = resize(pool.read(bag, _QUESTION_SIDE), size)
     if answer.pixels and answer.kind in ("point", "example"):
         drawing = unpack_drawing(answer.pixels)
-        return crossed(picture, moved(drawing.corner(), drawing.size, size))
-    return overlay(picture, drawn([answer], size), colours)
+        return with_cross(image, rescale_places(drawing.corner(), drawing.size, size))
+    return overlay(image, drawn([answer], size), colours)
 
 
-def pixel_pictures(outcome: Outcome, pool: Pool, run: Run, test: LabelledFolder) -> Pictures:
+def pixel_images(outcome: Outcome, pool: Pool, run: Run, test: LabelledFolder) -> ReportImages:
     answers = [asked.answer for asked in outcome.asked[:QUESTIONS_SHOWN]]
-    found = Pictures([_answer_picture(answer, pool, run.colours) for answer in answers], [])
+    found = ReportImages([_answer_image(answer, pool, run.colours) for answer in answers], [])
     masked = [name for name in test.names if name in test.masks]
     names = [masked[index] for index in spread(len(masked))]
     for name, labels, _ in predicted_masks(run, test.folder, names, cache=pool.describer.cache):
         if (truth := test.read_mask(name, labels.shape, set())) is not None:
             size = _shown_size(labels.shape, _MASK_SIDE)
-            picture = read_image(test.folder / name, size)
-            shown = (overlay(picture, resize_labels(x, size), run.colours) for x in (labels, truth))
-            found.masks.append((name, picture, *shown))
+            image = read_image(test.folder / name, size)
+            shown = (overlay(image, resize_labels(x, size), run.colours) for x in (labels, truth))
+            found.masks.append((name, image, *shown))
     return found

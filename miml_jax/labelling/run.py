@@ -19,8 +19,15 @@ from miml_jax.bags import ABSENT, NO_CLASS, PRESENT, Annotations, unannotated
 from miml_jax.errors import InputError
 from miml_jax.io.classes import Classes
 from miml_jax.io.images import LabelMap
-from miml_jax.labelling.knowledge import covered, drawn, drawn_at, facts, is_named, standing
-from miml_jax.labelling.marking import Sample, marks_a_mask, marks_of, sample_of
+from miml_jax.labelling.knowledge import (
+    bag_annotations,
+    covered,
+    drawn,
+    drawn_at,
+    in_effect,
+    is_named,
+)
+from miml_jax.labelling.marking import Sample, marks_of, marks_per_mask, sample_of
 from miml_jax.labelling.pool import Pool
 from miml_jax.labelling.sources import Sources, open_pool
 from miml_jax.learners import Model
@@ -37,11 +44,11 @@ class Labelling(NamedTuple):
 
     pool: Pool
     classes: Classes
-    history: dict[str, Answer]  # those about the pool's pictures, by key and in order
+    history: dict[str, Answer]  # those about the pool's images, by key and in order
     answers: dict[int, tuple[Answer, ...]]  # the same by bag
     samples: dict[str, Sample | None]  # by key
     marks: dict[str, Marks]  # by key, of the answers that stand
-    known: Annotations
+    annotations: Annotations
     marked: Marked
     allowed: PerPixelQuestion  # all but what was skipped
     state: loop.State
@@ -54,29 +61,32 @@ class Labelling(NamedTuple):
         """With `new` added, each in the place of any with its key. `state` is left to `learned`."""
         pool, history = self.pool, self.history | {answer.key: answer for answer in new}
         changed: dict[int, dict[str, Answer]] = defaultdict(dict)
-        bags = {pool.places[answer.picture] for answer in new}
+        bags = {pool.bag_by_content[answer.picture] for answer in new}
         for answer in (*(old for bag in bags for old in self.answers.get(bag, ())), *new):
-            changed[pool.places[answer.picture]][answer.key] = answer
+            changed[pool.bag_by_content[answer.picture]][answer.key] = answer
         answers = self.answers | {bag: tuple(own.values()) for bag, own in changed.items()}
-        known, allowed = jax.tree.map(np.array, (self.known, self.allowed))
-        settled, shape = self.marked.covered.copy(), (known.regions.shape[1], known.tags.shape[1])
+        annotations, allowed = jax.tree.map(np.array, (self.annotations, self.allowed))
+        settled = self.marked.covered.copy()
+        shape = annotations.regions.shape[1], annotations.tags.shape[1]
         for bag in bags:
-            own = facts(answers[bag], pool.region_maps[bag], *shape)
-            known.tags[bag], known.regions[bag] = own.tags, own.regions
+            own = bag_annotations(answers[bag], pool.region_maps[bag], *shape)
+            annotations.tags[bag], annotations.regions[bag] = own.tags, own.regions
             for rows, row in zip(allowed, own.allowed, strict=True):
                 rows[bag] = row
-            settled[bag] = covered(answers[bag], pool.points(bag), pool.pictures[bag].size)
-        updated = self._replace(history=history, answers=answers, known=known, allowed=allowed)
-        if _of_a_mask(history) != _of_a_mask(self.history):
+            settled[bag] = covered(answers[bag], pool.points(bag), pool.images[bag].size)
+        updated = self._replace(
+            history=history, answers=answers, annotations=annotations, allowed=allowed
+        )
+        if _per_mask(history) != _per_mask(self.history):
             bags = set(answers)
         return updated._with_marks(bags, settled)
 
     def _with_marks(
         self, bags: Collection[int], settled: Bool[np.ndarray, "bag pixel"]
     ) -> "Labelling":
-        pool, count = self.pool, _of_a_mask(self.history)
+        pool, count = self.pool, _per_mask(self.history)
         samples, marks = dict(self.samples), dict(self.marks)
-        live = {bag: standing(self.answers[bag]) for bag in bags}
+        live = {bag: in_effect(self.answers[bag]) for bag in bags}
         fresh = [answer for own in live.values() for answer in own if answer.key not in samples]
         samples.update(_samples(pool, fresh, count))
         for bag, own in live.items():
@@ -90,25 +100,29 @@ class Labelling(NamedTuple):
     def with_classes(self, classes: Classes) -> "Labelling":
         """With more classes after those that it has. `state` is left to `learned`."""
         more = (0, 0), (0, len(classes.names) - len(self.classes.names))
-        known = self.known._replace(tags=np.pad(self.known.tags, more))
+        annotations = self.annotations._replace(tags=np.pad(self.annotations.tags, more))
         examples = np.pad(self.allowed.example, more, constant_values=True)
         return self._replace(
-            classes=classes, known=known, allowed=self.allowed._replace(example=examples)
+            classes=classes,
+            annotations=annotations,
+            allowed=self.allowed._replace(example=examples),
         )
 
     def learned(self) -> "Labelling":
-        return self._replace(state=loop.revise(self.state, self.known, self.marked))
+        return self._replace(state=loop.revise(self.state, self.annotations, self.marked))
 
     def candidates(self, kinds: Collection[str] = PIXEL_KINDS) -> PerPixelQuestion:
         """The open questions that nobody has skipped. A skipped example goes for every image."""
         allowed = self.allowed._replace(example=np.asarray(self.allowed.example.all(axis=0)))
-        still_open = open_pixel_questions(self.pool.bags, self.known, self.marked.covered, kinds)
+        still_open = open_pixel_questions(
+            self.pool.bags, self.annotations, self.marked.covered, kinds
+        )
         return PerPixelQuestion(*map(np.logical_and, still_open, allowed))
 
     def _model_for(self, bag: int) -> ridge.Model | None:
-        """Without the classes that the picture is known to lack. None if that leaves none."""
+        """Without the classes that the image is known to lack. None if that leaves none."""
         model = self.state.model()
-        possible = np.asarray(model.seen) & np.append(self.known.tags[bag] != ABSENT, True)
+        possible = np.asarray(model.seen) & np.append(self.annotations.tags[bag] != ABSENT, True)
         return model._replace(seen=possible) if possible.any() else None
 
     def mask(
@@ -146,17 +160,17 @@ class Labelling(NamedTuple):
         save_run(run, self.as_run())
 
     def named(self, bag: int) -> list[int]:
-        """The classes that people have said the picture shows."""
-        return np.flatnonzero(self.known.tags[bag] == PRESENT).tolist()
+        """The classes that people have said the image shows."""
+        return np.flatnonzero(self.annotations.tags[bag] == PRESENT).tolist()
 
 
-def _of_a_mask(history: dict[str, Answer]) -> int:
-    """Undone masks count too, so that this only ever falls."""
-    return marks_a_mask(sum(answer.kind == "segmentation" for answer in history.values()))
+def _per_mask(history: dict[str, Answer]) -> int:
+    """How many marks each mask gives. Undone masks count too, so that this only ever falls."""
+    return marks_per_mask(sum(answer.kind == "segmentation" for answer in history.values()))
 
 
 def _samples(pool: Pool, answers: list[Answer], count: int) -> Iterator[tuple[str, Sample | None]]:
-    """`answers` come picture by picture, so each picture is read once."""
+    """`answers` come image by image, so each image is read once."""
     by_key = {answer.key: answer for answer in answers}
 
     def sample(key: str) -> tuple[str, Sample | None]:
@@ -173,24 +187,27 @@ def labelling_of(
     answers: Sequence[Answer] = (),
     settings: PixelSettings = PixelSettings(),  # noqa: B008
 ) -> Labelling:
-    """What `answers` about the pictures of `pool` teach."""
-    known, marked = unannotated(pool.bags, len(classes.names)), unmarked(pool.pixels)
-    allowed = jax.tree.map(np.ones_like, open_pixel_questions(pool.bags, known, marked.covered))
-    state = loop.start_on_pixels(pool.bags, pool.pixels, known, marked, settings)
-    blank = Labelling(pool, classes, {}, {}, {}, {}, known, marked, allowed, state)
+    """What `answers` about the images of `pool` teach."""
+    annotations, marked = unannotated(pool.bags, len(classes.names)), unmarked(pool.pixels)
+    allowed = jax.tree.map(
+        np.ones_like, open_pixel_questions(pool.bags, annotations, marked.covered)
+    )
+    state = loop.start_on_pixels(pool.bags, pool.pixels, annotations, marked, settings)
+    blank = Labelling(pool, classes, {}, {}, {}, {}, annotations, marked, allowed, state)
     return blank.with_answers(answers).learned() if answers else blank
 
 
 def load_labelling(pool: Pool, store: Store) -> Labelling:
     """Replays the stored answers."""
     answers, classes = store.answers(), store.classes()  # so that no answer is ahead of the classes
-    if strays := {a.picture for a in answers if not a.undone and a.picture not in pool.places}:
+    answered = {answer.picture for answer in answers if not answer.undone}
+    if strays := answered - pool.bag_by_content.keys():
         logging.getLogger(__name__).warning(
             "%d pictures with answers are not in %s any more, or were edited. Their answers are "
             "kept, and count again when they return.",
             *(len(strays), pool.folder),
         )
-    return labelling_of(pool, classes, [a for a in answers if a.picture in pool.places])
+    return labelling_of(pool, classes, [a for a in answers if a.picture in pool.bag_by_content])
 
 
 def require_answers(run: Path) -> None:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Collection, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -13,7 +13,7 @@ from miml_jax.active.annotator import answer, simulated_annotator
 from miml_jax.active.batch import within
 from miml_jax.active.simulation import Step
 from miml_jax.arrays import Array
-from miml_jax.bags import ABSENT, NO_ANSWER, PRESENT, unannotated
+from miml_jax.bags import ABSENT, PRESENT, unannotated
 from miml_jax.errors import InputError
 from miml_jax.io.labelled import LabelledFolder
 from miml_jax.io.masks import report_unknown
@@ -24,14 +24,14 @@ from miml_jax.labelling.run import Labelling
 from miml_jax.questions import MODULES, PIXEL_KINDS, PerPixelQuestion, segmentation
 from miml_jax.questions.truth import Annotator, Masks
 from miml_jax.store.drawings import pack_labels, unpack_labels
-from miml_jax.vision.prepare import count_pixels
+from miml_jax.vision.prepare import count_pixels, majority_classes
 from miml_jax.vision.workers import each_image
 
 PERSON = "simulated"
 
 
 class Truth(NamedTuple):
-    """The pool's masks, which stay compressed, and what they come to."""
+    """The pool's masks, which stay compressed, and the counts and region labels they give."""
 
     packed: dict[int, bytes]  # by bag, of those that have a mask
     counts: Float[np.ndarray, "bag classes"]  # pixels
@@ -40,17 +40,16 @@ class Truth(NamedTuple):
 
 def read_truth(source: LabelledFolder, pool: Pool) -> Truth:
     classes, unknown = len(source.classes.names), set[str]()
-    truth = Truth({}, np.zeros((len(pool.pictures), classes)), unannotated(pool.bags, 0).regions)
-    bags = {name: bag for bag, picture in enumerate(pool.pictures) for name in picture.names}
+    truth = Truth({}, np.zeros((len(pool.images), classes)), unannotated(pool.bags, 0).regions)
+    bags = {name: bag for bag, image in enumerate(pool.images) for name in image.names}
 
     def read(name: str) -> None:
         bag = bags[name]
-        if (labels := source.read_mask(name, pool.pictures[bag].size, unknown)) is not None:
+        if (labels := source.read_mask(name, pool.images[bag].size, unknown)) is not None:
             truth.packed[bag] = pack_labels(labels)
             truth.counts[bag] = np.bincount(labels[labels >= 0], minlength=classes)
             counts = count_pixels(pool.region_maps[bag], labels, classes)
-            named = counts[:, 1:].sum(axis=1) > counts[:, 0]
-            truth.regions[bag, : len(counts)] = np.where(named, counts[:, 1:].argmax(1), NO_ANSWER)
+            truth.regions[bag, : len(counts)] = majority_classes(counts)
 
     list(each_image(read, pool.folder, list(bags)))
     report_unknown(unknown)
@@ -63,17 +62,17 @@ def simulated_person(
     truth: Truth, pool: Pool, seed: int, wrong: float = 0.0, misplaced: bool = False
 ) -> Annotator:
     """One who errs on a share `wrong` of the answers, and whose clicks may be a pixel off."""
-    known = unannotated(pool.bags, truth.counts.shape[1])._replace(regions=truth.regions)
+    annotations = unannotated(pool.bags, truth.counts.shape[1])._replace(regions=truth.regions)
     masked = list(truth.packed)
-    known.tags[masked] = np.where(truth.counts[masked] > 0, PRESENT, ABSENT)
+    annotations.tags[masked] = np.where(truth.counts[masked] > 0, PRESENT, ABSENT)
     read = functools.lru_cache(64)(lambda bag: unpack_labels(truth.packed[bag]))
     random = np.random.default_rng([seed, 2])
     masks = Masks(read, truth.counts, pool.sampled, None, random, wrong, misplaced)
-    return simulated_annotator(known, seed, wrong)._replace(masks=masks)
+    return simulated_annotator(annotations, seed, wrong)._replace(masks=masks)
 
 
 def simulate_labelling(
-    now: Labelling,
+    current: Labelling,
     person: Annotator,
     strategy: loop.Strategy,
     budget: float,
@@ -82,29 +81,32 @@ def simulate_labelling(
 ) -> Iterator[Step]:
     """Asks until nothing more fits the `budget`. An answer that would overrun it is not received.
 
-    The strategy has the page's estimates of the prices. A mask is charged by its true outlines.
+    The strategy has the page's estimates of the seconds. A mask is charged by its true outlines.
     A step's answer is the `Answer` that the page would have stored.
     """
     assert person.masks is not None
     masked = person.truth.tags.any(axis=1)
     paces, spent, key = Paces(), 0.0, jax.random.key(seed)
     while True:
-        prices = paces.seconds(now.state, PERSON, PIXEL_KINDS if "segmentation" in kinds else kinds)
-        may = PerPixelQuestion(*((rows.T & masked).T for rows in now.candidates(kinds)))
-        # Flat prices are known, and their estimates can round to just above them.
-        allowed = within(may, prices, (budget - spent) * 1.001)
-        draw = jax.random.fold_in(key, len(now.history))
-        if (question := loop.ask(now.state, strategy, draw, prices, kinds, allowed)) is None:
+        expected = paces.seconds(
+            current.state, PERSON, PIXEL_KINDS if "segmentation" in kinds else kinds
+        )
+        candidates = PerPixelQuestion(*((rows.T & masked).T for rows in current.candidates(kinds)))
+        # A kind's flat seconds are charged exactly, and their estimate can round to just above.
+        allowed = within(candidates, expected, (budget - spent) * 1.001)
+        draw = jax.random.fold_in(key, len(current.history))
+        if (question := loop.ask(current.state, strategy, draw, expected, kinds, allowed)) is None:
             return
-        looking = person._replace(masks=person.masks._replace(predicted=now.sampled_mask))
-        reply, seconds = answer(looking, now.known, question), MODULES[question.kind].SECONDS
+        looking = person._replace(masks=person.masks._replace(predicted=current.sampled_mask))
+        reply: Any = answer(looking, current.annotations, question)  # its type follows the kind
+        seconds = MODULES[question.kind].SECONDS
         if question.kind == "segmentation":
             seconds = float(segmentation.outline_seconds(segmentation.differing_pairs(reply)))
         if spent + seconds > budget + 1e-6:
             return
-        said = answer_to(now, question, reply, str(len(now.history)), PERSON)._replace(
+        said = answer_to(current, question, reply, str(len(current.history)), PERSON)._replace(
             seconds=seconds
         )
         paces.note(said)
-        now, spent = now.with_answers([said]).learned(), spent + seconds
-        yield Step(question, said, seconds, spent, now.state)
+        current, spent = current.with_answers([said]).learned(), spent + seconds
+        yield Step(question, said, seconds, spent, current.state)

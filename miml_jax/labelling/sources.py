@@ -64,7 +64,7 @@ def recipe_for(source: LabelledFolder, given: Sources, stored: Recipe | None = N
 def given_answers(source: LabelledFolder, pool: Pool, indices: Sequence[int]) -> Iterator[Answer]:
     """The tags and masks of `source`. `indices` are the run's own for its classes."""
     unknown = set[str]()
-    for content, names, size in pool.pictures:
+    for content, names, size in pool.images:
         if tagged := [name for name in names if name in source.tags]:
             present = sorted({indices[label] for name in tagged for label in source.tags[name]})
             answer = Answer(uuid.uuid4().hex, content, "tag", "file", origin=f"tags/{content}")
@@ -78,7 +78,7 @@ def given_answers(source: LabelledFolder, pool: Pool, indices: Sequence[int]) ->
 
 
 def open_pool(store: Store, given: Sources | None = None) -> Pool:
-    """Describes the pictures. With `given`, the run takes on those sources and their labels."""
+    """Describes the images. With `given`, the run takes on those sources and their labels."""
     settings, flags = store.settings(), given or Sources()
     if not (flags.images or settings):
         raise InputError(f"{store.path.parent} has no images yet. Pass --images and --classes.")

@@ -13,7 +13,7 @@ from miml_jax.bags import PRESENT, UNLABELLED
 from miml_jax.devices import map_classes
 from miml_jax.kernels import Kernel
 from miml_jax.mtml.affinity import affinity_propagation
-from miml_jax.mtml.pool import Column, Pool, negatives, pad, stack, subsample
+from miml_jax.mtml.pool import Column, InstancePool, negatives, pad, stack, subsample
 
 _CLUSTERS = 96  # the largest ones are kept
 _PREFERENCE = 0.8  # a quantile of the similarities; the usual median merges small classes away
@@ -95,7 +95,7 @@ def _claims(
     return map_blocks(join_nearest, candidates, 2048)
 
 
-def claims(kernel: Kernel, pool: Pool, sample: int, classes: Sequence[int]) -> list[Column]:
+def claims(kernel: Kernel, pool: InstancePool, sample: int, classes: Sequence[int]) -> list[Column]:
     """For each class, the instances in its relevant clusters, with their clusters' relevance.
 
     At most `sample` instances a side are clustered. The others join their nearest exemplar.
@@ -110,9 +110,9 @@ def claims(kernel: Kernel, pool: Pool, sample: int, classes: Sequence[int]) -> l
 
     items, candidates = [], []
     for label in classes:
-        could_be = (pool.known == UNLABELLED) | (pool.known == label)
+        could_be = (pool.given_labels == UNLABELLED) | (pool.given_labels == label)
         rows = np.flatnonzero((pool.tags[:, label] == PRESENT)[pool.bag] & could_be)
-        others = np.flatnonzero(negatives(pool, pool.known, label))
+        others = np.flatnonzero(negatives(pool, pool.given_labels, label))
         candidates.append(rows)
         items.append((draw(rows, label), draw(others, label), pad(rows, room)))
     found = map_classes(_claims, stack(items), kernel, pool.features)

@@ -11,21 +11,21 @@ from jaxtyping import Bool, Float, Int
 from miml_jax.arrays import Array, Integer, capacity, einsum, map_blocks, matmul, normalise
 from miml_jax.bags import NO_CLASS, PRESENT, UNLABELLED, Bags
 from miml_jax.kernels import Kernel
-from miml_jax.mtml.pool import Column, Pool, annotated_bags, as_table, pad
+from miml_jax.mtml.pool import Column, InstancePool, annotated_bags, as_table, pad
 from miml_jax.nystrom import embed, fit_feature_map
 
 _LANDMARKS = 1024
 _REGIONS = 65536  # the review is fitted on bags that hold about this many regions
 _RIDGE = 3.0
-_BAR = 1 / 3  # of the mean score of a class's instances, which an instance must reach to join them
+_THRESHOLD = 1 / 3  # of a class's mean score, which an instance must reach to join the class
 
 
-def settle(pool: Pool, claims: Sequence[Column]) -> Int[np.ndarray, "instance"]:
+def settle(pool: InstancePool, claims: Sequence[Column]) -> Int[np.ndarray, "instance"]:
     """Gives each instance to the class with the strongest claim on it, or leaves it UNLABELLED.
 
     A class that loses every claim still gets its likeliest instance that another class can spare.
     """
-    labels = np.array(pool.known)
+    labels = np.array(pool.given_labels)
     strongest = np.where(labels == UNLABELLED, 0.0, np.inf)
     for label, (rows, values) in enumerate(claims):
         wins = values > strongest[rows]
@@ -50,7 +50,7 @@ def _choose(
     scores: Float[jax.Array, "bag region classes"], table: _Table
 ) -> Int[jax.Array, "bag region"]:
     scores = jnp.where(table.options[:, None], scores, -jnp.inf)
-    chosen = jnp.where(scores.max(axis=-1) > _BAR, scores.argmax(axis=-1), UNLABELLED)
+    chosen = jnp.where(scores.max(axis=-1) > _THRESHOLD, scores.argmax(axis=-1), UNLABELLED)
     return jnp.where(table.is_open, chosen, table.labels)
 
 
@@ -97,19 +97,19 @@ def _review(
 
 
 def review(
-    kernel: Kernel, pool: Pool, labels: Int[np.ndarray, "instance"], rounds: int
+    kernel: Kernel, pool: InstancePool, labels: Int[np.ndarray, "instance"], rounds: int
 ) -> Int[np.ndarray, "instance"]:
-    """Lets each instance take the tag of its bag that the other bags' labels speak for, if any.
+    """Gives each instance the tag of its bag that the other bags' labels predict, if any.
 
     A cluster is right or wrong as a whole. This mends its stray members, and finds those of a
-    class's instances that fell in no relevant cluster. The judge is kernel ridge regression.
+    class's instances that fell in no relevant cluster. The predictor is kernel ridge regression.
     """
     chosen = annotated_bags(pool, _REGIONS)
-    # No other bag can speak for a class that is seen only once.
+    # No other bag can predict a class that is seen only once.
     rare = np.flatnonzero(np.sum(pool.tags[chosen] == PRESENT, axis=0) < 2)
     options = pool.tags == PRESENT
     options[:, rare] = False
-    is_open = (pool.known == UNLABELLED) & ~np.isin(labels, rare)
+    is_open = (pool.given_labels == UNLABELLED) & ~np.isin(labels, rare)
     columns = (np.arange(len(labels)), np.ones(len(labels), bool), labels, is_open)
     table = _Table(*(as_table(pool, column, 0) for column in columns), options)  # type: ignore[call-arg]
     sample = jax.tree.map(lambda leaf: pad(leaf[chosen], capacity(len(chosen))), table)
@@ -125,7 +125,7 @@ def f_scores(
     labels: Int[np.ndarray, "*region"], truth: Int[Array, "*region"], classes: int
 ) -> Float[np.ndarray, "classes"]:
     """Each class's F-score over the regions whose truth is known; NaN if it never occurs."""
-    known = (truth >= 0) | (truth == NO_CLASS)
-    found, true = (x[known][:, None] == np.arange(classes) for x in (labels, truth))
+    has_truth = (truth >= 0) | (truth == NO_CLASS)
+    found, true = (x[has_truth][:, None] == np.arange(classes) for x in (labels, truth))
     total = found.sum(axis=0) + true.sum(axis=0)
     return np.where(total > 0, 2 * (found & true).sum(axis=0) / np.maximum(total, 1), np.nan)

@@ -17,7 +17,7 @@ from miml_jax.kernels import Kernel, as_pytree
 from miml_jax.mtml import clusters, instances, tasks
 from miml_jax.mtml.mixture import learn_kernel
 from miml_jax.mtml.network import Network, lending, object_network
-from miml_jax.mtml.pool import Pool, Schedule, as_table, gather, run_here
+from miml_jax.mtml.pool import InstancePool, Schedule, as_table, gather, run_here
 from miml_jax.mtml.scorer import Scorer, calibrate, expansion, scores, weight_table, with_none
 
 
@@ -71,14 +71,14 @@ class Labelled(NamedTuple):
     """What the steps before the classifiers yield."""
 
     kernel: Kernel
-    pool: Pool
+    pool: InstancePool
     labels: Int[np.ndarray, "instance"]
     network: Network
 
 
 def kernel_and_pool(
     bags: Bags, annotations: Annotations, settings: Settings
-) -> tuple[Kernel, Pool]:
+) -> tuple[Kernel, InstancePool]:
     """Checks the settings, flattens the bags, and learns the kernel unless one is given."""
     _check(settings)
     pool = gather(bags, annotations)
@@ -95,7 +95,7 @@ def label_instances(
 ) -> Labelled:
     """Learns the kernel, finds which instance each tag belongs to, and builds the network."""
     kernel, pool = kernel_and_pool(bags, annotations, settings)
-    labels = pool.known
+    labels = pool.given_labels
     if (labels == UNLABELLED).any():
         work = partial(clusters.claims, kernel, pool, settings.sample)
         labels = instances.settle(pool, schedule("clusters", work, pool.tags.shape[1]))
@@ -105,39 +105,41 @@ def label_instances(
     return Labelled(kernel, pool, labels, network)
 
 
-def finish(found: Labelled, table: sparse.csr_array, settings: Settings) -> Model:
+def finish(labelled: Labelled, table: sparse.csr_array, settings: Settings) -> Model:
     """The model whose support vectors have the weights `[instance, class]` in `table`."""
-    scorer = expansion(found.kernel, found.pool, table, settings.support)
-    scorer = calibrate(scorer, found.pool, found.labels)
-    return Model(scorer, found.network, as_table(found.pool, found.labels, UNLABELLED))
+    scorer = expansion(labelled.kernel, labelled.pool, table, settings.support)
+    scorer = calibrate(scorer, labelled.pool, labelled.labels)
+    return Model(scorer, labelled.network, as_table(labelled.pool, labelled.labels, UNLABELLED))
 
 
 def _solve(
-    found: Labelled, problem_of: Callable[[int], tasks.Problem], block: int, schedule: Schedule
+    labelled: Labelled, problem_of: Callable[[int], tasks.Problem], block: int, schedule: Schedule
 ) -> sparse.csr_array:
-    work = tasks.solver(found.kernel, found.pool, problem_of, block)
-    return weight_table(schedule("classifiers", work, found.pool.tags.shape[1]), len(found.labels))
+    work = tasks.solver(labelled.kernel, labelled.pool, problem_of, block)
+    return weight_table(
+        schedule("classifiers", work, labelled.pool.tags.shape[1]), len(labelled.labels)
+    )
 
 
 def train_jointly(
-    found: Labelled, settings: Settings = DEFAULTS, schedule: Schedule = run_here
+    labelled: Labelled, settings: Settings = DEFAULTS, schedule: Schedule = run_here
 ) -> Model:
     """A multi-task SVM for each class, over its neighbourhood in the network."""
-    _, pool, labels, network = found
+    _, pool, labels, network = labelled
     problem_of = partial(
         tasks.neighbourhood_problem, pool, labels, network, settings.c, settings.sharing
     )
-    table = _solve(found, problem_of, settings.block, schedule)
+    table = _solve(labelled, problem_of, settings.block, schedule)
     shares = sparse.csr_array(lending(network, pool.tags, settings.borrowing))
-    return finish(found, table @ shares, settings)
+    return finish(labelled, table @ shares, settings)
 
 
 def train_independently(
-    found: Labelled, settings: Settings = DEFAULTS, schedule: Schedule = run_here
+    labelled: Labelled, settings: Settings = DEFAULTS, schedule: Schedule = run_here
 ) -> Model:
     """A plain SVM for each class, against all other instances."""
-    problem_of = partial(tasks.one_vs_rest_problem, found.pool, found.labels, settings.c)
-    return finish(found, _solve(found, problem_of, settings.block, schedule), settings)
+    problem_of = partial(tasks.one_vs_rest_problem, labelled.pool, labelled.labels, settings.c)
+    return finish(labelled, _solve(labelled, problem_of, settings.block, schedule), settings)
 
 
 def fit(
@@ -157,5 +159,5 @@ def fit_one_vs_rest(
     schedule: Schedule = run_here,
 ) -> Model:
     """Independent SVMs on the instance labels that MTML-MIL finds."""
-    found = label_instances(bags, annotations, settings, schedule)
-    return train_independently(found, settings, schedule)
+    labelled = label_instances(bags, annotations, settings, schedule)
+    return train_independently(labelled, settings, schedule)

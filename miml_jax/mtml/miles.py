@@ -19,7 +19,7 @@ from miml_jax.mtml.pool import pad, subsample
 from miml_jax.mtml.scorer import Scorer, scores
 
 _BAGS = 4096  # the most training bags
-_SHARPNESS = 2.0  # the logit at the margin
+_LOGIT_SCALE = 2.0  # the logit at the margin
 
 
 class Model(NamedTuple):
@@ -30,7 +30,7 @@ class Model(NamedTuple):
         self, features: Float[Array, "*batch feature"]
     ) -> Float[jax.Array, "*batch classes"]:
         """Each region judged as a bag of its own, then as one class at most."""
-        logits = _SHARPNESS * scores(self.scorer, features)
+        logits = _LOGIT_SCALE * scores(self.scorer, features)
         return jax.nn.softmax(logits) * jax.nn.sigmoid(logits.max(axis=-1, keepdims=True) + 4)
 
     @jax.jit
@@ -41,7 +41,7 @@ class Model(NamedTuple):
         def rows(block: Bags) -> Float[jax.Array, "block classes"]:
             return matmul(embed_bags(kernel, points, block), weights)
 
-        return jax.nn.sigmoid(_SHARPNESS * (map_blocks(rows, bags, 256) + offsets))
+        return jax.nn.sigmoid(_LOGIT_SCALE * (map_blocks(rows, bags, 256) + offsets))
 
 
 @jax.jit
@@ -100,12 +100,14 @@ def fit(bags: Bags, annotations: Annotations, settings: Settings = DEFAULTS) -> 
     points = features[subsample(np.arange(len(pool.bag)), settings.support, 0)]
     points = points[np.arange(capacity(len(points), 256)) % len(points)]
     chosen = subsample(np.flatnonzero(pool.tags.any(axis=1)), _BAGS, 0)
-    singles = subsample(np.flatnonzero((pool.known >= 0) | (pool.known == NO_CLASS)), _BAGS // 2, 0)
+    singles = subsample(
+        np.flatnonzero((pool.given_labels >= 0) | (pool.given_labels == NO_CLASS)), _BAGS // 2, 0
+    )
     design = [embed_bags(kernel, points, take(bags, chosen))]
     if len(singles):
         design.append(kernel(features[singles], points))
     tags = np.concatenate(
-        [pool.tags[chosen], np.where(pool.known[singles, None] == classes, 1, -1)]
+        [pool.tags[chosen], np.where(pool.given_labels[singles, None] == classes, 1, -1)]
     )
     # A class's positive and negative bags weigh the same in all.
     peers = np.where(tags == PRESENT, (tags == PRESENT).sum(0), (tags < 0).sum(0))

@@ -12,7 +12,7 @@ from miml_jax.arrays import Array, capacity, einsum, matmul, normalise
 from miml_jax.bags import PRESENT, UNKNOWN, Bags, take
 from miml_jax.errors import InputError
 from miml_jax.kernels import Columns, Kernel, Mixture, default_kernel, normalised_set_kernel
-from miml_jax.mtml.pool import Pool, annotated_bags, pad
+from miml_jax.mtml.pool import InstancePool, annotated_bags, pad
 
 _REGIONS = 8192  # the bags that the kernel is fitted on hold about this many regions
 
@@ -37,7 +37,7 @@ def alignment_weights(
     return normalise(jnp.maximum(jnp.stack([alignment(part) for part in parts]), 1e-9))
 
 
-def learn_kernel(bags: Bags, pool: Pool, groups: Sequence[int], sharpness: float) -> Kernel:
+def learn_kernel(bags: Bags, pool: InstancePool, groups: Sequence[int], sharpness: float) -> Kernel:
     """An RBF for each of the consecutive `groups` of features, mixed by `alignment_weights`."""
     width = bags.features.shape[-1]
     if groups and (sum(groups) != width or min(groups) < 1):

@@ -10,7 +10,7 @@ from scipy.special import xlogy
 from miml_jax.arrays import Array, normalise
 from miml_jax.bags import PRESENT
 from miml_jax.kernels import Kernel, set_kernel
-from miml_jax.mtml.pool import Pool, pad, subsample
+from miml_jax.mtml.pool import InstancePool, pad, subsample
 
 _SAMPLE = 64  # instances that stand for a class
 
@@ -37,7 +37,7 @@ def _mean_kernel(
 
 
 def visual_similarity(
-    kernel: Kernel, pool: Pool, labels: Int[np.ndarray, "instance"]
+    kernel: Kernel, pool: InstancePool, labels: Int[np.ndarray, "instance"]
 ) -> Float[np.ndarray, "classes classes"]:
     """The mean kernel value between the instances of each two classes (Eq. 3)."""
     classes = range(pool.tags.shape[1])
@@ -57,7 +57,7 @@ def cooccurrence(tags: Int[Array, "bag classes"]) -> Float[np.ndarray, "classes 
 
 def object_network(
     kernel: Kernel,
-    pool: Pool,
+    pool: InstancePool,
     labels: Int[np.ndarray, "instance"],
     neighbours: int,
     visual_share: float,

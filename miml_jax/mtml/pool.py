@@ -14,14 +14,14 @@ from miml_jax.devices import classes_at_once
 from miml_jax.errors import InputError
 
 
-class Pool(NamedTuple):
+class InstancePool(NamedTuple):
     """Every region of the training bags, in the order of `np.nonzero(bags.mask)`."""
 
     # Rows past the last instance are zero.
     features: Float[jax.Array, "capacity feature"]
     mask: Bool[np.ndarray, "bag region"]
     bag: Int[np.ndarray, "instance"]  # the bag that each comes from
-    known: Int[np.ndarray, "instance"]  # its entry of `Annotations.regions`
+    given_labels: Int[np.ndarray, "instance"]  # each one's entry of `Annotations.regions`
     tags: Int[np.ndarray, "bag classes"]  # with what the known region labels imply
 
 
@@ -67,34 +67,34 @@ def subsample(rows: Int[np.ndarray, "row"], size: int, *seed: int) -> Int[np.nda
     return rows[np.sort(np.random.default_rng(seed).choice(len(rows), size, replace=False))]
 
 
-def gather(bags: Bags, annotations: Annotations) -> Pool:
+def gather(bags: Bags, annotations: Annotations) -> InstancePool:
     """Flattens the bags. A class that no bag is known to lack counts as absent unless tagged."""
     mask = np.asarray(bags.mask)
-    bag, known = np.nonzero(mask)[0], np.asarray(annotations.regions)[mask]
+    bag, given_labels = np.nonzero(mask)[0], np.asarray(annotations.regions)[mask]
     tags = np.array(annotations.tags)
-    tags[bag[known >= 0], known[known >= 0]] = PRESENT
+    tags[bag[given_labels >= 0], given_labels[given_labels >= 0]] = PRESENT
     if not (tags == PRESENT).any():
         raise InputError("No bag has a tag or a labelled region, so there is nothing to learn.")
     annotated = (tags != UNKNOWN).any(axis=1, keepdims=True)
     tags[annotated & (tags == UNKNOWN) & ~(tags == ABSENT).any(axis=0)] = ABSENT
     features = pad(np.asarray(bags.features)[mask], capacity(len(bag), 256))
-    return Pool(jnp.asarray(features), mask, bag, known, tags)
+    return InstancePool(jnp.asarray(features), mask, bag, given_labels, tags)
 
 
-def annotated_bags(pool: Pool, regions: int) -> Int[np.ndarray, "sampled_bag"]:
+def annotated_bags(pool: InstancePool, regions: int) -> Int[np.ndarray, "sampled_bag"]:
     """A sample of the bags of which something is known, with room for about so many `regions`."""
     return subsample(
         np.flatnonzero(pool.tags.any(axis=1)), max(16, regions // pool.mask.shape[1]), 0
     )
 
 
-def is_annotated(pool: Pool) -> Bool[np.ndarray, "instance"]:
+def is_annotated(pool: InstancePool) -> Bool[np.ndarray, "instance"]:
     """Whether anything is known of each instance's bag."""
     return np.asarray(pool.tags.any(axis=1))[pool.bag]
 
 
 def as_table(
-    pool: Pool, values: Shaped[np.ndarray, "instance"], fill: int
+    pool: InstancePool, values: Shaped[np.ndarray, "instance"], fill: int
 ) -> Shaped[np.ndarray, "bag region"]:
     """The instances' values laid out by bag, with `fill` in the padding."""
     table = np.full(pool.mask.shape, fill, values.dtype)
@@ -103,7 +103,7 @@ def as_table(
 
 
 def negatives(
-    pool: Pool, labels: Int[np.ndarray, "instance"], label: int
+    pool: InstancePool, labels: Int[np.ndarray, "instance"], label: int
 ) -> Bool[np.ndarray, "instance"]:
     """Which instances are known, or have been found, to show something else."""
     other = (labels >= 0) | (labels == NO_CLASS) | (pool.tags[:, label] == ABSENT)[pool.bag]

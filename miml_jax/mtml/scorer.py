@@ -13,7 +13,7 @@ from scipy import sparse
 from miml_jax.arrays import Array, Integer, capacity, map_blocks, matmul
 from miml_jax.bags import ABSENT, NO_ANSWER, NO_CLASS, PRESENT
 from miml_jax.kernels import Kernel
-from miml_jax.mtml.pool import Column, Pool, is_annotated, pad, subsample
+from miml_jax.mtml.pool import Column, InstancePool, is_annotated, pad, subsample
 
 _CALIBRATION = 8192  # instances
 _NEVER = -30.0  # the logit of a class that has no instance
@@ -64,7 +64,7 @@ def weight_table(columns: Sequence[Column], instances: int) -> sparse.csr_array:
     return sparse.csc_array((values, rows, starts), (instances, len(columns))).tocsr()
 
 
-def expansion(kernel: Kernel, pool: Pool, table: sparse.csr_array, budget: int) -> Scorer:
+def expansion(kernel: Kernel, pool: InstancePool, table: sparse.csr_array, budget: int) -> Scorer:
     """The scorer of a `weight_table`. Past `budget` support vectors, it is projected on that many.
 
     The projection is the expansion over the kept points that agrees with the whole one at them.
@@ -93,8 +93,8 @@ def _fit_softmax(
     def logits(
         parameters: tuple[Float[jax.Array, ""], Float[jax.Array, ""], Float[jax.Array, "classes"]],
     ) -> tuple[Float[jax.Array, "classes"], Float[jax.Array, "classes"]]:
-        sharpness, shared, own = parameters
-        return jnp.exp(sharpness) * seen, jnp.where(seen, shared + own, _NEVER)
+        log_scale, shared, own = parameters
+        return jnp.exp(log_scale) * seen, jnp.where(seen, shared + own, _NEVER)
 
     def loss(
         parameters: tuple[Float[jax.Array, ""], Float[jax.Array, ""], Float[jax.Array, "classes"]],
@@ -102,8 +102,8 @@ def _fit_softmax(
         scale, shift = logits(parameters)
         logs = with_none(scale * values + shift)
         fit = -matmul(weights, jax.nn.logsumexp(jnp.where(allowed, logs, 3 * _NEVER), axis=1))
-        sharpness, shared, own = parameters
-        prior = jnp.exp(2 * sharpness) / 4 + shared**2 / 20 + jnp.sum(own**2) / 2
+        log_scale, shared, own = parameters
+        prior = jnp.exp(2 * log_scale) / 4 + shared**2 / 20 + jnp.sum(own**2) / 2
         return fit + prior * jnp.max(weights)
 
     optimiser = optax.adam(optax.cosine_decay_schedule(0.2, 120))
@@ -118,7 +118,7 @@ def _fit_softmax(
     return logits(jax.lax.fori_loop(0, 120, step, (start, optimiser.init(start)))[0])
 
 
-def calibrate(scorer: Scorer, pool: Pool, labels: Int[np.ndarray, "instance"]) -> Scorer:
+def calibrate(scorer: Scorer, pool: InstancePool, labels: Int[np.ndarray, "instance"]) -> Scorer:
     """Rescales the scores into logits for `with_none`, by maximum likelihood on the pool.
 
     An instance without a label may be of no class, or of any that its bag is not known to lack.

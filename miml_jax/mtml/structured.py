@@ -68,27 +68,31 @@ def solve_structured(
     return matmul(jax.lax.while_loop(unfinished, sweep, (0 * truth, jnp.asarray(0)))[0], related)
 
 
-def train(found: Labelled, settings: Settings = DEFAULTS) -> Model:
+def train(labelled: Labelled, settings: Settings = DEFAULTS) -> Model:
     """An instance without a label is "none", against only the classes that its bag lacks."""
-    pool, classes = found.pool, found.pool.tags.shape[1]
-    usable = np.flatnonzero((found.labels != NO_ANSWER) & is_annotated(pool))
+    pool, classes = labelled.pool, labelled.pool.tags.shape[1]
+    usable = np.flatnonzero((labelled.labels != NO_ANSWER) & is_annotated(pool))
     rows = subsample(usable, settings.support, 0)
     if len(rows) < len(usable):
         text = "The structured SVM holds one kernel matrix, so it takes %d of the %d instances."
         logging.getLogger(__name__).warning(text, len(rows), len(usable))
-    labels = found.labels[rows]
+    labels = labelled.labels[rows]
     certain = (labels >= 0) | (labels == NO_CLASS)
     labels = np.where(labels >= 0, labels, classes)
     lacking = np.pad(pool.tags[pool.bag[rows]] == ABSENT, [(0, 0), (0, 1)])
     rivals = np.where(certain[:, None], labels[:, None] != np.arange(classes + 1), lacking)
     related = np.eye(classes + 1)
-    related[:-1, :-1] = (related[:-1, :-1] + nearest_semidefinite(found.network.cooccurrence)) / 2
+    related[:-1, :-1] = (
+        related[:-1, :-1] + nearest_semidefinite(labelled.network.cooccurrence)
+    ) / 2
     points = np.asarray(pool.features)[rows]
     padded = (pad(values, capacity(len(rows), 256)) for values in (points, labels, rivals))
-    weights = np.asarray(solve_structured(found.kernel, *padded, related, settings.c))[: len(rows)]
+    weights = np.asarray(solve_structured(labelled.kernel, *padded, related, settings.c))[
+        : len(rows)
+    ]
     against_none = weights[:, :-1] - weights[:, -1:]
     columns = [Column(rows[w != 0], w[w != 0]) for w in against_none.T]
-    return finish(found, weight_table(columns, len(found.labels)), settings)
+    return finish(labelled, weight_table(columns, len(labelled.labels)), settings)
 
 
 def fit(

@@ -17,7 +17,7 @@ from miml_jax.arrays import Array, capacity, matmul
 from miml_jax.devices import map_classes
 from miml_jax.kernels import Kernel
 from miml_jax.mtml.network import Network
-from miml_jax.mtml.pool import Column, Pool, Work, negatives, pad, stack, subsample
+from miml_jax.mtml.pool import Column, InstancePool, Work, negatives, pad, stack, subsample
 from miml_jax.svm.cascade import Quadratic, solve_cascade
 
 _REST = 4096  # the rest task's negatives, unless the class is large enough to call for more
@@ -40,10 +40,10 @@ def nearest_semidefinite(matrix: Float[Array, "n n"]) -> Float[np.ndarray, "n n"
 
 
 def neighbourhood_problem(
-    pool: Pool,
+    pool: InstancePool,
     labels: Int[np.ndarray, "instance"],
     network: Network,
-    cost: float,
+    c: float,
     sharing: float,
     label: int,
 ) -> Problem:
@@ -66,17 +66,17 @@ def neighbourhood_problem(
     sizes = [len(group) * (len(group) > len(positives) > 0) for group in groups]
     rows = np.concatenate([group[:size] for group, size in zip(groups, sizes, strict=True)])
     tasks = np.repeat(np.arange(len(groups)), sizes)
-    signs, upper = np.where(labels[rows] == label, 1, -1), np.full(len(rows), cost)
+    signs, upper = np.where(labels[rows] == label, 1, -1), np.full(len(rows), c)
     return Problem(rows, signs, tasks, upper, coupling, votes / max(votes.sum(), 1e-12))
 
 
 def one_vs_rest_problem(
-    pool: Pool, labels: Int[np.ndarray, "instance"], cost: float, label: int
+    pool: InstancePool, labels: Int[np.ndarray, "instance"], c: float, label: int
 ) -> Problem:
     """One task, of the class against everything that is known to be something else."""
     rows = np.flatnonzero((labels == label) | negatives(pool, labels, label))
     signs = np.where(labels[rows] == label, 1, -1)
-    return Problem(rows, signs, 0 * rows, np.full(len(rows), cost), np.ones((1, 1)), np.ones(1))
+    return Problem(rows, signs, 0 * rows, np.full(len(rows), c), np.ones((1, 1)), np.ones(1))
 
 
 def joint_kernel(
@@ -105,7 +105,9 @@ def _solve(
     return weights, solution.converged | solution.averaged
 
 
-def solver(kernel: Kernel, pool: Pool, problem_of: Callable[[int], Problem], block: int) -> Work:
+def solver(
+    kernel: Kernel, pool: InstancePool, problem_of: Callable[[int], Problem], block: int
+) -> Work:
     """The work of solving classes' problems, each to a weight for every support vector."""
     shapes = np.array(
         [[len(p.rows), len(p.votes)] for p in map(problem_of, range(pool.tags.shape[1]))]

@@ -25,7 +25,7 @@ class Scores(NamedTuple):
     by_class: dict[str, Float[np.ndarray, "classes"]]  # `metrics.overlap_scores`
 
 
-def table_scores(
+def confusion_scores(
     table: Float[np.ndarray, "classes outputs"], others: dict[str, float] | None = None
 ) -> Scores:
     """From a `metrics.confusion`. The mean IoU comes after the `others`."""
@@ -41,7 +41,7 @@ def region_scores(
     """`metrics.score`, with each whole region under one label."""
     scores = metrics.score(posteriors, bag_posteriors, test.truth, test.pixels)
     scores["coarse_class_accuracy"] = scores["class_accuracy"]
-    return table_scores(metrics.part_confusion(labels(posteriors), test.pixels), scores)
+    return confusion_scores(metrics.part_confusion(labels(posteriors), test.pixels), scores)
 
 
 def scores_of(model: Model, test: Dataset) -> Scores:
@@ -57,7 +57,7 @@ def scores_of(model: Model, test: Dataset) -> Scores:
     fine = np.asarray(model.posteriors(parts.features.astype(np.float32, copy=False)))
     blended = [blend(*rows, tokens) for rows in zip(posteriors, fine, parts.parents, strict=True)]
     table = metrics.part_confusion(labels(np.stack(blended)), parts.pixels)
-    return table_scores(table, scores.overall)
+    return confusion_scores(table, scores.overall)
 
 
 def evaluate(model: Model, test: Dataset) -> dict[str, float]:

@@ -18,7 +18,7 @@ from miml_jax.mtml.instances import f_scores
 from miml_jax.mtml.learner import Model
 from miml_jax.mtml.network import Network
 
-FILES = REPORT, INSTANCES, LINKS, PICTURE = (
+FILES = REPORT, INSTANCES, LINKS, FIGURE = (
     "report.html",
     "instances.csv",
     "network.csv",
@@ -86,7 +86,7 @@ def write_report(folder: Path, learner: str, model: Model, dataset: Dataset) -> 
         for i, j in links(network)
     ]
     write_csv(folder / LINKS, ("class", "neighbour", *Network._fields[:3]), pairs)
-    with replacing(folder / PICTURE) as file:
+    with replacing(folder / FIGURE) as file:
         figure = network_figure(network, classes, dataset.colours)
         figure.savefig(file, format="png", dpi=110, bbox_inches="tight")
 

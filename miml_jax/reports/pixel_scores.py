@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 
 from miml_jax.errors import InputError
 from miml_jax.io.dataset import Dataset
-from miml_jax.io.images import LabelMap, Places, moved
+from miml_jax.io.images import LabelMap, Places, rescale_places
 from miml_jax.io.labelled import LabelledFolder
 from miml_jax.io.masks import report_unknown
 from miml_jax.learners import Model
@@ -52,12 +52,12 @@ def bag_scores(run: Run, test: Dataset, weights: str | None, cache: str | None) 
     def describe(name: str) -> None:
         bag, image = test.names.index(name), image_file(Path(str(test.folder), name))
         places = np.random.default_rng(0).integers(image.size, size=(4096, 2))
-        chances = pixel_posteriors(run.model.posteriors, describer.features(image, places))
-        rows, columns = moved(places, image.size, maps[bag].shape[1:]).T
+        probabilities = pixel_posteriors(run.model.posteriors, describer.features(image, places))
+        rows, columns = rescale_places(places, image.size, maps[bag].shape[1:]).T
         regions = maps[bag][:, rows, columns]
         members = (regions[..., None] == np.arange(len(posteriors[bag]))).any(axis=0)
-        posteriors[bag] = members.T @ chances / np.maximum(members.sum(axis=0), 1)[:, None]
-        shown[bag] = presence(chances)
+        posteriors[bag] = members.T @ probabilities / np.maximum(members.sum(axis=0), 1)[:, None]
+        shown[bag] = presence(probabilities)
 
     list(each_image(describe, test.folder, test.names, "Describing"))
     return region_scores(posteriors, shown, test)

@@ -1,4 +1,4 @@
-"""Applies a run to a folder of pictures."""
+"""Applies a run to a folder of images."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -23,7 +23,7 @@ from miml_jax.vision.workers import each_image
 
 
 def image_posteriors(model: Model, description: Description) -> Float[np.ndarray, "classes"]:
-    """The probability that the picture shows each class."""
+    """The probability that the image shows each class."""
     count = len(description.areas)
     padding = capacity(count) - count
     bag = Bags(
@@ -59,12 +59,12 @@ def predicted_masks(
 def predict_folder(
     run: Run, images: Path, out: Path, weights: str | None = None, cache: str | None = None
 ) -> int:
-    """Writes a mask for each picture and `scores.csv`. Returns the number of pictures."""
+    """Writes a mask for each image and `scores.csv`. Returns the number of images."""
     source, target = images.resolve(), out.resolve()
     if source == target:
         raise InputError(f"Masks could overwrite the pictures in {images}. Choose another --out.")
     names = find_images(images)
-    if source in target.parents:  # masks of an earlier call are not pictures
+    if source in target.parents:  # masks of an earlier call are not images
         names = [name for name in names if target not in (source / name).parents]
     masks = dict(zip(names, output_names(names), strict=True))
     rows = []

@@ -1,4 +1,4 @@
-"""The pictures in the report of a run on a bags file."""
+"""The images in the report of a run on a bags file."""
 
 import logging
 from pathlib import Path
@@ -10,14 +10,14 @@ from miml_jax.errors import InputError
 from miml_jax.io.dataset import Dataset
 from miml_jax.io.images import RegionMap, RGBImage, read_image
 from miml_jax.questions import Question
-from miml_jax.reports.report import QUESTIONS_SHOWN, Pictures, spread
+from miml_jax.reports.report import QUESTIONS_SHOWN, ReportImages, spread
 from miml_jax.reports.simulation import Outcome
 from miml_jax.vision.describe import Describer
 from miml_jax.vision.paint import overlay, paint
 
 
-def _picture(dataset: Dataset, bag: int) -> tuple[RGBImage, RegionMap]:
-    """A bag's picture and its region map, at one size."""
+def _image_and_regions(dataset: Dataset, bag: int) -> tuple[RGBImage, RegionMap]:
+    """A bag's image and its region map, at one size."""
     if dataset.folder is None or dataset.region_maps is None:
         raise InputError("These bags have no images.")
     layers = dataset.region_maps[bag]
@@ -25,19 +25,19 @@ def _picture(dataset: Dataset, bag: int) -> tuple[RGBImage, RegionMap]:
 
 
 def question_picture(pool: Dataset, question: Question, answer: Any) -> RGBImage:
-    """The picture that was asked about, with the answered regions in their classes' colours."""
-    picture, layers = _picture(pool, question.bag)
+    """The image that was asked about, with the answered regions in their classes' colours."""
+    image, layers = _image_and_regions(pool, question.bag)
     if question.kind == "tag":
-        return picture
+        return image
     if question.kind == "segmentation":
-        return overlay(picture, np.where(layers[0] >= 0, answer[layers[0]], -1), pool.colours)
+        return overlay(image, np.where(layers[0] >= 0, answer[layers[0]], -1), pool.colours)
     inside = (layers == question.region).any(axis=0)
-    dimmed = np.where(inside[..., None], picture, picture // 2)
+    dimmed = np.where(inside[..., None], image, image // 2)
     return overlay(dimmed, np.where(inside, answer, -1), pool.colours)
 
 
-def region_pictures(outcome: Outcome, pool: Dataset, test: Dataset) -> Pictures:
-    found = Pictures([], [])
+def region_pictures(outcome: Outcome, pool: Dataset, test: Dataset) -> ReportImages:
+    found = ReportImages([], [])
     if pool.folder is None:
         return found
     try:
@@ -45,9 +45,9 @@ def region_pictures(outcome: Outcome, pool: Dataset, test: Dataset) -> Pictures:
             found.questions.append(question_picture(pool, asked.question, asked.answer))
         describer = Describer(test.recipe)
         for bag in spread(len(test.names)):
-            picture, _ = _picture(test, bag)
-            labels = paint(describer(picture), outcome.model.posteriors, picture)
-            found.masks.append((test.names[bag], picture, overlay(picture, labels, test.colours)))
+            image, _ = _image_and_regions(test, bag)
+            labels = paint(describer(image), outcome.model.posteriors, image)
+            found.masks.append((test.names[bag], image, overlay(image, labels, test.colours)))
     except InputError as error:
         logging.getLogger(__name__).warning("The report lacks some pictures. %s", error)
     return found

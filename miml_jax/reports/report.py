@@ -21,7 +21,7 @@ QUESTIONS_SHOWN, _MASKS_SHOWN = 24, 8
 _TITLES = {"mean_iou": "mean IoU", "bag_auroc": "bag AUROC", "iou": "IoU", "dice": "Dice"}
 
 
-class Pictures(NamedTuple):
+class ReportImages(NamedTuple):
     questions: list[RGBImage]  # the first ones, with their answers
     masks: list[tuple]  # a test image's name, the image, its predicted mask, and maybe its true one
 
@@ -31,13 +31,13 @@ def spread(count: int) -> list[int]:
     return np.unique(np.linspace(0, count - 1, _MASKS_SHOWN).astype(int)).tolist()
 
 
-def _address(picture: RGBImage | Figure) -> str:
+def _address(image: RGBImage | Figure) -> str:
     data = io.BytesIO()
-    if isinstance(picture, Figure):
-        picture.savefig(data, format="png", dpi=110, bbox_inches="tight")
+    if isinstance(image, Figure):
+        image.savefig(data, format="png", dpi=110, bbox_inches="tight")
     else:
-        Image.fromarray(picture).save(data, "jpeg", quality=88, subsampling=0)
-    kind = "png" if isinstance(picture, Figure) else "jpeg"
+        Image.fromarray(image).save(data, "jpeg", quality=88, subsampling=0)
+    kind = "png" if isinstance(image, Figure) else "jpeg"
     return f"data:image/{kind};base64,{base64.b64encode(data.getvalue()).decode()}"
 
 
@@ -75,7 +75,7 @@ def write_report(
     rows: list[Row],
     legend: tuple[Sequence[str], UInt8[np.ndarray, "classes 3"]],
     sizes: tuple[int, int],
-    pictures: Pictures,
+    report_images: ReportImages,
 ) -> Path:
     """Writes `report.html`, and returns its path.
 
@@ -96,8 +96,8 @@ def write_report(
         sizes=sizes,
         curves=_address(_curves(outcome)),
         rows=rows,
-        pictures=[_address(picture) for picture in pictures.questions],
-        masks=[(image, list(map(_address, shown))) for image, *shown in pictures.masks],
+        pictures=[_address(image) for image in report_images.questions],
+        masks=[(file, list(map(_address, shown))) for file, *shown in report_images.masks],
         columns=[_TITLES.get(column, column) for column in by_class],
         classes=list(zip(legend[0], legend[1].tolist(), numbers, strict=True))
         * (name == "mean_iou"),

@@ -39,7 +39,7 @@ class StoreError(InputError):
 
 
 class Answer(NamedTuple):
-    """It names pixels and no region, so it outlives any way of cutting up the picture."""
+    """It names pixels and no region, so it outlives any way of cutting up the image."""
 
     key: str  # an answer that comes twice has one key, and counts once
     picture: str  # the SHA-256 of the image file
@@ -79,7 +79,7 @@ class Store:
     """A run's settings, classes and answers. Any thread may call it."""
 
     def __init__(self, run: Path) -> None:
-        self.path, self._turn = run / ANSWERS, threading.RLock()
+        self.path, self._lock = run / ANSWERS, threading.RLock()
         with self._explained():
             self.connection = sqlite3.connect(self.path, timeout=30, check_same_thread=False)
             self.connection.execute("PRAGMA synchronous = EXTRA")
@@ -94,13 +94,13 @@ class Store:
             )
 
     def close(self) -> None:
-        with self._turn:
+        with self._lock:
             self.connection.close()
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
         try:
-            with self._turn:
+            with self._lock:
                 yield
         except sqlite3.Error as error:
             hint = " Free some space and try again." if "disk" in str(error).split() else ""
@@ -182,6 +182,6 @@ class Store:
         return added
 
     def undo(self, key: str) -> None:
-        """The row stays, so that a late copy of its request still counts as a double."""
+        """The row stays, so that a late copy of its request still counts as a duplicate."""
         with self._explained(), self.connection:
             self.connection.execute("UPDATE answers SET undone = 1 WHERE key = ?", (key,))

@@ -1,4 +1,4 @@
-"""A fitted cost model on disk, and the prices that it or a table of seconds gives a pool."""
+"""A fitted cost model on disk, and the seconds that it or a table of seconds gives a pool."""
 
 import logging
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 
 class CostRun(NamedTuple):
-    """All that it takes to price a new picture."""
+    """All that it takes to predict a new image's seconds."""
 
     model: KernelCosts
     groups: tuple[Group, ...]
@@ -58,9 +58,9 @@ def load_costs(folder: str | Path) -> CostRun:
 def predicted_seconds(
     folder: str | Path, pool: Dataset, images: str | Path | None = None
 ) -> PerQuestion:
-    """The prices by the cost model in `folder`. `images` is where the pool's pictures are now.
+    """The seconds by the cost model in `folder`. `images` is the pool's folder, if it moved.
 
-    A picture that cannot be read gets the median of the others.
+    An image that cannot be read gets the median of the others.
     """
     run, images = load_costs(folder), images or pool.folder
     if images is None:
@@ -90,7 +90,7 @@ def usable_timings(table: SecondsTable, count: int, fewest: int) -> timings.Timi
 
 
 def charged_seconds(path: str | Path, pool: Dataset, others: Sequence[str] = ()) -> PerQuestion:
-    """The prices by a table of seconds, which may also name `others`, such as the test images.
+    """The seconds by a table of timings, which may also name `others`, such as the test images.
 
     An image without a time gets the table's median.
     """

@@ -19,7 +19,7 @@ class Drawing(NamedTuple):
     labels: LabelMap  # int16
     top: int
     left: int
-    size: tuple[int, int]  # of the whole picture that it was drawn on
+    size: tuple[int, int]  # of the whole image that it was drawn on
 
     def corner(self) -> Int[np.ndarray, "2"]:
         return np.array([self.top, self.left])
@@ -42,7 +42,7 @@ def unpack_drawing(pixels: bytes) -> Drawing:
 
 
 def pack_labels(labels: LabelMap) -> bytes:
-    """A whole picture."""
+    """A label map of a whole image."""
     return pack_drawing(Drawing(labels, 0, 0, (labels.shape[0], labels.shape[1])))
 
 

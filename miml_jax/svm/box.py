@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float
 
 from miml_jax.arrays import Array, Integer, Scalar, matmul
+from miml_jax.svm.dual import near_argmax
 
 _STEPS_PER_CHECK = 32
 
@@ -25,28 +26,6 @@ def violations(
     return jnp.maximum(jnp.where(alpha < upper, slopes, 0.0), jnp.where(alpha > 0, -slopes, 0.0))
 
 
-def dual_objective(alpha: Float[Array, "row"], slopes: Float[Array, "row"]) -> Float[jax.Array, ""]:
-    """`Σα − ½‖w‖²`, for an SVM: one whose linear term is all ones."""
-    return jnp.sum(alpha * (1 + slopes)) / 2
-
-
-def duality_gap(
-    alpha: Float[Array, "row"], slopes: Float[Array, "row"], upper: Float[Array, "row"]
-) -> Float[jax.Array, ""]:
-    """The primal objective, `½‖w‖² + Σ upper · hinge`, less the dual."""
-    return jnp.sum(upper * jnp.maximum(slopes, 0.0) - alpha * slopes)
-
-
-def _near_argmax(values: Float[jax.Array, "row"]) -> Int[jax.Array, ""]:
-    """Where non-negative `values` peak, to within their last bits, which carry the index.
-
-    A plain maximum is vectorised on a CPU, and `jnp.argmax` is not.
-    """
-    low = (1 << (len(values) - 1).bit_length()) - 1
-    bits = jax.lax.bitcast_convert_type(values.astype(jnp.float32), jnp.int32)
-    return jnp.max(bits & ~low | jnp.arange(len(values), dtype=jnp.int32)) & low
-
-
 @jax.jit
 def solve_box(
     quadratic: Float[Array, "row row"],
@@ -62,15 +41,15 @@ def solve_box(
     [0.5, 1.0]
     """
     curvature = jnp.maximum(jnp.diagonal(quadratic), 1e-12)
-    reach = 1 / curvature
+    inverse_curvature = 1 / curvature
 
     def step(
         _: Integer, state: tuple[Float[jax.Array, "row"], Float[jax.Array, "row"]]
     ) -> tuple[Float[jax.Array, "row"], Float[jax.Array, "row"]]:
         alpha, slopes = state
-        moves = jnp.clip(alpha + slopes * reach, 0.0, upper) - alpha
-        row = _near_argmax(jnp.abs(moves * (slopes - moves * curvature / 2)))
-        moved = jnp.clip(alpha[row] + slopes[row] * reach[row], 0.0, upper[row])
+        moves = jnp.clip(alpha + slopes * inverse_curvature, 0.0, upper) - alpha
+        row = near_argmax(jnp.abs(moves * (slopes - moves * curvature / 2)))
+        moved = jnp.clip(alpha[row] + slopes[row] * inverse_curvature[row], 0.0, upper[row])
         return alpha.at[row].set(moved), slopes - (moved - alpha[row]) * quadratic[row]
 
     def converged(

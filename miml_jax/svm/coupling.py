@@ -39,9 +39,8 @@ def couple(
         inverse = 1 / (own + 1e-3)
         scaled = inverse * ones
 
-        def precondition(
-            r: Float[jax.Array, "classes point"],
-        ) -> Float[jax.Array, "classes point"]:  # by (diagonal + 11ᵀ)⁻¹, after Sherman and Morrison
+        def precondition(r: Float[jax.Array, "classes point"]) -> Float[jax.Array, "classes point"]:
+            """Multiplies by `(diagonal + 11ᵀ)⁻¹`, after Sherman and Morrison."""
             return inverse * r - scaled * jnp.sum(scaled * r, axis=0) / (
                 1 + jnp.sum(scaled, axis=0)
             )

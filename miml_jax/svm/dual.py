@@ -95,10 +95,10 @@ def solve(
         ],
     ) -> tuple[Float[jax.Array, "example"], Float[jax.Array, "example"], Float[jax.Array, ""]]:
         a, residual, level = state
-        i = _argmax(jnp.where(a < upper, residual - level, -jnp.inf))
+        i = near_argmax(jnp.where(a < upper, residual - level, -jnp.inf))
         gaps = residual[i] - residual
         curvature = jnp.maximum(diagonal[i] + diagonal - 2 * gram[i], 1e-9)
-        j = _argmax(jnp.where((a > lower) & (gaps > 0), gaps * gaps / curvature, -jnp.inf))
+        j = near_argmax(jnp.where((a > lower) & (gaps > 0), gaps * gaps / curvature, -jnp.inf))
         room_i, room_j = upper[i] - a[i], a[j] - lower[j]
         ideal = (residual[i] - residual[j]) / jnp.maximum(
             diagonal[i] + diagonal[j] - 2 * gram[i, j], 1e-9
@@ -135,7 +135,7 @@ def solve(
     return Solution(*differentiable(problem, a, bias), ~unsolved, steps)
 
 
-def _argmax(values: Float[jax.Array, "n"]) -> Int[jax.Array, ""]:
+def near_argmax(values: Float[jax.Array, "n"]) -> Int[jax.Array, ""]:
     """The index of a value within a few parts in 10⁴ of the largest.
 
     The index rides in the low bits of the value, which makes this a plain maximum: several times

@@ -17,8 +17,8 @@ from jaxtyping import Bool, Float, Int
 from miml_jax.arrays import Array, Scalar, matmul
 from miml_jax.svm.dual import Problem, Solution, differentiable, free_set
 
-# A little give in `Σ a = 0` lets the bias move while no example is on the margin.
-_GIVE = 3e-4
+# A little slack in `Σ a = 0` lets the bias move while no example is on the margin.
+_SLACK = 3e-4
 _RIDGE = 2e-5  # of the mean diagonal: lets duplicates share the margin
 
 
@@ -56,7 +56,7 @@ def tableau(problem: Problem, coefficients: Float[Array, "example"], bias: Scala
     count = len(coefficients)
     ones = jnp.ones((count, 1))
     gram = _ridge(problem.gram) * jnp.eye(count) + problem.gram
-    bordered = jnp.block([[gram, ones], [ones.T, jnp.full((1, 1), -_GIVE)]])
+    bordered = jnp.block([[gram, ones], [ones.T, jnp.full((1, 1), -_SLACK)]])
     errors = matmul(problem.gram, coefficients) + bias - problem.target
     # An empty margin puts 1 / _GIVE into every entry, at the cost of four digits. Where a machine
     # has one class only, all of its examples lie on the margin, and the first is counted so.
@@ -130,7 +130,7 @@ def _follow(
         current -= 2.0 * (slots == k) * (1.0 * leaves - table.on_margin[k])
         # The last example to leave the margin has the pivot −_GIVE, which rounding would swamp.
         last = jnp.sum(path.on_margin) == 2
-        leaving = jnp.where(last, -_GIVE, jnp.minimum(current[k], -1e-9))
+        leaving = jnp.where(last, -_SLACK, jnp.minimum(current[k], -1e-9))
         pivot = jnp.where(leaves, leaving, jnp.maximum(current[k], ridge))
         vector = jnp.where(slots == k, pivot + jnp.where(leaves, 1.0, -1.0), current)
         return _Path(

@@ -1,4 +1,4 @@
-"""From a picture to its regions and their features."""
+"""From an image to its regions and their features."""
 
 import math
 import threading
@@ -7,13 +7,21 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
-from skimage.color import rgb2lab
 
 from miml_jax.errors import InputError
 from miml_jax.io.dataset import Recipe
-from miml_jax.io.images import LabelMap, RegionMap, RGBImage, resize, resize_labels
+from miml_jax.io.images import (
+    LabelMap,
+    RegionMap,
+    RGBImage,
+    image_size,
+    read_image,
+    resize,
+    resize_labels,
+)
 from miml_jax.vision import regions
 from miml_jax.vision.backbones import checked_weights, dinov2
+from miml_jax.vision.filters import to_lab
 from miml_jax.vision.multimodal import multimodal_pooling
 from miml_jax.vision.pooling import PartMap, Pooling, histograms, patch_pooling
 from miml_jax.vision.textons import texton_pooling
@@ -24,7 +32,7 @@ _WORKING_PIXELS = 384 * 288
 
 
 class Description(NamedTuple):
-    """A picture's regions, and the superpixels they are made of. Maps are at the working size."""
+    """An image's regions, and the superpixels they are made of. Maps are at the working size."""
 
     features: Float[np.ndarray, "region feature"]  # float32
     areas: Float[np.ndarray, "region"]  # float32, summing to 1
@@ -38,13 +46,17 @@ class Description(NamedTuple):
 
 
 def working_size(size: tuple[int, ...]) -> tuple[int, int]:
-    """The height and width at which a picture of this size is described."""
+    """The height and width at which an image of this size is described."""
     scale = min(1.0, math.sqrt(_WORKING_PIXELS / (size[0] * size[1])), 2048 / max(size[:2]))
     return max(8, round(size[0] * scale)), max(8, round(size[1] * scale))
 
 
+def read_at_working_size(path: Path) -> RGBImage:
+    return read_image(path, working_size(image_size(path)))
+
+
 class Describer:
-    """Describes pictures by a recipe. Several threads may call one describer.
+    """Describes images by a recipe. Several threads may call one describer.
 
     `weights` is a folder with DINOv2's files, where it is not the one that the recipe names.
     """
@@ -59,28 +71,28 @@ class Describer:
             )
         self.recipe = recipe
         self._weights = weights
-        self._network: dinov2.Network | None = None
+        self._transformer: dinov2.Transformer | None = None
         self._loading = threading.Lock()
 
-    def _pooling(self, picture: RGBImage) -> tuple[Pooling, Int[np.ndarray, "row column feature"]]:
+    def _pooling(self, image: RGBImage) -> tuple[Pooling, Int[np.ndarray, "row column feature"]]:
         none = np.zeros((0, 0, 0), np.int8)
         if self.recipe.features == "textons":
-            return texton_pooling(self.recipe.arrays["textons"], picture), none
+            return texton_pooling(self.recipe.arrays["textons"], image), none
         if self.recipe.features == "multimodal":
-            return multimodal_pooling(picture), none
+            return multimodal_pooling(image), none
         with self._loading:  # only now, as a cache may spare the need
-            self._network = self._network or dinov2.load_network(
+            self._transformer = self._transformer or dinov2.load_transformer(
                 checked_weights(self.recipe, self._weights)
             )
-        tokens = dinov2.patch_tokens(self._network, picture)
+        tokens = dinov2.patch_tokens(self._transformer, image)
         directions = np.round(127 * tokens / np.abs(tokens).max(axis=-1, keepdims=True))
         return patch_pooling(tokens), directions.astype(np.int8)
 
-    def __call__(self, picture: RGBImage, labels: LabelMap | None = None) -> Description:
-        """`labels` is the picture's mask. The `truth` recipe takes `auto` regions without one."""
-        size = working_size(picture.shape)
-        picture = resize(picture, size)
-        (pool, patches), lab = self._pooling(picture), rgb2lab(picture / np.float32(255))
+    def __call__(self, image: RGBImage, labels: LabelMap | None = None) -> Description:
+        """`labels` is the image's mask. The `truth` recipe takes `auto` regions without one."""
+        size = working_size(image.shape)
+        image = resize(image, size)
+        (pool, patches), lab = self._pooling(image), to_lab(image)
         fine_map = regions.superpixels(lab)
         fine = pool(fine_map)
         labels = None if labels is None else resize_labels(labels, size)

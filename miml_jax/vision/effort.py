@@ -1,4 +1,4 @@
-"""What makes a whole picture slow to annotate (VG section 3.2.1), and DINOv2's view of it."""
+"""What makes a whole image slow to annotate (VG section 3.2.1), and DINOv2's view of it."""
 
 import hashlib
 import json
@@ -19,13 +19,13 @@ from miml_jax.cost.kernel_model import Group
 from miml_jax.errors import InputError
 from miml_jax.io.bags_file import DAMAGE
 from miml_jax.io.files import replacing
-from miml_jax.io.images import Plane, RGBImage, content_hash, image_size, read_image, resize
+from miml_jax.io.images import Plane, RGBImage, content_hash, resize
 from miml_jax.vision.backbones import dinov2
-from miml_jax.vision.describe import working_size
+from miml_jax.vision.describe import read_at_working_size
 from miml_jax.vision.pooling import PartMap, histograms, quantise, unit
 
 FEATURES = ("dinov2", "paper")
-_VERSION = 1  # part of each cache key: raise it whenever a picture's features would change
+_VERSION = 1  # part of each cache key: raise it whenever an image's features would change
 _PIXELS = 320 * 213  # MSRC's, on which VG's features were designed
 _LEVELS = (1, 2, 4)  # cells along a side
 _ORIENTATIONS, _BINS = 9, 32
@@ -33,7 +33,7 @@ logger = logging.getLogger(__name__)
 
 
 class Effort(NamedTuple):
-    features: Float[np.ndarray, "image feature"]  # float32; zeros for a picture that cannot be read
+    features: Float[np.ndarray, "image feature"]  # float32; zeros for an image that cannot be read
     groups: tuple[Group, ...]
     readable: Bool[np.ndarray, "image"]
 
@@ -57,11 +57,11 @@ def _densities(values: Plane) -> Float[np.ndarray, "cell"]:
     return np.concatenate(levels)
 
 
-def paper_features(picture: RGBImage) -> dict[str, Float[np.ndarray, "_"]]:
+def paper_features(image: RGBImage) -> dict[str, Float[np.ndarray, "_"]]:
     """VG's four histograms."""
-    scale = min(1.0, math.sqrt(_PIXELS / (picture.shape[0] * picture.shape[1])))
-    size = tuple(max(8, round(scale * side)) for side in picture.shape[:2])
-    colours = resize(picture, size) / 255
+    scale = min(1.0, math.sqrt(_PIXELS / (image.shape[0] * image.shape[1])))
+    size = tuple(max(8, round(scale * side)) for side in image.shape[:2])
+    colours = resize(image, size) / 255
     grey = rgb2gray(colours)
     down, across = np.gradient(ndimage.gaussian_filter(grey, 1.0))
     angles = quantise(np.arctan2(down, across) % np.pi, 0, np.pi, _ORIENTATIONS)
@@ -80,7 +80,7 @@ def paper_features(picture: RGBImage) -> dict[str, Float[np.ndarray, "_"]]:
 def token_features(
     tokens: Float[np.ndarray, "row column channel"],
 ) -> dict[str, Float[np.ndarray, "_"]]:
-    """What the picture shows, and how often its meaning changes from one patch to the next."""
+    """What the image shows, and how often its meaning changes from one patch to the next."""
     tokens = unit(tokens.astype(np.float32))
     steps = [
         1 - np.sum(tokens[:-1] * tokens[1:], axis=-1),
@@ -100,9 +100,9 @@ def _load(path: Path) -> dict[str, Float[np.ndarray, "_"]] | None:
         return None
 
 
-def _network(weights: str | Path | None) -> dinov2.Network:
+def _transformer(weights: str | Path | None) -> dinov2.Transformer:
     try:
-        return dinov2.load_network(weights)
+        return dinov2.load_transformer(weights)
     except InputError as error:
         raise InputError(f"{error} `miml cost --features paper` does without DINOv2.") from error
 
@@ -114,12 +114,12 @@ def effort_features(
     weights: str | Path | None = None,
     cache: str | Path | None = None,
 ) -> Effort:
-    """A row for each picture. One that cannot be read is named in a warning.
+    """A row for each image. One that cannot be read is named in a warning.
 
     `features` is `paper` for VG's four, or `dinov2` for those and DINOv2's, whose files are in
     `weights` or are downloaded. `cache` is a folder that keeps rows by the files' content.
     """
-    network = None
+    transformer = None
     recipe = json.dumps([_VERSION, features, weights and str(Path(weights).resolve())])
     rows = {}
     for index, name in enumerate(
@@ -132,14 +132,14 @@ def effort_features(
             if kept and (parts := _load(kept)):
                 rows[index] = parts
                 continue
-            picture = read_image(path, working_size(image_size(path)))
+            image = read_at_working_size(path)
         except InputError as error:
             logger.warning("%s It is left out.", error)
             continue
-        rows[index] = parts = paper_features(picture)
+        rows[index] = parts = paper_features(image)
         if features == "dinov2":
-            network = network or _network(weights)
-            parts |= token_features(dinov2.patch_tokens(network, picture))
+            transformer = transformer or _transformer(weights)
+            parts |= token_features(dinov2.patch_tokens(transformer, image))
         if kept:
             with replacing(kept) as file:
                 np.savez(file, **parts)  # type: ignore[arg-type]

@@ -10,8 +10,8 @@ from miml_jax.io.images import LabImage, Plane, RGBImage
 SIGMAS = (0.8, 1.6, 3.2, 6.4)
 COUNT = 1 + 6 * len(SIGMAS)
 # A filter sees three sigmas, and two pixels more through its second differences.
-REACH = round(3 * SIGMAS[-1]) + 2
-# The rough size of each response in a photo.
+RADIUS = round(3 * SIGMAS[-1]) + 2
+# The rough size of each response in an image.
 TYPICAL = np.array([50, *[50, 2, 1, 1, 10, 10] * len(SIGMAS)], np.float32)
 
 
@@ -53,7 +53,7 @@ def responses_at(
     for block in np.unique(blocks):
         inside = np.flatnonzero(blocks == block)
         y, x = rows[inside], columns[inside]
-        top, left = max(y.min() - REACH, 0), max(x.min() - REACH, 0)
-        lab = to_lab(image[top : y.max() + REACH + 1, left : x.max() + REACH + 1])
+        top, left = max(y.min() - RADIUS, 0), max(x.min() - RADIUS, 0)
+        lab = to_lab(image[top : y.max() + RADIUS + 1, left : x.max() + RADIUS + 1])
         found[inside] = np.hstack([responses(lab)[y - top, x - left], lab[y - top, x - left]])
     return found

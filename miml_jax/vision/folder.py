@@ -1,4 +1,4 @@
-"""Describes the regions of a folder of pictures, keeping each result so that work resumes."""
+"""Describes the regions of a folder of images, keeping each result so that work resumes."""
 
 import json
 from collections.abc import Callable, Iterator, Sequence
@@ -12,26 +12,22 @@ from miml_jax.errors import InputError
 from miml_jax.io.bags_file import recipe_to_json
 from miml_jax.io.dataset import Recipe
 from miml_jax.io.feature_cache import load_features, store_features
-from miml_jax.io.images import LabelMap, RGBImage, content_hash, find_images, image_size, read_image
+from miml_jax.io.images import LabelMap, RGBImage, content_hash, find_images, image_size
 from miml_jax.vision import multimodal, textons
 from miml_jax.vision.backbones import identified
-from miml_jax.vision.describe import Describer, Description, working_size
+from miml_jax.vision.describe import Describer, Description, read_at_working_size
 from miml_jax.vision.workers import each_image
 
-_CACHE_VERSION = 1  # part of each key: raise it whenever a picture's description would change
-_DICTIONARY_PICTURES = 60
+_CACHE_VERSION = 1  # part of each key: raise it whenever an image's description would change
+_DICTIONARY_IMAGES = 60
 
 
 class Described(NamedTuple):
     name: str
     content: str  # the SHA-256 of the file
-    size: tuple[int, int]  # the upright picture's own height and width
+    size: tuple[int, int]  # the upright image's own height and width
     description: Description
     labels: LabelMap | None  # its mask, if one was given
-
-
-def _read_small(path: Path) -> RGBImage:
-    return read_image(path, working_size(image_size(path)))
 
 
 def make_recipe(
@@ -41,16 +37,16 @@ def make_recipe(
     regions: str = "auto",
     weights: str | Path | None = None,
 ) -> Recipe:
-    """The recipe for these pictures. For textons, this learns the dictionary from a sample."""
+    """The recipe for these images. For textons, this learns the dictionary from a sample."""
 
     def sample() -> Iterator[RGBImage]:
         count = 0
         for index in np.random.default_rng(0).permutation(len(names)):
             try:
-                yield _read_small(Path(folder, names[index]))
+                yield read_at_working_size(Path(folder, names[index]))
             except InputError:
                 continue  # it is reported when its turn comes to be described
-            if (count := count + 1) == _DICTIONARY_PICTURES:
+            if (count := count + 1) == _DICTIONARY_IMAGES:
                 break
         if not count:
             raise InputError(f"None of the images in {folder} can be read, such as {names[0]}.")
@@ -71,10 +67,10 @@ def describe_folder(
     masks: Callable[[str, tuple[int, int]], LabelMap | None] | None = None,
     progress: bool = True,
 ) -> Iterator[Described]:
-    """Each picture in turn. One that cannot be read is named in a warning and left out.
+    """Each image in turn. One that cannot be read is named in a warning and left out.
 
     `cache` is a folder in which descriptions are kept by the file's content and the recipe.
-    `masks` gives the labels of a picture from its name and size.
+    `masks` gives the labels of an image from its name and size.
     """
     names = find_images(folder) if names is None else names
     recipe = json.dumps([_CACHE_VERSION, recipe_to_json(describer.recipe)], sort_keys=True).encode()
@@ -92,10 +88,10 @@ def describe_folder(
         description = load_features(cache, key, Description)
         if description is None:
             try:
-                picture = _read_small(path)
+                image = read_at_working_size(path)
             except InputError as error:
                 return error
-            description = describer(picture, labels)
+            description = describer(image, labels)
             small = description.fine_features.astype(np.float16)
             store_features(cache, key, description._replace(fine_features=small))
         fine = description.fine_features.astype(np.float32)

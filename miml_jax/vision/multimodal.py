@@ -7,9 +7,9 @@ that the groups weigh alike in any kernel.
 import numpy as np
 from jaxtyping import Float, Int
 from scipy import ndimage
-from skimage.color import rgb2lab
 
 from miml_jax.io.images import LabImage, Plane, RGBImage
+from miml_jax.vision.filters import to_lab
 from miml_jax.vision.pooling import PartMap, Pooling, histograms, quantise, roots, unit
 
 GROUPS = (147, 195, 112, 49)  # colour, edges, Tamura, shape
@@ -94,9 +94,9 @@ def _shape(parts: PartMap) -> Float[np.ndarray, "part feature"]:
     return unit(np.hstack([roots(place), unit(soft.reshape(len(area), -1))]))
 
 
-def multimodal_pooling(picture: RGBImage) -> Pooling:
+def multimodal_pooling(image: RGBImage) -> Pooling:
     """Rows are the four `GROUPS`, each of length 1/2."""
-    lab = rgb2lab(picture / np.float32(255))
+    lab = to_lab(image)
     modes = [_colour(lab), _edges(lab[..., 0]), _tamura(lab[..., 0])]
 
     def pool(parts: PartMap) -> Float[np.ndarray, "part feature"]:

@@ -21,8 +21,8 @@ from miml_jax.io.images import (
     RGBImage,
     content_hash,
     image_size,
-    moved,
     read_image,
+    rescale_places,
     resize,
 )
 from miml_jax.vision import filters, regions
@@ -166,7 +166,7 @@ class PixelDescriber:
 
     def responses(self, image: ImageFile, places: Places) -> Float[np.ndarray, "pixel filter+3"]:
         """`filters.responses_at` these rows and columns of the image at its own size."""
-        nearest = moved(places, image.size, self.filtered_size(image))
+        nearest = rescale_places(places, image.size, self.filtered_size(image))
         return filters.responses_at(self.pixels(image), *nearest.T)
 
     def _project(self, image: ImageFile) -> Projected:

@@ -59,8 +59,8 @@ def paint_pixels(
         for start in range(0, crop.size, _ROWS):
             rows = slice(start, start + _ROWS)
             features = describer.features(image, centres[rows] * image.size - 0.5, responses[rows])
-            chances = pixel_posteriors(posteriors, features)
-            found.append(likeliest(chances))
-            kept.append(chances[::step].copy())
+            probabilities = pixel_posteriors(posteriors, features)
+            found.append(likeliest(probabilities))
+            kept.append(probabilities[::step].copy())
         crop[:] = np.concatenate(found).reshape(crop.shape)
     return Painting(rescale_labels(labels, size), presence(np.concatenate(kept)))

@@ -1,11 +1,11 @@
-"""From a folder of pictures, with any masks and tags, to a data set."""
+"""From a folder of images, with any masks and tags, to a data set."""
 
 import logging
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from miml_jax.bags import ABSENT, NO_ANSWER, PRESENT, pack, unannotated
 from miml_jax.errors import InputError
@@ -30,6 +30,12 @@ def count_pixels(
     counts = histograms(resize_labels(region_map, sample.shape), sample + 1, num_classes + 1)
     counts = np.pad(counts, ((0, region_map.max() + 1 - len(counts)), (0, 0)))
     return counts * (labels.size / sample.size / len(region_map))
+
+
+def majority_classes(counts: Float[np.ndarray, "region 1+classes"]) -> Int[np.ndarray, "region"]:
+    """From `count_pixels`: each region's commonest class, or NO_ANSWER if most of it is void."""
+    answered = counts[:, 1:].sum(axis=1) > counts[:, 0]
+    return np.where(answered, counts[:, 1:].argmax(axis=1), NO_ANSWER)
 
 
 def _parts(description: Description, labels: LabelMap, num_classes: int) -> Superpixels:
@@ -95,10 +101,7 @@ def prepare_images(
             shown, counts = masked[name]
             truth.tags[bag, shown] = PRESENT
             pixels[bag, : len(counts)] = counts[:, 1:]
-            answered = counts[:, 1:].sum(axis=1) > counts[:, 0]
-            truth.regions[bag, : len(counts)] = np.where(
-                answered, counts[:, 1:].argmax(1), NO_ANSWER
-            )
+            truth.regions[bag, : len(counts)] = majority_classes(counts)
     unseen = np.array(classes.names)[~(truth.tags == PRESENT).any(axis=0)].tolist()
     if unseen and (masked or source.tags):
         more = f" and {len(unseen) - 8} more" if len(unseen) > 8 else ""

@@ -15,8 +15,8 @@ REGIONS = 10
 
 
 def superpixels(lab: LabImage) -> PartMap:
-    """About 150 connected SLIC superpixels of a CIELAB picture, numbered from 0."""
-    # SLIC scales the picture to a range of 1, and so the compactness must be scaled alike.
+    """About 150 connected SLIC superpixels of a CIELAB image, numbered from 0."""
+    # SLIC scales the image to a range of 1, and so the compactness must be scaled alike.
     spread = max(float(np.ptp(lab)), 1.0)
     smooth = ndimage.gaussian_filter(lab, (0.7, 0.7, 0))
     found = slic(
@@ -44,14 +44,14 @@ def ward(
     costs = np.full(touching.shape, np.inf)
     groups = np.arange(len(sizes))
 
-    def price(part: int) -> None:
+    def update_costs(part: int) -> None:
         near = np.flatnonzero(touching[part])
-        # The small constant makes a one-colour picture fall into regions of like size.
+        # The small constant makes a one-colour image fall into regions of like size.
         squares = np.sum((centres[near] - centres[part]) ** 2, axis=1) + 1e-9
         costs[part, near] = costs[near, part] = squares / (1 / sizes[near] + 1 / sizes[part])
 
     for part in range(len(sizes)):
-        price(part)
+        update_costs(part)
     for _ in range(len(sizes) - count):
         kept, gone = divmod(int(costs.argmin()), len(sizes))
         sizes[kept] += sizes[gone]
@@ -60,7 +60,7 @@ def ward(
         touching[kept] = touching[:, kept] = touching[kept] | touching[gone]
         touching[gone] = touching[:, gone] = touching[kept, kept] = False
         costs[gone] = costs[:, gone] = np.inf
-        price(kept)
+        update_costs(kept)
     return np.unique(groups, return_inverse=True)[1]
 
 

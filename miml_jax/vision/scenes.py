@@ -30,11 +30,11 @@ Colour = tuple[int, int, int]
 
 
 class _Scene:
-    """A picture and its mask, painted from the back to the front."""
+    """An image and its mask, painted from the back to the front."""
 
     def __init__(self, random: np.random.Generator) -> None:
         self.random = random
-        self.picture = np.zeros((*_Y.shape, 3), np.float32)
+        self.image = np.zeros((*_Y.shape, 3), np.float32)
         self.labels = np.zeros(_Y.shape, np.int16)
 
     def noise(self, down: float, across: float) -> Plane:
@@ -54,7 +54,7 @@ class _Scene:
         colour: Colour | Float[np.ndarray, "3"],
         shade: Plane = 0 * _Y,
     ) -> None:
-        self.picture[where] = np.asarray(colour) + shade[where][:, None]
+        self.image[where] = np.asarray(colour) + shade[where][:, None]
         self.labels[where] = list(FINE_CLASSES).index(name)
 
     def ridge(self, level: float, sway: float) -> Bool[np.ndarray, "height width"]:
@@ -88,7 +88,7 @@ def _sky(scene: _Scene) -> None:
     depth = np.clip(_Y / 75, 0, 1)[..., None]
     clouds = scene.noise(14, 45) + 0.35 * scene.noise(5, 12) - scene.random.uniform(0.2, 1.3)
     cover = np.clip(clouds, 0, 0.85)[..., None]
-    scene.picture[:] = (zenith + (haze - zenith) * depth) * (1 - cover) + 248 * cover
+    scene.image[:] = (zenith + (haze - zenith) * depth) * (1 - cover) + 248 * cover
 
 
 def _grass(scene: _Scene, level: float) -> None:
@@ -196,7 +196,7 @@ _KINDS: tuple[tuple[str, tuple[_Thing, ...]], ...] = (
 
 
 def draw_scene(index: int, seed: int = 0, fine: bool = False) -> tuple[RGBImage, LabelMap]:
-    """A 160 × 120 picture of two to five `CLASSES`, and its mask.
+    """A 160 × 120 image of two to five `CLASSES`, and its mask.
 
     With `fine`, it also has poles or buoys.
     """
@@ -224,9 +224,9 @@ def draw_scene(index: int, seed: int = 0, fine: bool = False) -> tuple[RGBImage,
         for x in random.uniform(8, WIDTH - 8, 0 if front == "sea" else 2):
             _pole(scene, x, shore - random.uniform(2, 6))
     light = random.uniform(0.85, 1.08) * (1 + random.normal(0, 0.03, 3))
-    picture = ndimage.uniform_filter(scene.picture, (_FINE, _FINE, 1))[1::_FINE, 1::_FINE] * light
-    picture += random.normal(0, 1.5, picture.shape)
-    return picture.clip(0, 255).astype(np.uint8), scene.labels[1::_FINE, 1::_FINE]
+    image = ndimage.uniform_filter(scene.image, (_FINE, _FINE, 1))[1::_FINE, 1::_FINE] * light
+    image += random.normal(0, 1.5, image.shape)
+    return image.clip(0, 255).astype(np.uint8), scene.labels[1::_FINE, 1::_FINE]
 
 
 def write_scenes(folder: str | Path, count: int = 60, seed: int = 0, fine: bool = False) -> None:
@@ -236,8 +236,8 @@ def write_scenes(folder: str | Path, count: int = 60, seed: int = 0, fine: bool 
     (folder / "images").mkdir(parents=True, exist_ok=True)
     names = [f"scene_{index:03}.png" for index in range(count)]
     for index, name in enumerate(names):
-        picture, labels = draw_scene(index, seed, fine)
-        Image.fromarray(picture).save(folder / "images" / name)
+        image, labels = draw_scene(index, seed, fine)
+        Image.fromarray(image).save(folder / "images" / name)
         write_mask(folder / "masks" / name, labels, colours)
     rows = [(name, *colour) for name, colour in classes.items()]
     write_csv(folder / "classes.csv", ("class", "r", "g", "b"), rows)

@@ -64,16 +64,16 @@ def _nearest(
     return np.concatenate([(block @ lifted).argmax(axis=1) for block in blocks])
 
 
-def _luv(picture: RGBImage) -> Float[np.ndarray, "height width 3"]:
-    return rgb2luv(picture / np.float32(255))
+def _luv(image: RGBImage) -> Float[np.ndarray, "height width 3"]:
+    return rgb2luv(image / np.float32(255))
 
 
-def learn_dictionary(pictures: Iterable[RGBImage]) -> Float[np.ndarray, "texton filter"]:
-    """The 420 k-means centres of the pictures' filter responses."""
+def learn_dictionary(images: Iterable[RGBImage]) -> Float[np.ndarray, "texton filter"]:
+    """The 420 k-means centres of the images' filter responses."""
     random = np.random.default_rng(0)
     samples = [
-        random.choice(responses(_luv(picture)[..., 0]).reshape(-1, len(filter_bank())), 1000)
-        for picture in pictures
+        random.choice(responses(_luv(image)[..., 0]).reshape(-1, len(filter_bank())), 1000)
+        for image in images
     ]
     points = random.permutation(np.concatenate(samples))[:_SAMPLES]
     centres = points[:TEXTONS].copy()
@@ -85,9 +85,9 @@ def learn_dictionary(pictures: Iterable[RGBImage]) -> Float[np.ndarray, "texton 
     return centres
 
 
-def texton_pooling(dictionary: Float[np.ndarray, "texton filter"], picture: RGBImage) -> Pooling:
+def texton_pooling(dictionary: Float[np.ndarray, "texton filter"], image: RGBImage) -> Pooling:
     """Rows are the roots of the four histograms, at unit length."""
-    luv = _luv(picture)
+    luv = _luv(image)
     found = responses(luv[..., 0])
     coarse = _nearest(found.reshape(-1, found.shape[-1]), dictionary).reshape(found.shape[:2])
     textons = coarse.repeat(2, axis=0).repeat(2, axis=1)[: luv.shape[0], : luv.shape[1]]

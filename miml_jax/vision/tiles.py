@@ -62,7 +62,7 @@ def _spans(length: int, side: int) -> list[slice]:
 
 
 def _fade(span: slice, length: int) -> Float[np.ndarray, "patch"]:
-    """A tile's say in each of its rows or columns. It falls to nothing towards a cut edge."""
+    """A tile's weight in each of its rows or columns. It falls to nothing towards a cut edge."""
     places = np.arange(span.start, span.stop) + 0.5
     before = places - span.start if span.start else np.full(len(places), np.inf)
     after = span.stop - places if span.stop < length else np.inf
@@ -97,7 +97,7 @@ def image_tokens(backbone: Backbone, image: RGBImage, grid: tuple[int, int]) -> 
     rows, columns = grid
     source, side = Image.fromarray(image), _SIDE if rows * columns > _ONE_TILE else _ONE_TILE
     height, width = source.height / rows, source.width / columns
-    sums, says = np.zeros(0, np.float32), np.zeros((rows, columns, 1), np.float32)
+    sums, weights = np.zeros(0, np.float32), np.zeros((rows, columns, 1), np.float32)
     for down, across in itertools.product(_spans(rows, side), _spans(columns, side)):
         right, bottom = min(across.stop * width, source.width), min(down.stop * height, len(image))
         shape = down.stop - down.start, across.stop - across.start
@@ -109,10 +109,10 @@ def image_tokens(backbone: Backbone, image: RGBImage, grid: tuple[int, int]) -> 
         tokens = _smoothed(_regridded(backbone(np.array(tile)), *shape))
         if not sums.size:
             sums = np.zeros((rows, columns, tokens.shape[-1]), np.float32)
-        say = np.outer(_fade(down, rows), _fade(across, columns))[..., None]
-        sums[down, across] += say * tokens
-        says[down, across] += say
-    sums /= says
+        weight = np.outer(_fade(down, rows), _fade(across, columns))[..., None]
+        sums[down, across] += weight * tokens
+        weights[down, across] += weight
+    sums /= weights
     steps = np.maximum(np.maximum(sums.max(axis=-1), -sums.min(axis=-1)), 1e-12) / 127
     sums /= steps[..., None]
     colours = to_lab(np.asarray(source.resize((columns, rows), Image.Resampling.BOX)))

@@ -14,7 +14,7 @@ from werkzeug.exceptions import HTTPException
 
 from miml_jax.errors import InputError
 from miml_jax.labelling.export import export
-from miml_jax.labelling.knowledge import standing
+from miml_jax.labelling.knowledge import in_effect
 from miml_jax.labelling.offers import close_up, jpeg, offer
 from miml_jax.labelling.progress import doubts, progress
 from miml_jax.labelling.session import Session
@@ -30,15 +30,15 @@ _THUMBNAIL_SIDE = 400
 _DOWNLOADS = {"masks": "masks.zip", "coco": "coco.json", "csv": "tags.csv"}
 
 
-def _questions(app: Flask, session: Session) -> None:
+def _question_routes(app: Flask, session: Session) -> None:
     def turn(**extra: Any) -> dict[str, Any]:
         person, kind = text(request.json, "person"), field(request.json, "only", str, type(None))
         kinds = [kind] if kind else request.json.get("kinds")
-        dealt = session.question(person, messages.read_kinds(kinds))
-        now, last = session.now, session.last_answer(person)
+        offered = session.question(person, messages.read_kinds(kinds))
+        current, last = session.current, session.last_answer(person)
         return extra | {
-            "question": dealt and messages.show_offer(now, dealt),
-            "classes": messages.show_classes(now),
+            "question": offered and messages.show_offer(current, offered),
+            "classes": messages.show_classes(current),
             "undo": last and {"key": last.key},
         }
 
@@ -49,7 +49,7 @@ def _questions(app: Flask, session: Session) -> None:
     @app.post("/api/answer")
     def answer() -> Any:
         message: Any = request.json
-        asked = messages.read_question(message, session.now)
+        asked = messages.read_question(message, session.current)
         reply = messages.read_reply(message, asked, session.pool)
         correction = message.get("correction") is True and isinstance(reply, np.ndarray)
         person, key = text(message, "person"), text(message, "key")
@@ -65,56 +65,56 @@ def _questions(app: Flask, session: Session) -> None:
     @app.post("/api/classes")
     def add_class() -> Any:
         label = session.add_class(text(request.json, "name"))
-        return {"label": label, "classes": messages.show_classes(session.now)}
+        return {"label": label, "classes": messages.show_classes(session.current)}
 
     @app.get("/api/progress")
     def show_progress() -> Any:
         kinds = messages.read_kinds(request.args.getlist("kinds") or None)
-        prices = session.prices(text(request.args.to_dict(), "person"), kinds)
+        seconds = session.expected_seconds(text(request.args.to_dict(), "person"), kinds)
         run = {
             "budget": session.store.settings().get("budget"),
             "folder": session.pool.folder.name,
-            "pictures": len(session.pool.pictures),
+            "pictures": len(session.pool.images),
         }
-        return progress(session.now, session.history(), prices) | run
+        return progress(session.current, session.history(), seconds) | run
 
 
-def _pictures(app: Flask, session: Session) -> None:
+def _image_routes(app: Flask, session: Session) -> None:
     pool = session.pool
 
     @app.get("/photo/<content>")
     def photo(content: str) -> Response:
         forever = {"Cache-Control": "private, max-age=86400, immutable"}
-        return Response(session.ahead.photo(bag_of(pool, content)), 200, forever, "image/jpeg")
+        return Response(session.ahead.jpeg_of(bag_of(pool, content)), 200, forever, "image/jpeg")
 
     @app.get("/close-up/<content>/<int:row>/<int:column>")
     def around(content: str, row: int, column: int) -> Response:
         bag = bag_of(pool, content)
-        if row >= pool.pictures[bag].size[0] or column >= pool.pictures[bag].size[1]:
+        if row >= pool.images[bag].size[0] or column >= pool.images[bag].size[1]:
             abort(404, "That pixel is not in the picture.")
         shown = close_up(pool, bag, np.array([row, column]), _THUMBNAIL_SIDE)
         return Response(jpeg(shown), mimetype="image/jpeg")
 
     @app.get("/thumbnail/<content>")
     def thumbnail(content: str) -> Response:
-        now, bag = session.now, bag_of(pool, content)
-        picture = pool.read(bag, _THUMBNAIL_SIDE)
-        if now.has_model():
-            picture = overlay(picture, now.mask(bag, picture.shape[:2])[0], now.classes.colours)
-        return Response(jpeg(picture), mimetype="image/jpeg")
+        current, bag = session.current, bag_of(pool, content)
+        image = pool.read(bag, _THUMBNAIL_SIDE)
+        if current.has_model():
+            image = overlay(image, current.mask(bag, image.shape[:2])[0], current.classes.colours)
+        return Response(jpeg(image), mimetype="image/jpeg")
 
     @app.get("/api/gallery")
     def gallery() -> Any:
-        now = session.now
-        doubt = doubts(now)
+        current = session.current
+        doubt = doubts(current)
         return [
             {
-                "picture": pool.pictures[bag].content,
-                "name": pool.pictures[bag].names[0],
+                "picture": pool.images[bag].content,
+                "name": pool.images[bag].names[0],
                 "doubt": round(float(doubt[bag]), 3),
                 "whole": any(
                     answer.kind == "segmentation" and answer.pixels is not None
-                    for answer in standing(now.answers.get(bag, ()))
+                    for answer in in_effect(current.answers.get(bag, ()))
                 ),
             }
             for bag in np.argsort(-doubt, kind="stable").tolist()
@@ -122,16 +122,16 @@ def _pictures(app: Flask, session: Session) -> None:
 
     @app.get("/api/correction/<content>")
     def correction(content: str) -> Any:
-        now, whole = session.now, Question("segmentation", bag_of(pool, content))
-        shown = messages.show_offer(now, offer(now, whole, uuid.uuid4().hex))
-        return {"question": shown | {"correction": True}, "classes": messages.show_classes(now)}
+        current, whole = session.current, Question("segmentation", bag_of(pool, content))
+        shown = messages.show_offer(current, offer(current, whole, uuid.uuid4().hex))
+        return {"question": shown | {"correction": True}, "classes": messages.show_classes(current)}
 
     @app.get("/api/export/<form>")
     def download(form: str) -> Response:
         if form not in _DOWNLOADS:
             abort(404, f"The formats are {', '.join(_DOWNLOADS)}.")
         with tempfile.TemporaryDirectory() as scratch:
-            export(session.now, form, out := Path(scratch, form))
+            export(session.current, form, out := Path(scratch, form))
             if out.is_dir():
                 out = Path(shutil.make_archive(str(out), "zip", out))
             content = io.BytesIO(out.read_bytes())
@@ -144,8 +144,8 @@ def create_app(session: Session, token: str | None = None) -> Flask:
     app = Flask(__name__)
     app.config["MAX_CONTENT_LENGTH"] = MAX_REQUEST
     protect(app, token)
-    _questions(app, session)
-    _pictures(app, session)
+    _question_routes(app, session)
+    _image_routes(app, session)
 
     @app.get("/")
     def page() -> Response:

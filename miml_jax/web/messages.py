@@ -26,7 +26,7 @@ _MOST_PIXELS = 1_000_000
 
 
 def to_runs(labels: Shaped[np.ndarray, "height width"]) -> dict[str, Any]:
-    """A picture of whole numbers, row by row: each value, and how often it repeats."""
+    """A map of whole numbers, row by row: each value, and how often it repeats."""
     flat = labels.ravel().astype(int)
     starts = np.flatnonzero(np.diff(flat, prepend=flat[0] - 1))
     lengths = np.diff(starts, append=len(flat))
@@ -62,9 +62,9 @@ def text(message: Any, name: str) -> str:
 
 
 def bag_of(pool: Pool, content: str) -> int:
-    if content not in pool.places:
+    if content not in pool.bag_by_content:
         abort(404, "That picture is not in the pool.")
-    return pool.places[content]
+    return pool.bag_by_content[content]
 
 
 def read_kinds(kinds: Any) -> Collection[str]:
@@ -77,13 +77,13 @@ def read_kinds(kinds: Any) -> Collection[str]:
     return kinds
 
 
-def read_question(message: Any, now: Labelling) -> Question:
+def read_question(message: Any, labelling: Labelling) -> Question:
     """The page sends its question back, so that an answer can outlive the server that asked."""
-    pool = now.pool
+    pool = labelling.pool
     kind, bag = field(message, "kind", str), bag_of(pool, field(message, "picture", str))
     check_kinds([kind], PIXEL_KINDS)
     if kind == "example":
-        if not 0 <= (sought := field(message, "sought", int)) < len(now.classes.names):
+        if not 0 <= (sought := field(message, "sought", int)) < len(labelling.classes.names):
             raise InputError(f"There is no class {sought}.")
         return Question(kind, bag, sought)
     if kind == "point":
@@ -130,7 +130,7 @@ def read_reply(message: Any, question: Question, pool: Pool) -> Reply:
     if question.kind in ("example", "fix"):
         if message.get("label") == NO_CLASS:
             return NO_CLASS
-        size = pool.pictures[question.bag].size
+        size = pool.images[question.bag].size
         return read_strokes(field(message, "strokes", list), question.bag, size)
     if question.kind == "segmentation":
         return from_runs(field(message, "labels", dict))
@@ -142,35 +142,35 @@ def read_seconds(message: Any) -> float | None:
     return float(seconds) if seconds and 0 < seconds <= LONGEST else None
 
 
-def show_classes(now: Labelling) -> list[dict[str, str]]:
-    pairs = zip(now.classes.names, now.classes.colours, strict=True)
+def show_classes(labelling: Labelling) -> list[dict[str, str]]:
+    pairs = zip(labelling.classes.names, labelling.classes.colours, strict=True)
     return [{"name": name, "colour": f"#{colour.tobytes().hex()}"} for name, colour in pairs]
 
 
-def show_picture(pool: Pool, bag: int) -> dict[str, Any]:
-    content, names, size = pool.pictures[bag]
+def show_image(pool: Pool, bag: int) -> dict[str, Any]:
+    content, names, size = pool.images[bag]
     return {"picture": content, "name": names[0], "size": size}
 
 
-def show_offer(now: Labelling, dealt: Offer) -> dict[str, Any]:
-    kind, bag, region = dealt.question
-    shown = show_picture(now.pool, bag) | {
-        "key": dealt.key,
+def show_offer(labelling: Labelling, offered: Offer) -> dict[str, Any]:
+    kind, bag, region = offered.question
+    shown = show_image(labelling.pool, bag) | {
+        "key": offered.key,
         "kind": kind,
-        "named": now.named(bag),
-        "chances": np.round(dealt.chances.astype(float), 4).tolist(),
-        "guess": to_runs(dealt.guess) if isinstance(dealt.guess, np.ndarray) else dealt.guess,
+        "named": labelling.named(bag),
+        "chances": np.round(offered.probabilities.astype(float), 4).tolist(),
+        "guess": to_runs(offered.guess) if isinstance(offered.guess, np.ndarray) else offered.guess,
     }
     if kind == "region":
-        outline = to_runs(region_pixels(now.pool, dealt.question))
-        return shown | {"region": region, "layout": layout(now.pool, bag), "outline": outline}
+        outline = to_runs(region_pixels(labelling.pool, offered.question))
+        return shown | {"region": region, "layout": layout(labelling.pool, bag), "outline": outline}
     if kind == "point":
-        return shown | {"place": now.pool.points(bag)[region].tolist()}
+        return shown | {"place": labelling.pool.points(bag)[region].tolist()}
     if kind == "example":
         return shown | {
             "sought": region,
-            "others": [show_picture(now.pool, b) for b in dealt.others],
+            "others": [show_image(labelling.pool, b) for b in offered.others],
         }
-    if dealt.undone is not None:
-        shown["undone"] = to_runs(dealt.undone)
-    return shown | {"parts": [to_runs(parts) for parts in dealt.parts]}
+    if offered.undone is not None:
+        shown["undone"] = to_runs(offered.undone)
+    return shown | {"parts": [to_runs(parts) for parts in offered.parts]}

@@ -115,13 +115,13 @@ def test_fit_then_evaluate(given, miml, tmp_path, options):
 
 
 def test_predict_reads_subfolders_and_skips_a_broken_file(demo, miml, tmp_path):
-    picture = Image.open(next((demo / "demo-scenes" / "images").iterdir()))
+    image = Image.open(next((demo / "demo-scenes" / "images").iterdir()))
     for folder, size in [("a", (64, 40)), ("b", (500, 900))]:
         (tmp_path / "in" / folder).mkdir(parents=True)
-        picture.resize(size).save(tmp_path / "in" / folder / "1.jpg")
+        image.resize(size).save(tmp_path / "in" / folder / "1.jpg")
     (tmp_path / "in" / "broken.jpg").write_bytes(b"\xff\xd8\xff")
     out = tmp_path / "in" / "masks"
-    for _ in range(2):  # the first call's masks are not taken for pictures
+    for _ in range(2):  # the first call's masks are not taken for images
         status, _, err = miml("predict", "--run", demo, "--images", tmp_path / "in", "--out", out)
         assert status == 0 and "broken.jpg" in err
     assert [row["image"] for row in table(out / "scores.csv")] == ["a/1.jpg", "b/1.jpg"]

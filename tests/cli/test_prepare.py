@@ -58,11 +58,11 @@ def test_classes_come_from_the_tags(prepare, tmp_path):
     assert dataset.truth.tags.tolist() == [[1, 1], [0, 0], [-1, -1], [0, 0]]
 
 
-def test_a_large_turned_photo_keeps_its_upright_pixels(prepare, tmp_path):
+def test_a_large_turned_image_keeps_its_upright_pixels(prepare, tmp_path):
     exif = Image.Exif()
     exif[274] = 6
-    picture, labels = (part.repeat(15, 0).repeat(15, 1) for part in draw_scene(2))
-    Image.fromarray(np.rot90(picture)).save(tmp_path / "images/big.jpg", exif=exif)
+    image, labels = (part.repeat(15, 0).repeat(15, 1) for part in draw_scene(2))
+    Image.fromarray(np.rot90(image)).save(tmp_path / "images/big.jpg", exif=exif)
     Image.fromarray(labels.astype(np.uint8)).save(tmp_path / "masks/big.png")
     assert prepare(*MASKS)[0] == 0
     dataset = load_dataset("x.bags")
@@ -76,11 +76,11 @@ def test_an_interrupted_run_resumes(prepare, tmp_path, monkeypatch):
     last, calls = draw_scene(3)[0], []
 
     class Counting(Describer):
-        def __call__(self, picture, labels=None):
-            calls.append((picture == last).all())
+        def __call__(self, image, labels=None):
+            calls.append((image == last).all())
             if calls[-1] and sum(calls) == 1:
                 raise KeyboardInterrupt
-            return super().__call__(picture, labels)
+            return super().__call__(image, labels)
 
     monkeypatch.setattr("miml_jax.vision.prepare.Describer", Counting)
     assert prepare(*MASKS)[0] == 130

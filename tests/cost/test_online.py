@@ -13,14 +13,14 @@ TAG, REGION, SEGMENTATION = (
 )
 
 
-def prices(answers, annotator=None, base=BASE):
+def expected(answers, annotator=None, base=BASE):
     seconds = learned_seconds(base, answers, annotator)
     return np.array([seconds.at(question) for question in (TAG, REGION, SEGMENTATION)])
 
 
 def test_it_starts_from_the_base_and_moves_with_every_answer():
-    np.testing.assert_allclose(prices([]), [3, 10, 50])
-    path = [prices([Timed(SEGMENTATION, 20.0)] * count)[2] for count in range(8)]
+    np.testing.assert_allclose(expected([]), [3, 10, 50])
+    path = [expected([Timed(SEGMENTATION, 20.0)] * count)[2] for count in range(8)]
     assert (np.diff(path) < 0).all()
     assert 20 < path[-1] < 23
 
@@ -29,17 +29,17 @@ def test_it_starts_from_the_base_and_moves_with_every_answer():
 def test_nulls_zeros_and_breaks_are_never_learned(seconds):
     real = [Timed(SEGMENTATION, 30.0), Timed(TAG, 2.0)]
     junk = [Timed(SEGMENTATION, seconds), Timed(TAG, seconds)]
-    np.testing.assert_array_equal(prices(junk + real + junk + real + junk), prices(real + real))
+    np.testing.assert_array_equal(expected(junk + real + junk + real + junk), expected(real + real))
 
 
 def test_someone_who_is_always_slow_is_not_always_on_a_break():
-    assert prices([Timed(SEGMENTATION, 700.0)] * 30)[2] == pytest.approx(700, rel=0.15)
-    assert prices([Timed(SEGMENTATION, 3600.0)] * 30)[2] == 50
+    assert expected([Timed(SEGMENTATION, 700.0)] * 30)[2] == pytest.approx(700, rel=0.15)
+    assert expected([Timed(SEGMENTATION, 3600.0)] * 30)[2] == 50
 
 
 def test_annotators_keep_their_own_pace_and_a_newcomer_starts_between_them():
     answers = [Timed(SEGMENTATION, 15.0, "quick"), Timed(SEGMENTATION, 90.0, "slow")] * 20
-    quick, new, slow = (prices(answers, name) for name in ("quick", "new", "slow"))
+    quick, new, slow = (expected(answers, name) for name in ("quick", "new", "slow"))
     assert quick[2] == pytest.approx(15, rel=0.15)
     assert slow[2] == pytest.approx(90, rel=0.15)
     assert (quick < new).all() and (new < slow).all()
@@ -47,7 +47,7 @@ def test_annotators_keep_their_own_pace_and_a_newcomer_starts_between_them():
 
 def test_it_learns_the_mean_of_skewed_times():
     times = np.random.default_rng(0).lognormal(np.log(6), 0.7, (8, 100))
-    learned = [prices([Timed(REGION, time) for time in row])[1] for row in times]
+    learned = [expected([Timed(REGION, time) for time in row])[1] for row in times]
     assert np.mean(learned) == pytest.approx(times.mean(), rel=0.08)
 
 

@@ -49,12 +49,12 @@ def test_skipping_the_hard_images_does_not_pass_for_speed():
 def test_a_region_costs_its_share_of_the_image_until_timings_say_otherwise():
     bags = pack([np.zeros((2, 1)), np.zeros((5, 1))])
 
-    def prices(rows):
+    def expected(rows):
         return timings.fit_parts(table(work(0) + rows), WHOLE)(bags, np.array([40.0, 100.0]))
 
-    np.testing.assert_allclose(prices([]).region[:, 0], [20, 20])
-    assert prices([]).tag[0] == 3
+    np.testing.assert_allclose(expected([]).region[:, 0], [20, 20])
+    assert expected([]).tag[0] == 3
     regions = [(image, 0.1 * WHOLE[image], 0, REGION) for image in range(20)] * 5
-    timed = prices(regions + [(0, 6.0, 0, TAG)] * 100)
+    timed = expected(regions + [(0, 6.0, 0, TAG)] * 100)
     np.testing.assert_allclose(timed.region[:, 0], [4, 10], rtol=0.04)
     assert timed.tag[0] == pytest.approx(6, rel=0.02)

@@ -8,11 +8,11 @@ from PIL import Image
 from miml_jax.errors import InputError
 from miml_jax.io.images import find_images, image_size, output_names, read_image
 
-PICTURE = np.zeros((32, 48, 3), np.uint8)
-PICTURE[:16, :24], PICTURE[:16, 24:], PICTURE[16:] = (200, 30, 30), (30, 200, 30), (30, 30, 200)
+IMAGE = np.zeros((32, 48, 3), np.uint8)
+IMAGE[:16, :24], IMAGE[:16, 24:], IMAGE[16:] = (200, 30, 30), (30, 200, 30), (30, 30, 200)
 
 
-def error(path, expected=PICTURE):
+def error(path, expected=IMAGE):
     found = read_image(path)
     assert (found.shape, found.dtype) == (expected.shape, np.uint8)
     return np.abs(found.astype(int) - expected).mean()
@@ -23,10 +23,10 @@ def error(path, expected=PICTURE):
 def test_exif_rotation_is_applied(tmp_path, suffix, orientation, turns):
     exif, path = Image.Exif(), tmp_path / f"x.{suffix}"
     exif[274] = orientation
-    Image.fromarray(np.rot90(PICTURE, turns)).save(path, exif=exif)
+    Image.fromarray(np.rot90(IMAGE, turns)).save(path, exif=exif)
     assert error(path) < 10
     assert image_size(path) == (32, 48)
-    assert np.abs(read_image(path, (8, 12))[1, 1].astype(int) - PICTURE[0, 0]).max() < 20
+    assert np.abs(read_image(path, (8, 12))[1, 1].astype(int) - IMAGE[0, 0]).max() < 20
 
 
 @pytest.mark.parametrize(
@@ -34,15 +34,15 @@ def test_exif_rotation_is_applied(tmp_path, suffix, orientation, turns):
     [("RGBA", "x.png"), ("P", "x.gif"), ("CMYK", "x.JPG"), ("CMYK", "x.tif"), ("RGB", "x.bmp")],
 )
 def test_colour_modes(tmp_path, mode, name):
-    Image.fromarray(PICTURE).convert(mode, palette=Image.Palette.ADAPTIVE).save(tmp_path / name)
+    Image.fromarray(IMAGE).convert(mode, palette=Image.Palette.ADAPTIVE).save(tmp_path / name)
     assert error(tmp_path / name) < 3
 
 
 @pytest.mark.parametrize("name", ["x.png", "x.tif"])
 @pytest.mark.parametrize(("dtype", "scale"), [(np.uint8, 1), (np.uint16, 257)])
 def test_grey_and_16_bit(tmp_path, name, dtype, scale):
-    Image.fromarray(PICTURE[..., 0].astype(dtype) * scale).save(tmp_path / name)
-    assert error(tmp_path / name, PICTURE[..., [0, 0, 0]]) == 0
+    Image.fromarray(IMAGE[..., 0].astype(dtype) * scale).save(tmp_path / name)
+    assert error(tmp_path / name, IMAGE[..., [0, 0, 0]]) == 0
 
 
 def test_transparency_shows_white(tmp_path):

@@ -8,7 +8,7 @@ from miml_jax.bags import ABSENT, NO_ANSWER, NO_CLASS, PRESENT, UNKNOWN, UNLABEL
 from miml_jax.errors import InputError
 from miml_jax.io.classes import named_classes
 from miml_jax.io.images import rescale_labels
-from miml_jax.labelling.knowledge import facts, with_pixels, with_tags
+from miml_jax.labelling.knowledge import bag_annotations, with_pixels, with_tags
 from miml_jax.store.answers import VERSION, Answer, Store
 from miml_jax.store.drawings import pack_labels, unpack_labels
 
@@ -74,19 +74,19 @@ def test_later_pixels_win_but_cannot_tell_erases_nothing():
         drawing("region", [2, 2, UNLABELLED, UNLABELLED]),
         drawing("region", [NO_ANSWER] * 4),
     ]
-    known = facts(answers, HALVES, 3, 3)
-    assert known.regions.tolist() == [2, NO_ANSWER, UNLABELLED]
-    assert known.tags.tolist() == [UNKNOWN, UNKNOWN, PRESENT]
+    annotations = bag_annotations(answers, HALVES, 3, 3)
+    assert annotations.regions.tolist() == [2, NO_ANSWER, UNLABELLED]
+    assert annotations.tags.tolist() == [UNKNOWN, UNKNOWN, PRESENT]
 
 
 def test_tags_outlast_a_segmentation_but_not_a_correction():
     tag = with_tags(Answer("", "", "tag", "page"), [2])
     for source, expected in (("page", PRESENT), ("gallery", ABSENT)):
-        known = facts(
+        annotations = bag_annotations(
             [tag, drawing("segmentation", [0, 0, NO_CLASS, NO_CLASS], source)], HALVES, 2, 4
         )
-        assert known.tags.tolist() == [PRESENT, ABSENT, expected, UNKNOWN]
-        assert known.regions.tolist() == [0, NO_CLASS]
+        assert annotations.tags.tolist() == [PRESENT, ABSENT, expected, UNKNOWN]
+        assert annotations.regions.tolist() == [0, NO_CLASS]
 
 
 def test_enlarged_outlines_are_truer_than_stairs():

@@ -27,7 +27,7 @@ def labelled(scenes):
     with opened(scenes) as session:
         bags = [bag_named(session, f"scene_00{index}.png") for index in range(4)]
         for bag in bags[:2]:
-            mask = read_png(scenes / "masks" / session.pool.pictures[bag].names[0])
+            mask = read_png(scenes / "masks" / session.pool.images[bag].names[0])
             mask[:5] = NO_CLASS
             session.answer("ann", f"whole {bag}", Question("segmentation", bag), mask)
         session.answer("ann", "odd", region := Question("region", bags[2], 0), 7)

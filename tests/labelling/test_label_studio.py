@@ -54,14 +54,14 @@ def test_an_export_of_a_real_label_studio(miml, scenes):
     assert sum(answer.seconds for answer in before) == pytest.approx(212.498)
 
     with opened(scenes) as session:
-        now = session.now
+        current = session.current
         skipped, field, lake = (bag_named(session, f"scene_00{index}.jpg") for index in (3, 5, 7))
-        assert session.prices("Label Studio 1").tag[0] > 3.5
-    assert not now.known.tags[skipped].any() and not now.allowed.tag[skipped]
-    assert [NAMES[label] for label in now.named(lake)] == ["sky", "grass", "water", "boat"]
-    labels = drawn(now.answers[lake], (120, 160))
+        assert session.expected_seconds("Label Studio 1").tag[0] > 3.5
+    assert not current.annotations.tags[skipped].any() and not current.allowed.tag[skipped]
+    assert [NAMES[label] for label in current.named(lake)] == ["sky", "grass", "water", "boat"]
+    labels = drawn(current.answers[lake], (120, 160))
     assert [NAMES[labels[y, 72]] for y in (10, 70, 102, 117)] == ["sky", "grass", "boat", "water"]
-    assert (drawn(now.answers[field], (120, 160))[19:59, 20:55] == NAMES.index("tree")).all()
+    assert (drawn(current.answers[field], (120, 160))[19:59, 20:55] == NAMES.index("tree")).all()
 
 
 def test_a_first_batch_fits_its_budget_and_spreads_over_the_pool(miml, scenes):
@@ -72,8 +72,8 @@ def test_a_first_batch_fits_its_budget_and_spreads_over_the_pool(miml, scenes):
     assert len({json.dumps(one) for one in asked}) == len(asked)
     assert len({one["picture"] for one in asked}) >= 4
     assert not any(task["predictions"] for task in tasks)
-    picture = Image.open(io.BytesIO(base64.b64decode(tasks[0]["data"]["image"].partition(",")[2])))
-    assert picture.width * 3 == picture.height * 4
+    image = Image.open(io.BytesIO(base64.b64decode(tasks[0]["data"]["image"].partition(",")[2])))
+    assert image.width * 3 == image.height * 4
     status, _, errors = tell(miml, scenes, tasks)
     assert status == 2 and "nor the tasks themselves" in errors
 

@@ -46,22 +46,22 @@ def test_a_partly_painted_mask_says_nothing_of_the_rest(scenes):
     Image.fromarray(scribbles).save(folder / "scene_000.png")
     with opened(scenes, masks=folder) as session:
         bag = bag_named(session, "scene_000.png")
-        assert not (session.now.known.tags == ABSENT).any()
-        assert set(session.now.marked.marks.labels) == {NAMES.index("sheep")}
+        assert not (session.current.annotations.tags == ABSENT).any()
+        assert set(session.current.marked.marks.labels) == {NAMES.index("sheep")}
         unpainted = scribbles[tuple(session.pool.points(bag).T)] == 255
-        assert np.array_equal(session.now.candidates().point[bag], unpainted)
+        assert np.array_equal(session.current.candidates().point[bag], unpainted)
         grass = np.argwhere(scribbles == 255)[::97]
         strokes = Strokes(bag, grass, truth[tuple(grass.T)])
         session.answer("ann", "a", Question("fix", bag), strokes)
-        assert np.mean(session.now.mask(bag, truth.shape)[0] == truth) > 0.8
+        assert np.mean(session.current.mask(bag, truth.shape)[0] == truth) > 0.8
 
 
 def test_later_answers_replace_the_marks_that_they_contradict(session):
     session.answer("ann", "a", Question("example", 0, 1), click(0, 5, 5, 1))
     session.answer("ann", "b", Question("fix", 0), click(0, 5, 5, 2))
-    assert session.now.marked.marks.labels.tolist() == [2]
+    assert session.current.marked.marks.labels.tolist() == [2]
     session.undo("ann", "b")
-    assert session.now.marked.marks.labels.tolist() == [1]
+    assert session.current.marked.marks.labels.tolist() == [1]
 
 
 def test_new_kinds_resume_undo_and_close_as_they_should(scenes):
@@ -75,31 +75,33 @@ def test_new_kinds_resume_undo_and_close_as_they_should(scenes):
         session.answer("ann", "not here", Question("example", 2, 4), NO_CLASS)
         session.answer("ann", "give up", Question("example", 2, 5), None)
         session.answer("ann", "right", Question("fix", 6), NO_CLASS)
-        before, tags = session.question("ann", PIXEL_KINDS), session.now.known.tags
+        before, tags = session.question("ann", PIXEL_KINDS), session.current.annotations.tags
     with opened(scenes) as session:
-        may = session.now.candidates()
+        candidates = session.current.candidates()
         assert session.question("ann", PIXEL_KINDS).question == before.question
         assert (tags[3, 1], tags[2, 4], tags[:, 5].any()) == (PRESENT, ABSENT, False)
-        assert may.example[:, 4].sum() == 7 and not may.example[:, 5].any()
-        assert np.flatnonzero(~may.fix).tolist() == [6] and not may.at(point.question)
-        dear = type(may)(*(1e9 * x for x in session.prices("ann", PIXEL_KINDS)))
-        shown = progress(session.now, session.history(), dear)
+        assert candidates.example[:, 4].sum() == 7 and not candidates.example[:, 5].any()
+        assert np.flatnonzero(~candidates.fix).tolist() == [6] and not candidates.at(point.question)
+        endless = type(candidates)(*(1e9 * x for x in session.expected_seconds("ann", PIXEL_KINDS)))
+        shown = progress(session.current, session.history(), endless)
         assert shown["worth_asking"] and shown["unseen"] == NAMES[2:]
 
 
-def test_the_simulation_asks_what_the_page_would_and_pays_the_protocols_prices(scenes, session):
+def test_the_simulation_asks_what_the_page_would_and_pays_the_protocols_seconds(scenes, session):
     source = open_folder(scenes / "images", scenes / "masks", None, scenes / "classes.csv")
     person = simulated_person(read_truth(source, session.pool), session.pool, 0)
-    blank = session.now
+    blank = session.current
     for step in simulate_labelling(blank, person, voi.unceasing, 200):
         if step.spent > 40 or step.question.kind == "example":
             break
-        dealt = session.question("ann", PIXEL_KINDS)
-        assert dealt.question == step.question
-        session.answer("ann", dealt.key, dealt.question, [*step.answer.present, NO_CLASS][0], 3.0)
+        offered = session.question("ann", PIXEL_KINDS)
+        assert offered.question == step.question
+        session.answer(
+            "ann", offered.key, offered.question, [*step.answer.present, NO_CLASS][0], 3.0
+        )
     assert len(session.history()) >= 2
     step = next(simulate_labelling(blank, person, voi.unceasing, 200, kinds=["segmentation"]))
-    mask = read_png(scenes / "masks" / session.pool.pictures[step.question.bag].names[0])
+    mask = read_png(scenes / "masks" / session.pool.images[step.question.bag].names[0])
     pairs = sum(np.count_nonzero(np.diff(mask, axis=axis)) for axis in (0, 1))
     assert step.seconds == pytest.approx(5 + pairs / 40)
 

@@ -26,81 +26,82 @@ def same(left, right):
 
 def test_the_page_drives_the_same_loop_as_the_simulation(scenes, session):
     assert session.question("ann").guess is None
-    known = session.now.known
+    annotations = session.current.annotations
     for kinds in (["region"], ["tag"], ["region"], ["tag"], ["tag"]):
-        dealt, prices = session.question("ann", kinds), session.prices("ann")
-        state = loop.revise(session.now.state, known, session.now.marked)
-        worthwhile = loop.ask(state, voi.voi, jax.random.key(0), prices, kinds)
-        assert dealt.question == worthwhile or (worthwhile is None and known.tags.any())
-        reply = true_reply(scenes, session, dealt.question)
-        session.answer("ann", dealt.key, dealt.question, reply, 4.0)
-        known = with_answer(known, dealt.question, reply)
-        assert same(known, session.now.known)
+        offered, seconds = session.question("ann", kinds), session.expected_seconds("ann")
+        state = loop.revise(session.current.state, annotations, session.current.marked)
+        worthwhile = loop.ask(state, voi.voi, jax.random.key(0), seconds, kinds)
+        assert offered.question == worthwhile or (worthwhile is None and annotations.tags.any())
+        reply = true_reply(scenes, session, offered.question)
+        session.answer("ann", offered.key, offered.question, reply, 4.0)
+        annotations = with_answer(annotations, offered.question, reply)
+        assert same(annotations, session.current.annotations)
 
 
 def test_a_resumed_run_asks_the_same_next_question(scenes):
     with opened(scenes) as session:
         answer_truly(scenes, session, 6, seconds=2.0)
-        before, prices = session.question("ann"), session.prices("ann")
+        before, seconds = session.question("ann"), session.expected_seconds("ann")
     with opened(scenes, images=None, classes=None) as session:
         assert session.question("ann").question == before.question
-        assert same(session.prices("ann"), prices)
+        assert same(session.expected_seconds("ann"), seconds)
 
 
 def test_a_confirmed_guess_was_learned_while_the_person_thought(scenes, session, monkeypatch):
     answer_truly(scenes, session, 8, ["region"])
-    dealt = session.question("ann", ["region"])
-    session.ahead._soon.submit(int).result()
-    monkeypatch.setattr(ahead, "_think", None)
-    assert session.answer("ann", dealt.key, dealt.question, dealt.guess)
-    expected = loop.revise(session.now.state, session.now.known)
-    np.testing.assert_allclose(session.now.state.belief.weights, expected.belief.weights)
+    offered = session.question("ann", ["region"])
+    session.ahead._next_question_thread.submit(int).result()
+    monkeypatch.setattr(ahead, "_refit_and_score", None)
+    assert session.answer("ann", offered.key, offered.question, offered.guess)
+    expected = loop.revise(session.current.state, session.current.annotations)
+    np.testing.assert_allclose(session.current.state.belief.weights, expected.belief.weights)
 
 
 def test_people_at_once_never_share_a_question(scenes, session):
     def work(person):
         asked = []
         for _ in range(4):
-            dealt = session.question(person, ["region"])
-            assert session.question(person, ["region"]).key == dealt.key
-            session.answer(person, dealt.key, dealt.question, 0)
-            asked.append(dealt.question)
+            offered = session.question(person, ["region"])
+            assert session.question(person, ["region"]).key == offered.key
+            session.answer(person, offered.key, offered.question, 0)
+            asked.append(offered.question)
         return asked
 
     with ThreadPoolExecutor(4) as threads:
         asked = [question for own in threads.map(work, "abcd") for question in own]
     assert len(set(asked)) == len(session.store.answers()) == 16
     whole = [session.question(f"person {index}", ["segmentation"]) for index in range(20)]
-    bags = [dealt.question.bag for dealt in whole if dealt]
+    bags = [offered.question.bag for offered in whole if offered]
     assert len(set(bags)) == len(bags) < 20
 
 
 @pytest.mark.parametrize("kind", ["tag", "region", "segmentation"])
 def test_skips_teach_nothing_and_undo_asks_again(scenes, session, kind):
-    blank, skipped = session.now.known, session.question("ann", [kind])
+    blank, skipped = session.current.annotations, session.question("ann", [kind])
     session.answer("ann", skipped.key, skipped.question, None, 1.0)
-    dealt = session.question("ann", [kind])
-    assert same(session.now.known, blank) and dealt.question != skipped.question
-    assert same(session.prices("ann"), session.prices("bob"))
+    offered = session.question("ann", [kind])
+    assert same(session.current.annotations, blank) and offered.question != skipped.question
+    assert same(session.expected_seconds("ann"), session.expected_seconds("bob"))
 
-    reply = true_reply(scenes, session, dealt.question)
-    session.answer("ann", dealt.key, dealt.question, reply)
-    session.undo("bob", dealt.key)
-    assert not same(session.now.known, blank)
+    reply = true_reply(scenes, session, offered.question)
+    session.answer("ann", offered.key, offered.question, reply)
+    session.undo("bob", offered.key)
+    assert not same(session.current.annotations, blank)
     for _ in range(2):
-        session.undo("ann", dealt.key)
+        session.undo("ann", offered.key)
     again = session.question("ann")
-    assert same(session.now.known, blank) and again.question == dealt.question
+    assert same(session.current.annotations, blank) and again.question == offered.question
     assert kind != "segmentation" or np.array_equal(again.undone, reply)
-    assert not session.answer("ann", dealt.key, dealt.question, reply)
+    assert not session.answer("ann", offered.key, offered.question, reply)
     assert session.last_answer("ann").key == skipped.key
 
 
-def test_timings_set_each_persons_prices(scenes, session):
+def test_timings_set_each_persons_seconds(scenes, session):
     answer_truly(scenes, session, 6, ["region"], "quick", 2.0)
     answer_truly(scenes, session, 6, ["region"], "slow", 25.0)
-    assert session.prices("quick").region[0, 0] < 5 < 15 < session.prices("slow").region[0, 0]
-    shown = progress(session.now, session.history(), session.prices("quick"))
+    quick, slow = (session.expected_seconds(name).region[0, 0] for name in ("quick", "slow"))
+    assert quick < 5 < 15 < slow
+    shown = progress(session.current, session.history(), session.expected_seconds("quick"))
     assert (shown["seconds"], shown["answers"], sum(shown["by_class"])) == (162, 12, 12)
     assert shown["lately"] and np.isfinite(shown["next_minute"])
 
@@ -111,12 +112,12 @@ def test_nothing_more_says_nothing_of_a_later_class(scenes):
         session.answer("ann", "b", Question("tag", 0), NO_CLASS)
         session.answer("ann", "c", Question("tag", 1), NO_ANSWER)
         assert (session.add_class(" big  boat"), session.add_class("Big boat")) == (7, 7)
-        tags = session.now.known.tags
+        tags = session.current.annotations.tags
         assert tags[0].tolist() == [ABSENT, PRESENT, *[ABSENT] * 5, UNKNOWN]
-        assert (tags[1] == UNKNOWN).all() and not session.now.allowed.tag[1]
+        assert (tags[1] == UNKNOWN).all() and not session.current.allowed.tag[1]
     with opened(scenes, classes=None) as session:
-        assert session.now.classes.names[-1] == "big boat"
-        assert np.array_equal(session.now.known.tags, tags)
+        assert session.current.classes.names[-1] == "big boat"
+        assert np.array_equal(session.current.annotations.tags, tags)
 
 
 def test_answers_stay_with_their_pixels_as_files_and_regions_change(scenes, caplog):
@@ -136,15 +137,15 @@ def test_answers_stay_with_their_pixels_as_files_and_regions_change(scenes, capl
     with opened(scenes, regions="ncuts") as session:
         assert "1 pictures with answers are not in" in caplog.text
         whole, part = bag_named(session, "sub folder/é.png"), bag_named(session, "copy.png")
-        assert session.pool.pictures[part].names == ["copy.png", "scene_000.png"]
-        assert np.array_equal(drawn(session.now.answers[part], mask.shape) == 5, pixels)
+        assert session.pool.images[part].names == ["copy.png", "scene_000.png"]
+        assert np.array_equal(drawn(session.current.answers[part], mask.shape) == 5, pixels)
         regions = session.pool.region_maps[whole][0]
         majorities = [np.bincount(mask[regions == index]).argmax() for index in range(10)]
-        assert session.now.known.regions[whole].tolist() == majorities
+        assert session.current.annotations.regions[whole].tolist() == majorities
     (scenes / "aside.png").rename(images / "new.png")
     with opened(scenes) as session:
         assert session.pool.describer.recipe.regions == "ncuts"
-        assert session.now.named(bag_named(session, "new.png")) == [6]
+        assert session.current.named(bag_named(session, "new.png")) == [6]
 
 
 def test_given_tags_and_masks_are_answers_once(scenes):
@@ -154,16 +155,18 @@ def test_given_tags_and_masks_are_answers_once(scenes):
     for text, expected, stored in (("Sky ", 0, 2), ("sky", 0, 2), ("boat", 7, 3)):
         tags.write_text(f"image,tags\nscene_001,{text}\n")
         with opened(scenes, masks=masks, tags=tags, classes=scenes / "classes.csv") as session:
-            assert session.now.named(bag_named(session, "scene_001.png")) == [expected]
+            assert session.current.named(bag_named(session, "scene_001.png")) == [expected]
             assert len(session.store.answers()) == stored
     with opened(scenes) as session:
-        assert len(session.pool.pictures) == 8
+        assert len(session.pool.images) == 8
         masked = bag_named(session, "scene_000.png")
-        assert session.now.named(masked) == np.unique(read_png(masks / "scene_000.png")).tolist()
-        assert (session.now.known.regions[masked] != UNLABELLED).all()
+        assert (
+            session.current.named(masked) == np.unique(read_png(masks / "scene_000.png")).tolist()
+        )
+        assert (session.current.annotations.regions[masked] != UNLABELLED).all()
 
 
-def test_a_picture_that_vanishes_is_passed_over(scenes, session, caplog):
+def test_an_image_that_vanishes_is_passed_over(scenes, session, caplog):
     for index in range(7):
         (scenes / "images" / f"scene_00{index}.png").unlink()
     assert session.question("ann").question.bag == bag_named(session, "scene_007.png")

@@ -7,7 +7,7 @@ from miml_jax.bags import NO_ANSWER, NO_CLASS, UNLABELLED
 from miml_jax.mtml.affinity import affinity_propagation
 from miml_jax.mtml.clusters import Clusters, cluster_similarity, otsu
 from miml_jax.mtml.instances import f_scores, settle
-from miml_jax.mtml.pool import Column, Pool
+from miml_jax.mtml.pool import Column, InstancePool
 
 
 @pytest.mark.parametrize(("seed", "real"), [(0, 60), (1, 60), (2, 45)])
@@ -43,7 +43,7 @@ def test_otsu_splits_at_the_gap_and_ignores_padding():
 
 
 def test_the_strongest_claim_wins_but_known_labels_stay_and_no_class_is_left_empty():
-    pool = Pool(None, None, None, np.array([-1, -1, -1, 1, -1]), None)
+    pool = InstancePool(None, None, None, np.array([-1, -1, -1, 1, -1]), None)
     claims = [([0, 1, 2, 3], [0.9, 0.2, 0.5, 1.0]), ([1], [0.3]), ([0, 2], [0.1, 0.4])]
     labels = settle(pool, [Column(*map(np.array, claim)) for claim in claims])
     assert labels.tolist() == [0, 1, 2, 1, UNLABELLED]
@@ -53,6 +53,6 @@ def test_f_scores_are_scikit_learns_on_the_known_regions():
     random = np.random.default_rng(0)
     labels = random.choice([UNLABELLED, 0, 1, 2], 99)
     truth = random.choice([NO_CLASS, NO_ANSWER, 0, 1, 2], 99)
-    known = truth != NO_ANSWER
-    expected = f1_score(truth[known], labels[known], labels=[0, 1, 2], average=None)
+    has_truth = truth != NO_ANSWER
+    expected = f1_score(truth[has_truth], labels[has_truth], labels=[0, 1, 2], average=None)
     np.testing.assert_allclose(f_scores(labels, truth, 4), [*expected, np.nan])

@@ -19,10 +19,10 @@ BAGS, TRUTH = blobs()
 TAGS, TEST = tags_only(TRUTH), blobs(seed=1)
 
 
-@pytest.mark.parametrize("known", [TAGS, TRUTH, TAGS._replace(tags=TAGS.tags.clip(0))])
+@pytest.mark.parametrize("annotations", [TAGS, TRUTH, TAGS._replace(tags=TAGS.tags.clip(0))])
 @pytest.mark.parametrize("name", ["mtml", "ovr", "structured", "miles", "msk"])
-def test_learns_from_tags_regions_or_only_the_tags_that_are_present(name, known):
-    model = LEARNERS[name].fit(BAGS, known)
+def test_learns_from_tags_regions_or_only_the_tags_that_are_present(name, annotations):
+    model = LEARNERS[name].fit(BAGS, annotations)
     posteriors = np.asarray(model.posteriors(TEST[0].features))
     assert posteriors.sum(axis=-1).max() <= 1 + 1e-6
     assert np.mean(labels(posteriors) == TEST[1].regions) > 0.9
@@ -37,8 +37,8 @@ def test_clusters_find_most_instances_and_the_review_the_rest():
 
 
 def test_the_set_kernel_starts_from_the_clusters_where_tags_are_complete():
-    def weights(name, known):
-        return LEARNERS[name].fit(BAGS, known).coefficients
+    def weights(name, annotations):
+        return LEARNERS[name].fit(BAGS, annotations).coefficients
 
     started = msk.fit(BAGS, TAGS, start=starting_posteriors(BAGS, TAGS)).coefficients
     np.testing.assert_array_equal(weights("msk", TAGS), started)
@@ -48,16 +48,16 @@ def test_the_set_kernel_starts_from_the_clusters_where_tags_are_complete():
 
 
 def test_known_labels_are_kept_and_untagged_bags_stay_unlabelled():
-    known = jax.tree.map(np.copy, TAGS)
-    known.regions[0, 0], known.tags[-3:] = (TRUTH.regions[0, 0] + 1) % 3, UNKNOWN
-    found = learner.fit(BAGS, known).instance_labels
-    assert found[0, 0] == known.regions[0, 0] and (found[-3:] < 0).all()
+    annotations = jax.tree.map(np.copy, TAGS)
+    annotations.regions[0, 0], annotations.tags[-3:] = (TRUTH.regions[0, 0] + 1) % 3, UNKNOWN
+    found = learner.fit(BAGS, annotations).instance_labels
+    assert found[0, 0] == annotations.regions[0, 0] and (found[-3:] < 0).all()
 
 
 def test_negative_bags_teach_none_of_the_classes():
-    features, known = BAGS.features.copy(), jax.tree.map(np.copy, TAGS)
-    features[:6], known.tags[:6] = features[:6] / 4 + 8, ABSENT
-    said = labels(learner.fit(BAGS._replace(features=features), known).posteriors(features))
+    features, annotations = BAGS.features.copy(), jax.tree.map(np.copy, TAGS)
+    features[:6], annotations.tags[:6] = features[:6] / 4 + 8, ABSENT
+    said = labels(learner.fit(BAGS._replace(features=features), annotations).posteriors(features))
     assert (said[:6] == NO_CLASS).all() and (said[6:] >= 0).all()
 
 
@@ -87,7 +87,7 @@ def test_the_informative_group_of_features_gets_the_weight():
 @pytest.mark.parametrize("name", ["mtml", "structured", "miles"])
 @pytest.mark.parametrize("case", ["identical", "outlier", "large", "huge c", "one tag", "ragged"])
 def test_awkward_input_gives_probabilities(name, case):
-    bags, known = jax.tree.map(np.copy, (BAGS, TAGS))
+    bags, annotations = jax.tree.map(np.copy, (BAGS, TAGS))
     if case == "identical":
         bags.features[:] = 3
     elif case == "outlier":
@@ -95,28 +95,32 @@ def test_awkward_input_gives_probabilities(name, case):
     elif case == "large":
         bags.features[:] = 1e4 * bags.features + 1e5
     elif case == "one tag":
-        known.tags[1:] = UNKNOWN
+        annotations.tags[1:] = UNKNOWN
     elif case == "ragged":
         bags.mask[:12, 2:] = False
-    model = LEARNERS[name].fit(bags, known, learner.Settings(c=1e5 if case == "huge c" else 1.0))
+    model = LEARNERS[name].fit(
+        bags, annotations, learner.Settings(c=1e5 if case == "huge c" else 1.0)
+    )
     assert np.isfinite(model.posteriors(bags.features)).all()
     assert np.isfinite(model.bag_posteriors(bags)).all()
     if case == "one tag":
-        assert (known.tags[0, model.posteriors(bags.features)[0].argmax(axis=-1)] == PRESENT).all()
+        assert (
+            annotations.tags[0, model.posteriors(bags.features)[0].argmax(axis=-1)] == PRESENT
+        ).all()
     elif case != "identical":
         assert accuracy(model, bags, TRUTH) > 0.9
 
 
 def test_a_class_with_one_tagged_bag_is_still_learned():
     rows = np.flatnonzero((TAGS.tags[:, 2] == ABSENT) | (np.arange(24) == 2))
-    known = unannotated(BAGS, 3)
-    known.tags[rows] = take(TAGS, rows).tags
-    found = learner.fit(BAGS, known).instance_labels
+    annotations = unannotated(BAGS, 3)
+    annotations.tags[rows] = take(TAGS, rows).tags
+    found = learner.fit(BAGS, annotations).instance_labels
     assert (found[2] == 2).any() and (TRUTH.regions[found == 2] == 2).all()
 
 
 @pytest.mark.parametrize(
-    ("known", "settings", "cause"),
+    ("annotations", "settings", "cause"),
     [
         (unannotated(BAGS, 3), {}, "No bag has a tag"),
         (TAGS, {"groups": (2, 2)}, "do not split 6 features"),
@@ -124,6 +128,6 @@ def test_a_class_with_one_tagged_bag_is_still_learned():
         (TAGS, {"c": 0}, "c is 0"),
     ],
 )
-def test_refusals_name_the_cause(known, settings, cause):
+def test_refusals_name_the_cause(annotations, settings, cause):
     with pytest.raises(InputError, match=cause):
-        learner.fit(BAGS, known, learner.Settings(**settings))
+        learner.fit(BAGS, annotations, learner.Settings(**settings))

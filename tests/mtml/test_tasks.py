@@ -7,7 +7,8 @@ from miml_jax.kernels import Linear
 from miml_jax.mtml.network import cooccurrence, lending, object_network
 from miml_jax.mtml.pool import gather, run_here
 from miml_jax.mtml.tasks import joint_kernel, neighbourhood_problem, solver
-from miml_jax.svm.box import dual_objective, duality_gap, solve_box
+from miml_jax.svm.box import solve_box
+from tests.svm.objectives import dual_objective, duality_gap
 from tests.toy import blobs
 
 BAGS, TRUTH = blobs(count=8, regions=2, classes=4, noise=2.0, width=3)
@@ -18,11 +19,11 @@ SHARING, C = 0.6, 0.5
 
 @pytest.fixture(scope="module")
 def network():
-    return object_network(Linear(), POOL, POOL.known, neighbours=2, visual_share=0.6)
+    return object_network(Linear(), POOL, POOL.given_labels, neighbours=2, visual_share=0.6)
 
 
 def test_network_follows_equations_3_to_5(network):
-    means = np.stack([POINTS[POOL.known == label].mean(axis=0) for label in range(4)])
+    means = np.stack([POINTS[POOL.given_labels == label].mean(axis=0) for label in range(4)])
     apart = ~np.eye(4, dtype=bool)
 
     def unit(values):
@@ -46,9 +47,9 @@ def test_a_class_borrows_less_the_more_tags_it_has(network):
 
 def test_dual_and_classifier_match_the_primal_solved_by_scipy(network):
     """With a linear kernel, Eq. 7 can be solved as it stands, for `W0` and each `V_t`."""
-    problem = neighbourhood_problem(POOL, POOL.known, network, C, SHARING, 0)
+    problem = neighbourhood_problem(POOL, POOL.given_labels, network, C, SHARING, 0)
     count, x = len(problem.rows), POINTS[problem.rows]
-    assert count == 3 * np.sum(POOL.known == 0) + np.sum(POOL.known != 0)
+    assert count == 3 * np.sum(POOL.given_labels == 0) + np.sum(POOL.given_labels != 0)
     semantic = np.linalg.cholesky(problem.coupling - (1 - SHARING - 1e-9) * np.eye(3))
     lam = 1 / (1 - SHARING)
 
@@ -73,7 +74,7 @@ def test_dual_and_classifier_match_the_primal_solved_by_scipy(network):
     assert abs(duality_gap(alpha, slopes, problem.upper)) < 1e-3 * primal.fun
 
     def problem_of(label):
-        return neighbourhood_problem(POOL, POOL.known, network, C, SHARING, label)
+        return neighbourhood_problem(POOL, POOL.given_labels, network, C, SHARING, label)
 
     support, weights = run_here("", solver(Linear(), POOL, problem_of, 64), 1)[0]
     np.testing.assert_allclose(

@@ -28,7 +28,7 @@ def test_bags_of_a_table():
     np.testing.assert_equal((*dataset.bags, *dataset.truth), (*BAGS, *TRUTH))
 
 
-def test_bags_of_pictures():
+def test_bags_of_images():
     dataset = load_dataset(FIRST / "pictures.bags")
     assert (dataset.folder, sum(dataset.recipe.groups)) == ("images", 503)
     np.testing.assert_array_equal(dataset.region_maps[0], EXPECTED["map"])
@@ -50,12 +50,12 @@ def test_a_cost_model_predicts_as_it_did():
 def test_answers_say_what_they_did(tmp_path):
     run = shutil.copytree(FIRST / "answers", tmp_path / "run")
     with open_run(run, Sources(str(FIRST / "images"))) as (store, pool):
-        answers, known = store.answers(), load_labelling(pool, store).known
+        answers, annotations = store.answers(), load_labelling(pool, store).annotations
     assert [answer.kind for answer in answers[::2]] == ["tag", "region", "segmentation"]
     assert [answer.undone for answer in answers] == [False] * 5 + [True]
     assert {(answer.person, answer.seconds) for answer in answers} == {("ann", 4.0)}
-    np.testing.assert_array_equal(known.tags, EXPECTED["tags"])
-    assert (known.regions >= 0).sum() >= 10
+    np.testing.assert_array_equal(annotations.tags, EXPECTED["tags"])
+    assert (annotations.regions >= 0).sum() >= 10
 
 
 def test_the_first_answers_teach_their_pixels(tmp_path):
@@ -63,7 +63,7 @@ def test_the_first_answers_teach_their_pixels(tmp_path):
     with open_run(run, Sources(str(FIRST / "images"))) as (store, pool):
         labelling = load_labelling(pool, store)
         [mask] = [a for a in store.answers() if a.kind == "segmentation" and not a.undone]
-        bag, model = pool.places[mask.picture], labelling.state.model()
+        bag, model = pool.bag_by_content[mask.picture], labelling.state.model()
         said = paint_pixels(pool.describer, pool.file(bag), model.posteriors, (120, 160))[0]
     assert len(labelling.marks[mask.key].labels) > 200
     assert np.mean(said == drawn([mask], said.shape)) > 0.9
@@ -75,7 +75,7 @@ def test_points_examples_and_fixes_say_what_they_did(tmp_path):
         answers, labelling = store.answers(), load_labelling(pool, store)
     kinds = ["example"] * 8 + ["point"] * 8 + ["fix", "fix", "segmentation", "point"]
     assert [answer.kind for answer in answers] == kinds and answers[-1].undone
-    np.testing.assert_array_equal(labelling.known.tags, PIXELS["tags"])
+    np.testing.assert_array_equal(labelling.annotations.tags, PIXELS["tags"])
     for bag, expected in enumerate(PIXELS["drawn"]):
         np.testing.assert_array_equal(drawn(labelling.answers[bag], expected.shape), expected)
 

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from scipy.optimize import minimize
 
-from miml_jax.svm.box import dual_objective, duality_gap, solve_box
+from miml_jax.svm.box import solve_box
+from tests.svm.objectives import dual_objective, duality_gap
 from tests.toy import two_classes
 
 GRAM, SIGNS = two_classes()

@@ -5,7 +5,7 @@ import pytest
 from miml_jax.errors import InputError
 from miml_jax.vision.backbones import dinov2
 
-# What transformers' Dinov2Model gives for three patches of the picture below.
+# What transformers' Dinov2Model gives for three patches of the image below.
 REFERENCE = [
     [2.0785, -2.2624, -0.9242, -1.8105],
     [-0.5577, 1.539, -1.639, -4.8574],
@@ -17,13 +17,13 @@ def test_tokens_match_the_reference_and_compile_once():
     weights = huggingface_hub.try_to_load_from_cache(dinov2.MODELS["dinov2"], "model.safetensors")
     if not isinstance(weights, str):
         pytest.skip("needs DINOv2's weights: run miml prepare once, with a network")
-    network = dinov2.load_network()
+    transformer = dinov2.load_transformer()
     y, x = np.mgrid[:238, :364]
-    picture = np.stack([x * 7 % 256, y * 5 % 256, (x // 40 + y // 30) % 2 * 255], -1)
-    tokens = dinov2.patch_tokens(network, picture.astype(np.uint8))
+    image = np.stack([x * 7 % 256, y * 5 % 256, (x // 40 + y // 30) % 2 * 255], -1)
+    tokens = dinov2.patch_tokens(transformer, image.astype(np.uint8))
     np.testing.assert_allclose(tokens[[0, 8, 16], [0, 11, 25], :4], REFERENCE, atol=2e-3)
     compiled = dinov2._layer._cache_size()
-    assert dinov2.patch_tokens(network, np.zeros((900, 8, 3), np.uint8)).shape == (111, 4, 384)
+    assert dinov2.patch_tokens(transformer, np.zeros((900, 8, 3), np.uint8)).shape == (111, 4, 384)
     assert dinov2._layer._cache_size() == compiled
 
 
@@ -34,9 +34,9 @@ def test_offline_the_message_says_how_to_go_on(monkeypatch):
     monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_, **__: None)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
     with pytest.raises(InputError, match=r"--weights FOLDER.*--features textons"):
-        dinov2.load_network()
+        dinov2.load_transformer()
 
 
 def test_a_folder_without_weights_is_named(tmp_path):
     with pytest.raises(InputError, match=r"does not hold the config\.json and model\.safetensors"):
-        dinov2.load_network(tmp_path)
+        dinov2.load_transformer(tmp_path)

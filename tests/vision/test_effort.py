@@ -24,7 +24,7 @@ def test_stripes_fill_one_orientation():
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (32, 32), (8, 2000)])
-def test_any_picture_gives_histograms_of_the_same_lengths(shape):
+def test_any_image_gives_histograms_of_the_same_lengths(shape):
     parts = effort.paper_features(np.full((*shape, 3), 255, np.uint8))
     assert [len(part) for part in parts.values()] == [189, 32, 21, 96]
     assert all((part >= 0).all() and np.isfinite(part).all() for part in parts.values())

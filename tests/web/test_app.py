@@ -68,7 +68,7 @@ def test_bad_answers_are_refused_and_store_nothing(client, session):
 @pytest.mark.parametrize("seconds", [None, 0, -3, 3600, float("nan")])
 def test_an_impossible_time_is_never_learned(client, session, seconds):
     assert post(client, asked(client, "tag"), label=0, seconds=seconds).json["counted"]
-    assert session.prices("ann").tag[0] == pytest.approx(3)
+    assert session.expected_seconds("ann").tag[0] == pytest.approx(3)
     assert client.get("/api/progress?person=ann").json["seconds"] == 0
 
 
@@ -78,7 +78,8 @@ def test_a_full_disk_gives_a_message_and_the_answer_can_be_sent_again(client, se
     session.store.connection.execute("PRAGMA max_page_count = 1")  # SQLite's own "disk is full"
     response = post(client, question, labels=noise)
     assert response.status_code == 507 and "Free some space" in response.json["error"]
-    assert not session.now.known.tags.any() and asked(client, None)["key"] == question["key"]
+    assert not session.current.annotations.tags.any()
+    assert asked(client, None)["key"] == question["key"]
     assert session.store.connection.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
     session.store.connection.execute("PRAGMA max_page_count = 100000")
     assert post(client, question, labels=noise).json["counted"]
@@ -88,16 +89,14 @@ def test_the_gallery_starts_with_the_least_certain_and_takes_corrections(scenes,
     answer_truly(scenes, session, 5)
     cards = client.get("/api/gallery").json
     assert cards[0]["doubt"] == max(card["doubt"] for card in cards) > cards[-1]["doubt"]
-    picture = cards[0]["picture"]
-    before = client.get(f"/thumbnail/{picture}").data
-    question = client.get(f"/api/correction/{picture}").json["question"]
+    image = cards[0]["picture"]
+    before = client.get(f"/thumbnail/{image}").data
+    question = client.get(f"/api/correction/{image}").json["question"]
     post(client, question, labels=to_runs(np.full(question["guess"]["size"], 7)), seconds=5)
     assert cards[0] | {"doubt": 0, "whole": True} in client.get("/api/gallery").json
-    assert client.get(f"/thumbnail/{picture}").data != before
-    assert (
-        from_runs(client.get(f"/api/correction/{picture}").json["question"]["guess"]) == 7
-    ).all()
-    assert session.prices("ann").segmentation[0] == pytest.approx(50)
+    assert client.get(f"/thumbnail/{image}").data != before
+    assert (from_runs(client.get(f"/api/correction/{image}").json["question"]["guess"]) == 7).all()
+    assert session.expected_seconds("ann").segmentation[0] == pytest.approx(50)
 
 
 def test_only_a_client_that_asks_is_dealt_the_new_kinds(client):

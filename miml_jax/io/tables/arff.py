@@ -50,8 +50,8 @@ def read_arff(path: Path, layout: Layout, label_xml: str | Path | None) -> Table
     xml = Path(label_xml or path.with_suffix(".xml"))
     labels = find_columns(layout.labels, titles, "--label_columns")
     if not labels and (label_xml or xml.exists()):
-        known = Names(titles, "attribute")
-        labels = sorted(known.find(name, str(xml)) for name in _label_names(xml))
+        column_names = Names(titles, "attribute")
+        labels = sorted(column_names.find(name, str(xml)) for name in _label_names(xml))
     labels = labels or list(range(relational + 1, len(titles)))
     if not labels:
         raise InputError(f"{path}: name the labels with --label_xml or --label_columns.")

@@ -41,10 +41,12 @@ class Table(NamedTuple):
 
 def find_columns(wanted: Sequence[str], titles: Sequence[str], flag: str) -> list[int]:
     """Columns by title, or else by number from 1."""
-    known = Names(titles, "column")
+    column_names = Names(titles, "column")
     numbers = {str(index + 1): index for index in range(len(titles))}
     return [
-        numbers[text] if text in numbers and not known.matches(text) else known.find(text, flag)
+        numbers[text]
+        if text in numbers and not column_names.matches(text)
+        else column_names.find(text, flag)
         for text in wanted
     ]
 
@@ -164,10 +166,10 @@ def to_dataset(table: Table, path: Path) -> Dataset:
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
     count = len(table.classes)
-    known = unannotated(bags, count)
-    known.tags[:] = table.tags
+    annotations = unannotated(bags, count)
+    annotations.tags[:] = table.tags
     if table.regions is not None:
-        known.regions[bags.mask] = np.concatenate(table.regions)
-    pixels = np.asarray(known.regions[..., None] == np.arange(count), np.float32)
+        annotations.regions[bags.mask] = np.concatenate(table.regions)
+    pixels = np.asarray(annotations.regions[..., None] == np.arange(count), np.float32)
     names, classes, recipe = tuple(table.names), tuple(table.classes), Recipe("table", "table")
-    return Dataset(names, classes, bags, known, pixels, recipe, default_colours(count))
+    return Dataset(names, classes, bags, annotations, pixels, recipe, default_colours(count))

@@ -68,22 +68,22 @@ class _Reader:
         self.pool, self.classes = pool, range(len(classes))
         self.words = Names([*classes, *CODES.values()], "class")
         self.labels = np.array([*self.classes, *CODES, UNLABELLED], np.int16)
-        files = {name: picture.content for picture in pool.pictures for name in picture.names}
-        self.images, self.contents = Names(list(files)), list(files.values())
+        files = {name: image.content for image in pool.images for name in image.names}
+        self.image_names, self.contents = Names(list(files)), list(files.values())
 
     def asked(self, task: Json, where: str) -> Json | None:
-        """What the task asks; of one that was made elsewhere, just its picture."""
+        """What the task asks; of one that was made elsewhere, just its image."""
         if asked := task["data"].get("miml"):
             if asked["version"] > VERSION:
                 raise InputError(f"{where} is from a newer miml-jax. Upgrade miml-jax.")
             if asked["kind"] not in PIXEL_KINDS:
                 raise ValueError(f"a task asks for a {asked['kind']!r}")
-            return asked if asked["picture"] in self.pool.places else None
-        name = next(filter(self.images.matches, image_names(task)), None)
-        return {"picture": self.contents[self.images.find(name, where)]} if name else None
+            return asked if asked["picture"] in self.pool.bag_by_content else None
+        name = next(filter(self.image_names.matches, image_names(task)), None)
+        return {"picture": self.contents[self.image_names.find(name, where)]} if name else None
 
     def _drawing(self, blank: Answer, results: Sequence[Json], whole: bool, where: str) -> Answer:
-        size = self.pool.pictures[self.pool.places[blank.picture]].size
+        size = self.pool.images[self.pool.bag_by_content[blank.picture]].size
         for result in results:
             if result.get("original_height") and result.get("original_width"):
                 height, width = int(result["original_height"]), int(result["original_width"])
@@ -104,8 +104,8 @@ class _Reader:
     def _chosen(self, blank: Answer, asked: Json, labels: list[int], where: str) -> Answer:
         label = labels[0] if len(labels) == 1 else NO_ANSWER
         if blank.kind == "point":
-            bag = self.pool.places[blank.picture]
-            size, place = self.pool.pictures[bag].size, np.array([asked["place"]], int)
+            bag = self.pool.bag_by_content[blank.picture]
+            size, place = self.pool.images[bag].size, np.array([asked["place"]], int)
             if place.shape != (1, 2) or not ((place >= 0) & (place < size)).all():
                 raise ValueError("a point lies outside its image")
             return with_strokes(blank, Strokes(bag, place, np.array([label])), size)
@@ -120,9 +120,9 @@ class _Reader:
             return blank._replace(skipped=True)
         present = [label for label in labels if label >= 0]
         named = [self.words.find(name, where) for name in asked.get("named", ())]
-        then = [label for label in self.classes[: asked.get("classes")] if label not in named]
+        offered = [label for label in self.classes[: asked.get("classes")] if label not in named]
         complete = NO_CLASS in labels or ("kind" not in asked and bool(present))
-        return with_tags(blank._replace(kind="tag"), present, then if complete else ())
+        return with_tags(blank._replace(kind="tag"), present, offered if complete else ())
 
     def answers(self, asked: Json, annotation: Json, where: str) -> Iterator[Answer]:
         kind, person = asked.get("kind", "segmentation"), _person(annotation)
@@ -131,7 +131,7 @@ class _Reader:
             int(self.labels[self.words.find(w, where)]) for w in _choices({"result": results})
         ]
         blank, parts = Answer("", asked["picture"], kind, "label-studio", person), {}
-        # A point's picture is a montage, so what is drawn on it has no place in the image.
+        # A point's image is a montage, so what is drawn on it has no place in the image.
         if shapes := result_shapes(results) if kind != "point" else []:
             drawing = self._drawing(blank, results, kind == "segmentation", where)
             absent = tuple(c for c in drawing.absent if c in self.classes[: asked.get("classes")])

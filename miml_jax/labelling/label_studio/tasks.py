@@ -1,4 +1,4 @@
-"""A batch of questions as Label Studio tasks. Each carries its picture, and what it asks."""
+"""A batch of questions as Label Studio tasks. Each carries its image, and what it asks."""
 
 import base64
 import json
@@ -21,7 +21,7 @@ from miml_jax.io.files import replacing
 from miml_jax.io.images import RGBImage, rescale_labels, resize
 from miml_jax.io.label_studio import encode_brush
 from miml_jax.labelling.knowledge import is_named
-from miml_jax.labelling.offers import jpeg, offer, point_picture, region_pixels
+from miml_jax.labelling.offers import jpeg, offer, point_image, region_pixels
 from miml_jax.labelling.run import Labelling
 from miml_jax.questions import KINDS, Question
 from miml_jax.questions.values import Values
@@ -34,20 +34,24 @@ LONGEST_BATCH = 7200.0  # seconds
 _SIDE = 800
 
 
-def choose(now: Labelling, budget: float, prices: Values, kinds: list[str]) -> list[Question]:
+def choose(
+    labelling: Labelling, budget: float, seconds: Values, kinds: list[str]
+) -> list[Question]:
     if budget > LONGEST_BATCH:
         logging.getLogger(__name__).warning(
             "A batch holds up to %d seconds. Ask again when it is answered.", LONGEST_BATCH
         )
     budget, key = min(budget, LONGEST_BATCH), jax.random.key(0)
-    return choose_batch(now.state, voi.unceasing, key, budget, prices, kinds, now.candidates(kinds))
+    return choose_batch(
+        labelling.state, voi.unceasing, key, budget, seconds, kinds, labelling.candidates(kinds)
+    )
 
 
-def _outlined(picture: RGBImage, pixels: Bool[np.ndarray, "height width"]) -> RGBImage:
-    scale = _SIDE / max(picture.shape[:2])
-    size = tuple(max(1, round(scale * side)) for side in picture.shape[:2])
-    picture, inside = resize(picture, size), rescale_labels(pixels.astype(np.int16), size) > 0
-    shown = np.where(inside[..., None], picture, picture // 2)
+def _outlined(image: RGBImage, pixels: Bool[np.ndarray, "height width"]) -> RGBImage:
+    scale = _SIDE / max(image.shape[:2])
+    size = tuple(max(1, round(scale * side)) for side in image.shape[:2])
+    image, inside = resize(image, size), rescale_labels(pixels.astype(np.int16), size) > 0
+    shown = np.where(inside[..., None], image, image // 2)
     for width, colour in ((4, (0, 0, 0)), (3, (255, 220, 0))):
         shown[ndimage.binary_dilation(inside, iterations=width) & ~inside] = colour
     return shown
@@ -57,30 +61,30 @@ def _result(tool: str, kind: str, value: dict[str, Any], **extra: Any) -> dict[s
     return {"from_name": tool, "to_name": "image", "type": kind, "value": value, **extra}
 
 
-def _task(now: Labelling, question: Question) -> dict[str, Any]:
-    words = dict(enumerate(now.classes.names)) | CODES
-    content, names, _ = now.pool.pictures[question.bag]
-    picture, guess = now.pool.read(question.bag, _SIDE), offer(now, question, "").guess
-    named = [words[label] for label in now.named(question.bag)]
+def _task(labelling: Labelling, question: Question) -> dict[str, Any]:
+    words = dict(enumerate(labelling.classes.names)) | CODES
+    content, names, _ = labelling.pool.images[question.bag]
+    image, guess = labelling.pool.read(question.bag, _SIDE), offer(labelling, question, "").guess
+    named = [words[label] for label in labelling.named(question.bag)]
     version = 1 if question.kind in KINDS else VERSION
     asked = {"version": version, "picture": content, "kind": question.kind, "named": named}
-    asked["classes"] = len(now.classes.names)
+    asked["classes"] = len(labelling.classes.names)
     results = []
     if question.kind == "fix":
         prompt = f"Brush the right class where the tint is wrong, or choose {CODES[NO_CLASS]}."
         assert isinstance(guess, np.ndarray)
-        picture = overlay(picture, rescale_labels(guess, picture.shape[:2]), now.classes.colours)
+        image = overlay(image, rescale_labels(guess, image.shape[:2]), labelling.classes.colours)
     elif question.kind == "example":
         asked["class"] = words[question.region]
         prompt = f"Dab the brush on any {words[question.region]}, or choose {CODES[NO_CLASS]}."
     elif question.kind == "point":
         prompt = "What is at the centre of the cross? Choose one answer."
-        place = now.pool.points(question.bag)[question.region]
+        place = labelling.pool.points(question.bag)[question.region]
         asked["place"] = place.tolist()
-        picture = point_picture(now.pool, question.bag, place, _SIDE)
+        image = point_image(labelling.pool, question.bag, place, _SIDE)
     elif isinstance(guess, np.ndarray):
         prompt = "Label the whole image with the brush or with polygons."
-        labels = rescale_labels(guess, picture.shape[:2])
+        labels = rescale_labels(guess, image.shape[:2])
         size = {"original_height": labels.shape[0], "original_width": labels.shape[1]}
         for label in np.unique(labels[is_named(labels)]).tolist():
             brush = {"format": "rle", "rle": encode_brush(labels == label)}
@@ -88,16 +92,16 @@ def _task(now: Labelling, question: Question) -> dict[str, Any]:
             results.append(_result("brush", "brushlabels", value, id=f"guess{label}", **size))
     elif question.kind == "region":
         prompt = "What is the outlined region? Choose one answer."
-        pixels = region_pixels(now.pool, question)
-        picture = _outlined(picture, pixels)
+        pixels = region_pixels(labelling.pool, question)
+        image = _outlined(image, pixels)
         packed = pack_labels(np.where(pixels, NO_ANSWER, UNLABELLED))
         asked["pixels"] = base64.b64encode(packed).decode()
     else:
         prompt = f"Choose one object in this image{' other than ' * bool(named)}{', '.join(named)}."
     if isinstance(guess, int):
         results.append(_result("answer", "choices", {"choices": [words[guess]]}))
-    image = f"data:image/jpeg;base64,{base64.b64encode(jpeg(picture)).decode()}"
-    data = {"image": image, "question": prompt, "name": names[0], "miml": asked}
+    address = f"data:image/jpeg;base64,{base64.b64encode(jpeg(image)).decode()}"
+    data = {"image": address, "question": prompt, "name": names[0], "miml": asked}
     guesses = [{"model_version": "miml-jax", "result": results}] if results else []
     return {"data": data, "predictions": guesses}
 
@@ -123,9 +127,11 @@ def labelling_config(classes: Classes) -> bytes:
     return ElementTree.tostring(view, "unicode").encode() + b"\n"
 
 
-def write_tasks(now: Labelling, batch: list[Question], tasks: Path, config: Path) -> None:
-    made = [_task(now, question) for question in tqdm(batch, "Drawing", unit=" tasks", delay=1)]
+def write_tasks(labelling: Labelling, batch: list[Question], tasks: Path, config: Path) -> None:
+    made = [
+        _task(labelling, question) for question in tqdm(batch, "Drawing", unit=" tasks", delay=1)
+    ]
     with replacing(tasks) as file:
         file.write(json.dumps(made).encode())
     with replacing(config) as file:
-        file.write(labelling_config(now.classes))
+        file.write(labelling_config(labelling.classes))

@@ -63,7 +63,9 @@ def checked_weights(recipe: Recipe, weights: str | Path | None = None) -> Path:
 def open_backbone(recipe: Recipe, weights: str | Path | None = None) -> Backbone:
     """The backbone that the recipe identifies."""
     if recipe.features in dinov2.MODELS:
-        return partial(dinov2.tile_tokens, dinov2.load_network(checked_weights(recipe, weights)))
+        return partial(
+            dinov2.tile_tokens, dinov2.load_transformer(checked_weights(recipe, weights))
+        )
     if recipe.features == "filters":
         return handmade.filter_tokens
     if recipe.features == "textons":

@@ -26,7 +26,7 @@ _MEAN = np.array([0.485, 0.456, 0.406], np.float32)
 _DEVIATION = np.array([0.229, 0.224, 0.225], np.float32)
 
 
-class Network(NamedTuple):
+class Transformer(NamedTuple):
     # By their published names; matrices are [input, output].
     weights: dict[str, Float[jax.Array, "..."]]
     positions: Float[np.ndarray, "row column channel"]  # position embeddings of the training grid
@@ -68,8 +68,8 @@ def weights_hash(folder: Path) -> str:
         raise _not_weights(folder, error) from error
 
 
-def load_network(folder: str | Path | None = None) -> Network:
-    """The network in `folder`, or the published small one."""
+def load_transformer(folder: str | Path | None = None) -> Transformer:
+    """The transformer in `folder`, or the published small one."""
     folder = Path(folder) if folder else fetch_weights()
     try:
         config = json.loads((folder / _FILES[0]).read_bytes())
@@ -82,7 +82,7 @@ def load_network(folder: str | Path | None = None) -> Network:
         for name, value in weights.items():
             if name.endswith("weight") and value.ndim > 1:
                 weights[name] = np.ascontiguousarray(value.reshape(len(value), -1).T)
-        return Network(
+        return Transformer(
             jax.device_put(weights),
             np.reshape(positions, (side, side, -1)),
             config["patch_size"],
@@ -173,32 +173,38 @@ def _final_norm(
     return _norm(weights, "layernorm", x)
 
 
-def patch_grid(height: int, width: int) -> tuple[int, int]:
-    """The most rows and columns of patches that fit, in about the picture's proportions."""
+def _whole_image_grid(height: int, width: int) -> tuple[int, int]:
+    """The most rows and columns of patches that fit, in about the image's proportions."""
     short = max(4, round(math.sqrt((_TOKENS - 1) * min(height, width) / max(height, width))))
     long = (_TOKENS - 1) // short
     return (short, long) if height <= width else (long, short)
 
 
-def tile_tokens(network: Network, tile: RGBImage) -> Float[np.ndarray, "row column channel"]:
+def tile_tokens(
+    transformer: Transformer, tile: RGBImage
+) -> Float[np.ndarray, "row column channel"]:
     """The last layer's token of each patch. Patches must fill the tile."""
-    patch, side, weights = network.patch, len(network.positions), network.weights
+    patch, side, weights = transformer.patch, len(transformer.positions), transformer.weights
     rows, columns = tile.shape[0] // patch, tile.shape[1] // patch
     pixels, count = (tile / np.float32(255) - _MEAN) / _DEVIATION, rows * columns
     patches = pixels.reshape(rows, patch, columns, patch, 3).transpose(0, 2, 4, 1, 3)
-    positions = _cubic(side, columns) @ np.tensordot(_cubic(side, rows), network.positions, 1)
+    positions = _cubic(side, columns) @ np.tensordot(_cubic(side, rows), transformer.positions, 1)
     padded = [
         np.pad(part.reshape(count, -1), ((0, -(count + 1) % _PADDING), (0, 0)))
         for part in (patches, positions)
     ]
     x = _embed(_part(weights, "embeddings."), *padded)
-    for index in range(network.depth):
-        x = _layer(_part(weights, f"encoder.layer.{index}."), x, count, heads=network.heads)
+    for index in range(transformer.depth):
+        x = _layer(_part(weights, f"encoder.layer.{index}."), x, count, heads=transformer.heads)
     x = _final_norm({name: weights[name] for name in ("layernorm.weight", "layernorm.bias")}, x)
     return np.asarray(x)[1 : 1 + count].reshape(rows, columns, -1)
 
 
-def patch_tokens(network: Network, picture: RGBImage) -> Float[np.ndarray, "row column channel"]:
+def patch_tokens(
+    transformer: Transformer, image: RGBImage
+) -> Float[np.ndarray, "row column channel"]:
     """`tile_tokens` of a whole image, at the size that describes regions."""
-    rows, columns = patch_grid(*picture.shape[:2])
-    return tile_tokens(network, resize(picture, (rows * network.patch, columns * network.patch)))
+    rows, columns = _whole_image_grid(*image.shape[:2])
+    return tile_tokens(
+        transformer, resize(image, (rows * transformer.patch, columns * transformer.patch))
+    )
