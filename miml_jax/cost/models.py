@@ -3,7 +3,7 @@
 A cost model is a pytree that maps the pool's `Bags`, and a row of features for each bag, to the
 seconds of every question. Its numbers are leaves, so `jax.grad` reaches them. Your own
 `function(parameters, bags, features)` becomes one as `jax.tree_util.Partial(function, parameters)`.
-The result is what `loop.ask`, `simulate`, `choose_batch` and `online.priced` take.
+The result is what `loop.ask`, `simulate`, `choose_batch` and `online.expected_seconds` take.
 """
 
 from collections.abc import Callable

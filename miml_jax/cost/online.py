@@ -116,7 +116,7 @@ def observe(
 
 
 @jax.jit
-def priced(pace: Pace, base: Either, annotator: int = 0) -> Either:
+def expected_seconds(pace: Pace, base: Either, annotator: int = 0) -> Either:
     """The seconds that this annotator is expected to take over every question."""
     scales = factors(pace)[annotator]
     return type(base)(*(scales[kind] * seconds for kind, seconds in enumerate(base)))
@@ -129,7 +129,7 @@ def repricer(base: PerQuestion) -> Callable[[Question, float], PerQuestion]:
     def reprice(question: Question, seconds: float) -> PerQuestion:
         nonlocal pace
         pace = observe(pace, base, question, seconds)
-        return priced(pace, base)
+        return expected_seconds(pace, base)
 
     return reprice
 

@@ -24,7 +24,7 @@ def _image_and_regions(dataset: Dataset, bag: int) -> tuple[RGBImage, RegionMap]
     return read_image(Path(dataset.folder, dataset.names[bag]), layers.shape[1:]), layers
 
 
-def question_picture(pool: Dataset, question: Question, answer: Any) -> RGBImage:
+def question_image(pool: Dataset, question: Question, answer: Any) -> RGBImage:
     """The image that was asked about, with the answered regions in their classes' colours."""
     image, layers = _image_and_regions(pool, question.bag)
     if question.kind == "tag":
@@ -36,13 +36,13 @@ def question_picture(pool: Dataset, question: Question, answer: Any) -> RGBImage
     return overlay(dimmed, np.where(inside, answer, -1), pool.colours)
 
 
-def region_pictures(outcome: Outcome, pool: Dataset, test: Dataset) -> ReportImages:
+def region_images(outcome: Outcome, pool: Dataset, test: Dataset) -> ReportImages:
     found = ReportImages([], [])
     if pool.folder is None:
         return found
     try:
         for asked in outcome.asked[:QUESTIONS_SHOWN]:
-            found.questions.append(question_picture(pool, asked.question, asked.answer))
+            found.questions.append(question_image(pool, asked.question, asked.answer))
         describer = Describer(test.recipe)
         for bag in spread(len(test.names)):
             image, _ = _image_and_regions(test, bag)
