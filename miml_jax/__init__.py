@@ -8,20 +8,29 @@ from typing import Any
 
 _HOMES = {
     "bags": "Annotations Bags labels pack tagged take unannotated",
-    "questions": "PerQuestion Question flat_seconds open_questions",
+    "questions": "Kind PerQuestion Question flat_seconds open_questions",
     "learners": "fit",
-    "active.loop": "ask guess start tell",
+    "status": "Status",
+    "active.state": "State revise start",
+    "active.loop": "ask guess tell",
+    "active.beliefs": "pool_beliefs",
+    "active.step": "step",
+    "active.scan": "run",
+    "active.svm_learner": "SVM",
+    "active.held_out": "held_out_score",
+    "active.gradients": "expected_total",
     "active.voi": "gains next_minute voi",
     "active.paper_voi": "paper_voi",
     "active.batch": "choose_batch",
-    "active.annotator": "simulated_annotator",
+    "active.annotator": "simulated_annotator starting_tags",
     "active.simulation": "simulate",
+    "vision.prepare": "prepare",
     "estimator": "BagClassifier",
     "io.bags_file": "load_dataset",
     "store.checkpoint": "load_run",
     "errors": "InputError",
 }
-_MODULES = ("kernels", "ridge")
+_MODULES = ("kernels", "ridge", "scores", "strategies")
 _HOME_OF = {name: module for module, names in _HOMES.items() for name in names.split()}
 __all__ = sorted([*_HOME_OF, *_MODULES])
 

@@ -11,8 +11,8 @@ from jaxtyping import Bool, Float, Int, Shaped
 # Values hold JAX arrays inside compiled code, and may hold NumPy arrays on the host. An annotation
 # gives the type and the axes, as in `Float[Array, "bag region feature"]`.
 Array: TypeAlias = jax.Array | np.ndarray
-Scalar: TypeAlias = float | Float[Array, ""]
-Integer: TypeAlias = int | Int[Array, ""]
+Scalar: TypeAlias = float | np.floating | Float[Array, ""]
+Integer: TypeAlias = int | np.integer | Int[Array, ""]
 Flag: TypeAlias = bool | Bool[Array, ""]
 
 
@@ -43,7 +43,7 @@ def normalise(
 ) -> Float[jax.Array, "*shape"]:
     """Scales non-negative weights to sum to one; all zeros stay zeros."""
     total = jnp.sum(weights, axis=axis, keepdims=True)
-    return weights / jnp.where(total > 1e-18, total, 1.0)
+    return jnp.divide(weights, jnp.where(total > 1e-18, total, 1.0))
 
 
 def map_blocks(function: Callable[[Any], Any], rows: Any, size: int) -> Any:
@@ -91,3 +91,9 @@ def spread_sample(
     indices = jnp.searchsorted(jnp.cumsum(mask), ranks + 1)
     real = slots < count
     return jnp.where(real, indices, indices[0]).clip(max=len(mask) - 1), real
+
+
+def weighted_sample(weights: Float[Array, "item"], size: int, offset: Scalar) -> Int[Array, "size"]:
+    """Systematic sampling: indices in proportion to the `weights`, from an `offset` under 1."""
+    bounds = jnp.cumsum(normalise(weights + 1e-20, None))
+    return jnp.searchsorted(bounds, (jnp.arange(size) + offset) / size).clip(max=len(bounds) - 1)

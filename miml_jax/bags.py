@@ -1,11 +1,13 @@
 """Padded bags, and what is known of them."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Bool, Float, Int, Shaped
+from numpy.typing import ArrayLike
 
 from miml_jax.arrays import Array
 from miml_jax.errors import InputError
@@ -24,21 +26,40 @@ Rows = TypeVar("Rows")
 class Bags(NamedTuple):
     """Bags of regions, padded to one length."""
 
-    features: Array  # [bag, region, feature] float32, zero in the padding
-    mask: Array  # [bag, region] bool, false in the padding
-    areas: Array  # [bag, region] float32, each region's share of its bag
+    features: Float[Array, "bag region feature"]  # float32, zero in the padding
+    mask: Bool[Array, "bag region"]  # false in the padding
+    areas: Float[Array, "bag region"]  # each region's share of its bag
 
 
 class Annotations(NamedTuple):
     """What is known so far. A bag in which every class is absent is a negative bag."""
 
-    tags: Array  # [bag, class] int8: PRESENT, ABSENT or UNKNOWN
-    regions: Array  # [bag, region] int32: a class, UNLABELLED, NO_ANSWER or NO_CLASS
+    tags: Int[Array, "bag classes"]  # int8: PRESENT, ABSENT or UNKNOWN
+    regions: Int[Array, "bag region"]  # int32: a class, UNLABELLED, NO_ANSWER or NO_CLASS
+
+
+def _name(index: int, names: Sequence[str] | None) -> str:
+    return f"Bag {names[index]!r}" if names is not None else f"Bag {index}"
+
+
+def _shares(
+    areas: Sequence[ArrayLike], lengths: Sequence[int], names: Sequence[str] | None
+) -> Float[np.ndarray, "instance"]:
+    if len(areas) != len(lengths):
+        raise InputError(f"There are {len(lengths)} bags, but areas for {len(areas)}.")
+    rows = [np.asarray(row, np.float64) for row in areas]
+    for index, (row, length) in enumerate(zip(rows, lengths, strict=True)):
+        name = _name(index, names)
+        if row.shape != (length,):
+            raise InputError(f"{name} has {length} instances, but areas of shape {row.shape}.")
+        if not (np.isfinite(row).all() and (row >= 0).all() and row.any()):
+            raise InputError(f"{name} needs areas that are finite, 0 or more, and not all 0.")
+    return np.concatenate([row / row.sum() for row in rows])
 
 
 def pack(
-    instances: Sequence[Array],
-    areas: Sequence[Array] | None = None,
+    instances: Sequence[ArrayLike] | Shaped[Array, "bag region feature"],
+    areas: Sequence[ArrayLike] | None = None,
     names: Sequence[str] | None = None,
 ) -> Bags:
     """Pads a list of `[region, feature]` arrays into `Bags`. `names` serve the error messages.
@@ -51,7 +72,7 @@ def pack(
     with np.errstate(over="ignore"):
         arrays = [np.asarray(bag, np.float32) for bag in instances]
     for index, bag in enumerate(arrays):
-        name = f"Bag {names[index]!r}" if names is not None else f"Bag {index}"
+        name = _name(index, names)
         if bag.ndim != 2 or bag.size == 0:
             raise InputError(f"{name} has shape {bag.shape}; a bag is [instance, feature].")
         if bag.shape[1] != arrays[0].shape[1]:
@@ -66,7 +87,7 @@ def pack(
     features[mask] = np.concatenate(arrays)
     shares = mask.astype(np.float32)
     if areas is not None:
-        shares[mask] = np.concatenate(areas)
+        shares[mask] = _shares(areas, lengths.tolist(), names)
     return Bags(features, mask, shares / shares.sum(axis=1, keepdims=True))
 
 
@@ -84,55 +105,69 @@ def tagged(
     """Annotations from each bag's class indices. Unless `complete`, the others stay unknown."""
     if len(tags) != len(bags.mask):
         raise InputError(f"There are {len(bags.mask)} bags, but tags for {len(tags)}.")
-    known = unannotated(bags, num_classes)
-    known.tags[:] = ABSENT if complete else UNKNOWN
+    annotations = unannotated(bags, num_classes)
+    table = np.full(annotations.tags.shape, ABSENT if complete else UNKNOWN, np.int8)
     for index, present in enumerate(map(list, tags)):
         if not all(0 <= label < num_classes for label in present):
             raise InputError(f"Bag {index} has tags {present}; classes are 0 to {num_classes - 1}.")
-        known.tags[index, present] = PRESENT
-    return known
+        table[index, present] = PRESENT
+    return annotations._replace(tags=table)
 
 
-def take(rows: Rows, indices: Array) -> Rows:
+def take(rows: Rows, indices: Any) -> Rows:
     """The given bags of `Bags`, `Annotations` or any other pytree with a row for each bag."""
     return jax.tree.map(lambda leaf: leaf[indices], rows)
 
 
-def region_classes(known: Annotations, mask: Array) -> Array:
+def region_classes(
+    annotations: Annotations, mask: Bool[Array, "bag region"]
+) -> Int[Array, "bag region"]:
     """Each region's class, with the negative class after the last; negative where it has none."""
-    regions = jnp.where(known.regions == NO_CLASS, known.tags.shape[-1], known.regions)
+    regions = jnp.where(
+        annotations.regions == NO_CLASS, annotations.tags.shape[-1], annotations.regions
+    )
     return jnp.where(mask, regions, UNLABELLED)
 
 
-def unanswered_regions(bags: Bags, known: Annotations) -> Array:
-    """`[bag, region]`, on the host. The regions of a negative bag need no asking."""
-    negative = (np.asarray(known.tags) == ABSENT).all(axis=1, keepdims=True)
-    return np.asarray(bags.mask) & (np.asarray(known.regions) == UNLABELLED) & ~negative
+def unanswered_regions(bags: Bags, annotations: Annotations) -> Bool[Array, "bag region"]:
+    """The regions of a negative bag need no asking."""
+    negative = (annotations.tags == ABSENT).all(axis=1, keepdims=True)
+    return bags.mask & (annotations.regions == UNLABELLED) & ~negative
 
 
-def open_tags(known: Annotations, mask: Array) -> tuple[Array, Array]:
+def labelled_classes(
+    annotations: Annotations, mask: Bool[Array, "bag region"]
+) -> Bool[Array, "bag classes"]:
+    """The classes that some region of each bag is labelled with."""
+    classes = jnp.arange(annotations.tags.shape[-1])
+    return (region_classes(annotations, mask)[..., None] == classes).any(axis=-2)
+
+
+def open_tags(
+    annotations: Annotations, mask: Bool[Array, "bag region"]
+) -> tuple[Bool[Array, "bag outputs"], Bool[Array, "bag region"]]:
     """The tags that no labelled region accounts for, and the regions that could carry them.
 
-    Returns `[bag, class + 1]`, whose last column marks negative bags, and `[bag, region]`.
+    The last column of the first marks negative bags.
     """
-    num_classes = known.tags.shape[-1]
-    carriers = mask & (known.regions == UNLABELLED)
-    located = (region_classes(known, mask)[..., None] == jnp.arange(num_classes)).any(axis=-2)
-    negative = (known.tags == ABSENT).all(axis=-1, keepdims=True)
-    tags = jnp.concatenate([(known.tags == PRESENT) & ~located, negative], axis=-1)
+    carriers, located = (
+        mask & (annotations.regions == UNLABELLED),
+        labelled_classes(annotations, mask),
+    )
+    negative = (annotations.tags == ABSENT).all(axis=-1, keepdims=True)
+    tags = jnp.concatenate([(annotations.tags == PRESENT) & ~located, negative], axis=-1)
     return tags & carriers.any(axis=-1, keepdims=True), carriers
 
 
-def noisy_or(posteriors: Array, mask: Array) -> Array:
-    """The probability that a bag shows each class: `1 − Π (1 − p(class | region))` (VG Eq. 3).
-
-    Takes `[..., region, class]` and `[..., region]`; returns `[..., class]`.
-    """
+def noisy_or(
+    posteriors: Float[Array, "*batch region classes"], mask: Bool[Array, "*batch region"]
+) -> Float[Array, "*batch classes"]:
+    """The probability that a bag shows each class: `1 − Π (1 − p(class | region))` (VG Eq. 3)."""
     absent = jnp.log1p(-jnp.minimum(posteriors, 1 - 1e-6))
     return -jnp.expm1(jnp.sum(jnp.where(mask[..., None], absent, 0.0), axis=-2))
 
 
-def labels(posteriors: Array) -> Array:
+def labels(posteriors: Float[Array, "*batch classes"]) -> Int[Array, "*batch"]:
     """The likeliest class of each region, or NO_CLASS where "none of them" is likelier still."""
     none = 1 - jnp.sum(posteriors, axis=-1)
     return jnp.where(none > jnp.max(posteriors, axis=-1), NO_CLASS, jnp.argmax(posteriors, axis=-1))

@@ -3,26 +3,33 @@
 A learner is `fit(bags, annotations, settings)`, and returns a `Model`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
+
+import jax
+from jaxtyping import Float
 
 from miml_jax import ridge
 from miml_jax.arrays import Array
 from miml_jax.bags import Annotations, Bags
+from miml_jax.capacity import checked_capacity
 from miml_jax.errors import InputError
 from miml_jax.msk import learner as msk
 from miml_jax.mtml import learner as mtml
-from miml_jax.mtml import miles, start, structured
+from miml_jax.mtml import miles, start, structured, traced
+from miml_jax.tracing import is_traced
 
 
 class Model(Protocol):
     """A NamedTuple of arrays and kernels that predicts."""
 
-    def posteriors(self, features: Array) -> Array:
-        """`[..., class]` from `[..., feature]`. What a row lacks of 1 is "none of the classes"."""
+    def posteriors(
+        self, features: Float[Array, "*batch feature"]
+    ) -> Float[Array, "*batch classes"]:
+        """What a row lacks of 1 is "none of the classes"."""
 
-    def bag_posteriors(self, bags: Bags) -> Array:
-        """`[bag, class]`: the probability that each bag shows each class."""
+    def bag_posteriors(self, bags: Bags) -> Float[Array, "bag classes"]:
+        """The probability that each bag shows each class."""
 
 
 class Learner(NamedTuple):
@@ -43,9 +50,28 @@ LEARNERS = {
 }
 
 
-def fit(bags: Bags, annotations: Annotations, learner: str = "msk", **settings: Any) -> Model:
-    """Fits one of `LEARNERS`. `settings` are fields of its `Settings`, such as `kernel` or `c`."""
+def fit(
+    bags: Bags,
+    annotations: Annotations,
+    learner: str = "msk",
+    *,
+    capacity: int | Sequence[int] | None = None,
+    **settings: Any,
+) -> Model:
+    """Fits one of `LEARNERS`. `settings` are fields of its `Settings`, such as `kernel` or `c`.
+
+    `capacity` is the room for labelled regions and for tags, as one number or two. A trace through
+    the annotations otherwise makes room for any. SF's learners need none.
+    """
     if learner not in LEARNERS:
         raise InputError(f"There is no learner {learner!r}; use one of {', '.join(LEARNERS)}.")
-    function, defaults, _ = LEARNERS[learner]
-    return function(bags, annotations, defaults._replace(**settings))
+    function, defaults, model = LEARNERS[learner]
+    if unknown := set(settings) - set(defaults._fields):
+        fields = ", ".join(defaults._fields)
+        raise InputError(f"{learner} has no setting {min(unknown)!r}, but {fields}.")
+    chosen, room = defaults._replace(**settings), checked_capacity(capacity)
+    if not isinstance(chosen, mtml.Settings):
+        return function(bags, annotations, chosen, capacity=room)
+    if is_traced(bags, jax.device_put(annotations), chosen):
+        return traced.called_back(function, model, bags, annotations, chosen)
+    return function(bags, annotations, chosen)

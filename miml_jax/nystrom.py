@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Bool, Float
 
 from miml_jax.arrays import Array, map_blocks, matmul, spread_sample
 from miml_jax.bags import Bags
@@ -15,24 +16,44 @@ class FeatureMap(NamedTuple):
     """`φ(x) = kernel(x, landmarks) @ projection`, with `φ(x)·φ(y) ≈ kernel(x, y)`."""
 
     kernel: Kernel
-    landmarks: Array  # [landmark, feature]
-    projection: Array  # [landmark, rank]
+    landmarks: Float[Array, "point feature"]
+    projection: Float[Array, "point rank"]
 
 
 @partial(jax.jit, static_argnames=("rank", "landmarks"))
 def fit_feature_map(kernel: Kernel, bags: Bags, rank: int, landmarks: int) -> FeatureMap:
-    """Keeps the `rank` leading directions of the kernel among evenly spaced regions."""
+    """Keeps the `rank` leading directions of the kernel among a seeded sample of the regions."""
     indices, real = spread_sample(bags.mask.ravel(), min(landmarks, bags.mask.size))
     return map_through(kernel, bags.features.reshape(bags.mask.size, -1)[indices], real, rank)
 
 
+@partial(jax.custom_jvp, nondiff_argnums=(1,))
+def _leading_subspace(gram: Float[Array, "point point"], rank: int) -> Float[Array, "point rank"]:
+    return jnp.linalg.eigh(gram)[1][:, -rank:]
+
+
+@_leading_subspace.defjvp
+def _subspace_derivative(rank: int, primals: tuple, tangents: tuple) -> tuple:
+    """`d uᵢ = Σⱼ uⱼ (uⱼᵀ dK uᵢ) / (λᵢ − λⱼ)`, over the directions `j` that are dropped.
+
+    The terms among the kept ones only turn the basis, which changes no product `φ(x)·φ(y)`, and
+    are infinite where eigenvalues tie. A gap within rounding counts for nothing.
+    """
+    values, vectors = jnp.linalg.eigh(primals[0])
+    kept, dropped = vectors[:, -rank:], vectors[:, :-rank]
+    gaps = values[-rank:] - values[:-rank, None]
+    turns = matmul(dropped.T, matmul(tangents[0], kept))
+    return kept, matmul(dropped, turns * gaps / (gaps**2 + (1e-6 * values[-1]) ** 2 + 1e-30))
+
+
 @partial(jax.jit, static_argnames="rank")
-def map_through(kernel: Kernel, points: Array, real: Array, rank: int) -> FeatureMap:
+def map_through(
+    kernel: Kernel, points: Float[Array, "point feature"], real: Bool[Array, "point"], rank: int
+) -> FeatureMap:
     """Keeps the `rank` leading directions of the kernel among those `points` that are `real`."""
     gram = kernel(points, points) * real * real[:, None]
     if rank < len(points):
-        # The subspace is held constant: eigenvectors have no derivative where eigenvalues tie.
-        basis = jnp.linalg.eigh(jax.lax.stop_gradient(gram))[1][:, -rank:] * real[:, None]
+        basis = _leading_subspace(gram, rank) * real[:, None]
     else:
         basis = jnp.diag(real.astype(gram.dtype))
     inner = matmul(basis.T, matmul(gram, basis))
@@ -43,10 +64,12 @@ def map_through(kernel: Kernel, points: Array, real: Array, rank: int) -> Featur
 
 
 @jax.jit
-def embed(feature_map: FeatureMap, features: Array) -> Array:
-    """`φ` of `[..., feature]`, as `[..., rank]`."""
+def embed(
+    feature_map: FeatureMap, features: Float[Array, "*batch feature"]
+) -> Float[Array, "*batch rank"]:
+    """`φ` of the `features`."""
 
-    def rows(block: Array) -> Array:
+    def rows(block: Float[Array, "row feature"]) -> Float[Array, "row rank"]:
         return matmul(feature_map.kernel(block, feature_map.landmarks), feature_map.projection)
 
     flat = features.reshape(-1, features.shape[-1])

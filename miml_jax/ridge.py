@@ -6,15 +6,17 @@ with more noise the more those instances differ. All classes share one posterior
 any answer would change has a closed form, and time and memory are linear in the pool.
 """
 
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import cho_solve, solve_triangular
+from jaxtyping import Bool, Float, Int, Shaped
 
 from miml_jax import nystrom
-from miml_jax.arrays import Array, einsum, map_blocks, matmul, normalise
+from miml_jax.arrays import Array, Integer, Scalar, einsum, map_blocks, matmul, normalise
 from miml_jax.bags import (
     ABSENT,
     NO_ANSWER,
@@ -25,136 +27,163 @@ from miml_jax.bags import (
     open_tags,
     region_classes,
 )
+from miml_jax.capacity import Capacity, checked_capacity
 from miml_jax.kernels import Kernel, as_pytree, default_kernel
+from miml_jax.status import Status, warn
+from miml_jax.tracing import is_traced, largest_in_batch
 
-RANK, LANDMARKS = 256, 1024
+RANK = 256  # of the map, which has four times as many landmarks
 _ROUNDS = 3  # of locating each tag within its bag
 _LOCATING = 30.0  # the softmax that locates tags is sharp, as held-out outputs are faint
 _VOID_RATE, _VOID_NOISE = 0.15, 0.15  # before any answer; and against a prior variance of 1
+_RUNGS = (128, 256, 384, 1024)  # capacities that a trace takes while the answers fit them
 
 
 class Settings(NamedTuple):
     kernel: Kernel | None = None  # None: `default_kernel` of the bags
-    noise: Array = 0.4  # variance of a region label, against a prior variance of about 1
-    sharpness: Array = 12.0  # probabilities are `softmax(sharpness · outputs)`
+    noise: Scalar = 0.4  # variance of a region label, against a prior variance of about 1
+    sharpness: Scalar = 12.0  # probabilities are `softmax(sharpness · outputs)`
 
 
 class Space(NamedTuple):
     """Bags in the feature map. It depends on no answer, so a run computes it once."""
 
     feature_map: nystrom.FeatureMap
-    regions: Array  # [bag, region, rank], zero in the padding
-    mask: Array
-    areas: Array
+    regions: Float[Array, "bag region rank"]  # zero in the padding
+    mask: Bool[Array, "bag region"]
+    areas: Float[Array, "bag region"]
 
 
 class Observations(NamedTuple):
     """Labels that need no locating."""
 
-    means: Array  # [observation, rank], zero in the padding
-    classes: Array  # [observation] a class, the negative one last; NO_ANSWER; or UNLABELLED
-    weights: Array  # [observation] what each counts for, where one label counts 1
+    means: Float[Array, "label rank"]  # zero in the padding
+    classes: Int[Array, "label"]  # a class, the negative one last; NO_ANSWER; or UNLABELLED
+    weights: Float[Array, "label"]  # what each counts for, where one label counts 1
 
 
 class Belief(NamedTuple):
-    """The posterior. Its last class is the negative class."""
+    """The posterior. It has an output for each class, and a last one for the negative class."""
 
-    weights: Array  # [rank, class + 1]
-    covariance: Array  # [rank, rank]
-    counts: Array  # [class + 1] examples
-    noise: Array  # [class + 1] variance of a further region label
-    void: Array  # [rank + 1] linear model of "asking here gives no answer", intercept last
-    tags: Array  # [class + 1] how many of the examples are tags
-    recognised: Array  # [class + 1] how many of those the model expected, each held out
+    weights: Float[Array, "rank outputs"]
+    covariance: Float[Array, "rank rank"]
+    counts: Float[Array, "outputs"]  # of examples
+    noise: Float[Array, "outputs"]  # variance of a further region label
+    void: Float[Array, "rank+1"]  # linear model of "asking here gives no answer", intercept last
+    tags: Float[Array, "outputs"]  # how many of the examples are tags
+    recognised: Float[Array, "outputs"]  # how many of those the model expected, each held out
+    status: Integer  # OK or OVER_CAPACITY
 
 
 class Model(NamedTuple):
     kernel: Kernel
-    landmarks: Array  # [landmark, feature]
-    coefficients: Array  # [landmark, class + 1], giving logits
-    seen: Array  # [class + 1] bool
-    offsets: Array = 0.0  # [class + 1], added to the logits
+    landmarks: Float[Array, "point feature"]
+    coefficients: Float[Array, "point outputs"]  # they give logits
+    seen: Bool[Array, "outputs"]
+    offsets: Float[Array, "outputs"] | float = 0.0  # added to the logits
+    status: Integer = 0  # OK, or OVER_CAPACITY if it has not learned all the annotations
 
     @jax.jit
-    def posteriors(self, features: Array) -> Array:
-        """`[..., class]` from `[..., feature]`. What a row lacks of 1 is the negative class."""
+    def posteriors(
+        self, features: Float[Array, "*batch feature"]
+    ) -> Float[Array, "*batch classes"]:
+        """What a row lacks of 1 is the negative class."""
 
-        def rows(block: Array) -> Array:
+        def rows(block: Float[Array, "row feature"]) -> Float[Array, "row classes"]:
             logits = matmul(self.kernel(block, self.landmarks), self.coefficients)
             return among(logits + self.offsets, self.seen)[:, :-1]
 
         flat = features.reshape(-1, features.shape[-1])
         return map_blocks(rows, flat, 2048).reshape(*features.shape[:-1], -1)
 
-    def bag_posteriors(self, bags: Bags) -> Array:
-        """`[bag, class]`, by noisy-OR."""
+    def bag_posteriors(self, bags: Bags) -> Float[Array, "bag classes"]:
+        """By noisy-OR."""
         return noisy_or(self.posteriors(bags.features), bags.mask)
 
 
-def among(logits: Array, classes: Array) -> Array:
+def among(
+    logits: Float[Array, "*batch outputs"], classes: Bool[Array, "*#batch outputs"]
+) -> Float[Array, "*batch outputs"]:
     """The softmax over the marked `classes`; if none is marked, over all but the negative one."""
     real = jnp.arange(classes.shape[-1]) < classes.shape[-1] - 1
     classes = jnp.where(classes.any(axis=-1, keepdims=True), classes, real)
     return jax.nn.softmax(jnp.where(classes, logits, -1e9))
 
 
-def possible(counts: Array, tags: Array) -> Array:
-    """`[..., class + 1]`: the classes that a region of a bag with these `tags` may have."""
+def possible(
+    counts: Shaped[Array, "outputs"], tags: Int[Array, "*batch classes"]
+) -> Bool[Array, "*batch outputs"]:
+    """The classes that a region of a bag with these `tags` may have."""
     negative = (counts[-1] > 0) | (tags.shape[-1] == 1)
     return jnp.concatenate([tags != ABSENT, jnp.full((*tags.shape[:-1], 1), negative)], axis=-1)
 
 
-def embed(bags: Bags, kernel: Kernel | None = None) -> Space:
+def embed(bags: Bags, kernel: Kernel | None = None, rank: int = RANK) -> Space:
     """Maps every region of `bags`."""
     kernel = default_kernel(bags) if kernel is None else as_pytree(kernel)
-    return embed_in(bags, nystrom.fit_feature_map(kernel, bags, RANK, LANDMARKS))
+    return embed_in(bags, nystrom.fit_feature_map(kernel, bags, rank, 4 * rank))
 
 
 @jax.jit
 def embed_in(bags: Bags, feature_map: nystrom.FeatureMap) -> Space:
     """Maps every instance of `bags` by a given map."""
 
-    def rows(block: tuple[Array, Array]) -> Array:
+    def rows(block: tuple) -> Float[Array, "block region rank"]:
         return nystrom.embed(feature_map, block[0]) * block[1][..., None]
 
     regions = map_blocks(rows, (bags.features, bags.mask), max(1, 4096 // bags.mask.shape[1]))
     return Space(feature_map, regions, bags.mask, bags.areas)
 
 
-def _answered(mask: Array, known: Annotations) -> Array:
-    classes = region_classes(known, mask)
+def _answered(
+    mask: Bool[Array, "bag region"], annotations: Annotations
+) -> Bool[Array, "bag region"]:
+    classes = region_classes(annotations, mask)
     return (classes >= 0) | (classes == NO_ANSWER)
 
 
 @jax.jit
-def _count(mask: Array, known: Annotations) -> tuple[Array, Array]:
-    return _answered(mask, known).sum(), open_tags(known, mask)[0].sum()
+def _count(mask: Bool[Array, "bag region"], annotations: Annotations) -> tuple[Integer, Integer]:
+    return _answered(mask, annotations).sum(), open_tags(annotations, mask)[0].sum()
 
 
-def capacity_for(mask: Array, known: Annotations) -> tuple[int, ...]:
+def counted(mask: Bool[Array, "bag region"], annotations: Annotations) -> Capacity:
+    """The least capacity, on the host."""
+    with jax.ensure_compile_time_eval():
+        return Capacity(*map(int, _count(mask, annotations)))
+
+
+def capacity_for(mask: Bool[Array, "bag region"], known: Annotations) -> Capacity:
     """Room for the answered regions and for the tags, on the host. Each doubles from 256."""
-    return tuple(max(256, 1 << (int(count) - 1).bit_length()) for count in _count(mask, known))
+    return Capacity(*(max(256, 1 << (count - 1).bit_length()) for count in counted(mask, known)))
 
 
-def tag_observation(regions: Array, weights: Array) -> tuple[Array, Array]:
-    """A tag's mean in `φ` under `weights` `[..., region]`, and its regions' relative spread."""
+def tag_observation(
+    regions: Float[Array, "*batch region rank"], weights: Float[Array, "*batch region"]
+) -> tuple[Float[Array, "*batch rank"], Float[Array, "*batch"]]:
+    """A tag's mean in `φ` under `weights`, and its regions' relative spread."""
     mean = einsum("...r,...rd->...d", weights, regions)
     power = jnp.sum(weights * jnp.sum(regions**2, axis=-1), axis=-1)
     return mean, jnp.maximum(power - jnp.sum(mean**2, axis=-1), 0.0) / (power + 1e-9)
 
 
-def _factor(precision: Array, prior: float = 1.0) -> Array:
+def _factor(precision: Float[Array, "rank rank"], prior: float = 1.0) -> Float[Array, "rank rank"]:
     # The second term stands above rounding, so that a kernel with huge values stays definite.
     floor = prior + 1e-7 * jnp.trace(precision)
     return jnp.linalg.cholesky(precision + floor * jnp.eye(len(precision)))
 
 
-def _inverse(precision: Array) -> Array:
+def _covariance(precision: Float[Array, "rank rank"]) -> Float[Array, "rank rank"]:
+    """`(I + precision)⁻¹`."""
     root = solve_triangular(_factor(precision), jnp.eye(len(precision)), lower=True)
     return matmul(root.T, root)
 
 
-def _conditioned(covariance: Array, means: Array, noise: Array) -> Array:
+def _conditioned(
+    covariance: Float[Array, "rank rank"],
+    means: Float[Array, "tag rank"],
+    noise: Float[Array, "tag"],
+) -> Float[Array, "rank rank"]:
     """Woodbury's form for a few more observations: `Σ − Σ Φᵀ (Φ Σ Φᵀ + noise)⁻¹ Φ Σ`."""
     pull = matmul(means, covariance)
     factor = jnp.linalg.cholesky(matmul(pull, means.T) + jnp.diag(noise))
@@ -162,7 +191,7 @@ def _conditioned(covariance: Array, means: Array, noise: Array) -> Array:
     return covariance - matmul(half.T, half)
 
 
-def _void_model(observed: Observations) -> Array:
+def _void_model(observed: Observations) -> Float[Array, "rank+1"]:
     """Regresses "gave no answer" on what was asked, around the rate so far."""
     means, is_void = observed.means, observed.classes == NO_ANSWER
     weights = observed.weights * (observed.classes != UNLABELLED)
@@ -171,87 +200,132 @@ def _void_model(observed: Observations) -> Array:
     return jnp.append(cho_solve((factor, True), matmul(means.T * weights, is_void - rate)), rate)
 
 
-def _answered_regions(space: Space, known: Annotations, capacity: int) -> Observations:
-    answered = _answered(space.mask, known)
+def _answered_regions(space: Space, annotations: Annotations, capacity: int) -> Observations:
+    answered = _answered(space.mask, annotations)
     slots = jnp.flatnonzero(answered, size=min(capacity, answered.size), fill_value=-1)
     means = space.regions.reshape(answered.size, -1)[slots] * (slots >= 0)[:, None]
-    classes = jnp.where(slots >= 0, region_classes(known, space.mask).ravel()[slots], UNLABELLED)
+    classes = jnp.where(
+        slots >= 0, region_classes(annotations, space.mask).ravel()[slots], UNLABELLED
+    )
     return Observations(means, classes, jnp.ones(len(slots)))
+
+
+class _Tags(NamedTuple):
+    """The tags that no label accounts for, padded to their capacity."""
+
+    classes: Int[Array, "tag"]
+    targets: Float[Array, "tag outputs"]  # one-hot, and zero in the padding
+    bags: Int[Array, "tag"]
+    regions: Float[Array, "tag region rank"]  # of those bags
+    carriers: Bool[Array, "tag region"]  # the regions that could show the class
+    prior: Float[Array, "tag region"]  # their weights before locating: the root of their areas
+
+
+def _open_tags(space: Space, annotations: Annotations, capacity: int) -> _Tags:
+    is_open, carriers = open_tags(annotations, space.mask)
+    slots = jnp.flatnonzero(is_open, size=min(capacity, is_open.size), fill_value=-1)
+    bags, classes = jnp.divmod(jnp.maximum(slots, 0), is_open.shape[1])
+    targets = jax.nn.one_hot(jnp.where(slots >= 0, classes, -1), is_open.shape[1])
+    carriers = carriers[bags] & (slots >= 0)[:, None]
+    prior = carriers * jnp.sqrt(space.areas[bags] + 1e-9)
+    return _Tags(classes, targets, bags, space.regions[bags], carriers, prior)
 
 
 @partial(jax.jit, static_argnames="capacity")
 def infer(
     space: Space,
-    known: Annotations,
+    annotations: Annotations,
     settings: Settings,
-    capacity: tuple[int, ...],
+    capacity: tuple[int, int],
     observed: Observations | None = None,
 ) -> Belief:
-    """The posterior given `known`. `capacity` comes from `capacity_for`.
+    """The posterior, where each label and each tag `i` observes a one-hot target `yᵢ` at `φᵢ`.
 
-        Σ = (I + Σᵢ φᵢ φᵢᵀ / noiseᵢ)⁻¹,    weights = Σ Σᵢ φᵢ targetᵢᵀ / noiseᵢ
+        Σ = (I + Σᵢ φᵢ φᵢᵀ / noiseᵢ)⁻¹,    W = Σ Σᵢ φᵢ yᵢᵀ / noiseᵢ
 
-    `observed` takes the place of the labels in `known.regions`, which then only say where tags may
-    be located.
+    A tag's `φ` is a weighted mean over its bag, so the posterior and those weights take turns.
+    `observed` takes the place of the labels in `annotations.regions`, which then only say where
+    tags may be located.
     """
-    num_classes = known.tags.shape[1] + 1
-    is_sample = observed is not None
-    observed = _answered_regions(space, known, capacity[0]) if observed is None else observed
-    singles, single_targets = observed.means, jax.nn.one_hot(observed.classes, num_classes)
+    outputs, is_sample = annotations.tags.shape[1] + 1, observed is not None
+    labels = _answered_regions(space, annotations, capacity[0]) if observed is None else observed
+    label_targets = jax.nn.one_hot(labels.classes, outputs)
+    tags = _open_tags(space, annotations, capacity[1])
 
-    tags, carriers = open_tags(known, space.mask)
-    sets = jnp.flatnonzero(tags, size=min(capacity[1], tags.size), fill_value=-1)
-    owners, labels = jnp.divmod(jnp.maximum(sets, 0), num_classes)
-    set_targets = jax.nn.one_hot(jnp.where(sets >= 0, labels, -1), num_classes)
-    regions, carriers = space.regions[owners], carriers[owners] & (sets >= 0)[:, None]
-    prior = carriers * jnp.sqrt(space.areas[owners] + 1e-9)
-
-    # Noise grows with a class's count, so that common classes do not drown rare ones.
-    counts = matmul(observed.weights, single_targets) + set_targets.sum(axis=0)
+    # noise = base · √(the class's count / a typical count), so that rare classes are not drowned.
+    label_counts = matmul(labels.weights, label_targets)
+    counts = label_counts + tags.targets.sum(axis=0)
     typical = jnp.maximum(counts.sum(), 1) / jnp.maximum(jnp.sum(counts > 0), 1)
     crowding = jnp.sqrt(jnp.maximum(counts, 1) / typical)
-    trust = observed.weights * matmul(single_targets, 1 / (settings.noise * crowding))
-    weighted = singles.T * trust
-    precision, evidence = matmul(weighted, singles), matmul(weighted, single_targets)
-    candidates = possible(counts, known.tags[owners])[:, None]
-
     # A sample of an image's pixels may miss a thin class, so labels soon outweigh its tags.
-    outweighed = 1 + is_sample * matmul(observed.weights, single_targets) / 2
-    few_tags = capacity[1] < len(precision) // 2
-    before_tags = _inverse(precision) if few_tags else None
+    tag_crowding = (crowding * (1 + is_sample * label_counts / 2))[tags.classes]
 
-    def locate(_: Array, state: tuple) -> tuple:
-        means, spread = tag_observation(regions, state[0])
-        noise = (settings.noise + spread) * (crowding * outweighed)[labels]
-        if few_tags:
-            covariance = _conditioned(before_tags, means, noise)
+    # The labels' part of the two sums: Σ φ φᵀ / noise, and Σ φ yᵀ / noise.
+    weighted = (
+        labels.means.T * labels.weights * matmul(label_targets, 1 / (settings.noise * crowding))
+    )
+    precision, evidence = matmul(weighted, labels.means), matmul(weighted, label_targets)
+    without_tags = _covariance(precision) if capacity[1] < len(precision) // 2 else None
+    candidates = possible(counts, annotations.tags[tags.bags])[:, None]
+
+    def locate(_: Integer, before: tuple) -> tuple:
+        # φ = Σᵣ weightᵣ φᵣ, with more noise the more those regions differ.
+        means, spread = tag_observation(tags.regions, before[0])
+        noise = (settings.noise + spread) * tag_crowding
+        if without_tags is None:
+            covariance = _covariance(precision + matmul(means.T / noise, means))
         else:
-            covariance = _inverse(precision + matmul(means.T / noise, means))
-        weights = matmul(covariance, evidence + matmul(means.T / noise, set_targets))
-        # A tag is located by the model without it, or it would only confirm its first guess.
-        pull = matmul(means, covariance)
-        slack = jnp.maximum(noise - jnp.sum(pull * means, axis=1), 1e-3 * noise)
-        innovation = (set_targets - matmul(means, weights)) / slack[:, None]
-        reach = einsum("trd,td->tr", regions, pull)
-        outputs = matmul(regions, weights) - reach[..., None] * innovation[:, None]
-        own = einsum("trk,tk->tr", among(_LOCATING * outputs, candidates), set_targets)
-        shown = noisy_or(own[..., None], carriers)[:, 0]
-        # Every region of a negative bag is negative, so there is nothing to locate.
-        own = jnp.where(labels[:, None] == num_classes - 1, 1.0, own + 1e-9)
-        return normalise(prior * own), weights, covariance, shown
+            covariance = _conditioned(without_tags, means, noise)
+        weights = matmul(covariance, evidence + matmul(means.T / noise, tags.targets))
 
-    start = normalise(prior), evidence, precision, jnp.zeros(len(sets))
-    rounds = _ROUNDS + 1 if len(sets) else 1
-    _, weights, covariance, shown = jax.lax.fori_loop(0, rounds, locate, start)
+        # A tag is located by the model without it, or it would only confirm its first guess:
+        # f₋(x) = φ(x)ᵀ W − φ(x)ᵀ Σ φ · (y − φᵀ W) / (noise − φᵀ Σ φ)
+        sigma_phi = matmul(means, covariance)
+        slack = jnp.maximum(noise - jnp.sum(sigma_phi * means, axis=1), 1e-3 * noise)
+        residuals = (tags.targets - matmul(means, weights)) / slack[:, None]
+        influence = einsum("trd,td->tr", tags.regions, sigma_phi)
+        held_out = matmul(tags.regions, weights) - influence[..., None] * residuals[:, None]
+
+        # weightᵣ ∝ √areaᵣ · p₋(the tag's class | r). Every region of a negative bag is negative.
+        shows = jnp.sum(among(_LOCATING * held_out, candidates) * tags.targets[:, None], axis=-1)
+        recognised = noisy_or(shows[..., None], tags.carriers)[:, 0]
+        shows = jnp.where(tags.classes[:, None] == outputs - 1, 1.0, shows + 1e-9)
+        return normalise(tags.prior * shows), weights, covariance, recognised
+
+    first = normalise(tags.prior), evidence, precision, jnp.zeros(len(tags.classes))
+    rounds = _ROUNDS + 1 if len(tags.classes) else 1
+    _, weights, covariance, recognised = jax.lax.fori_loop(0, rounds, locate, first)
+    answered, tagged = _count(space.mask, annotations)
+    overflows = (tagged > capacity[1]) | (answered > capacity[0]) & (not is_sample)
     return Belief(
         weights=weights,
         covariance=covariance,
         counts=counts,
         noise=settings.noise * crowding,
-        void=_void_model(observed),
-        tags=set_targets.sum(axis=0),
-        recognised=matmul(shown, set_targets),
+        void=_void_model(labels),
+        tags=tags.targets.sum(axis=0),
+        recognised=matmul(recognised, tags.targets),
+        status=jnp.int32(Status.OVER_CAPACITY) * overflows,
     )
+
+
+def posterior(
+    space: Space, annotations: Annotations, settings: Settings, capacity: Capacity | None = None
+) -> Belief:
+    """`infer`, for no more work than the answers call for.
+
+    The host counts them. A trace compiles a few sizes up to the `capacity`, which by default holds
+    any answers, and takes the least that fits.
+    """
+    if not is_traced(space.mask, annotations):
+        needed = capacity_for(space.mask, annotations)
+        return infer(space, annotations, settings, needed.at_most(capacity or needed))
+    everything = Capacity.of_everything(space.mask, annotations)
+    most = everything.at_most(capacity or everything)
+    sizes = [*dict.fromkeys([*(Capacity(max(n, 256), n).at_most(most) for n in _RUNGS), most])]
+    too_small = (jnp.stack(_count(space.mask, annotations)) > jnp.array(sizes)).any(axis=1)
+    branches = [partial(infer, space, annotations, settings, size) for size in sizes]
+    return jax.lax.switch(largest_in_batch(too_small[:-1].sum()), branches)
 
 
 @jax.jit
@@ -259,16 +333,17 @@ def as_model(space: Space, belief: Belief, settings: Settings) -> Model:
     """The posterior mean, as a model of raw features."""
     kernel, landmarks, projection = space.feature_map
     coefficients = settings.sharpness * matmul(projection, belief.weights)
-    return Model(kernel, landmarks, coefficients, belief.counts > 0)
+    return Model(kernel, landmarks, coefficients, belief.counts > 0, status=belief.status)
 
 
 def fit(
     bags: Bags,
     annotations: Annotations,
     settings: Settings = Settings(),  # noqa: B008
-    capacity: tuple[int, ...] | None = None,
+    capacity: int | Sequence[int] | None = None,
 ) -> Model:
-    """Learns from `annotations`. Under `jit` or `vmap`, pass a `capacity` from `capacity_for`."""
+    """Learns from `annotations`. A `capacity` bounds the memory of a trace through them."""
     space, settings = embed(bags, settings.kernel), settings._replace(kernel=None)
-    capacity = capacity or capacity_for(bags.mask, annotations)
-    return as_model(space, infer(space, annotations, settings, capacity), settings)
+    belief = posterior(space, annotations, settings, checked_capacity(capacity))
+    warn(belief.status)
+    return as_model(space, belief, settings)

@@ -148,12 +148,9 @@ def test_risk_and_vgs_value_of_information(pool, monkeypatch):
 
 def test_the_default_value_of_information(pool):
     bags, known = jax.device_put(pool)
-    room = ridge.capacity_for(bags.mask, known)
 
     def values(p):
-        settings = ridge.Settings(noise=p["noise"])
-        space = ridge.embed(bags, mixture(p))
-        state = loop.State(bags, known, settings, space, ridge.infer(space, known, settings, room))
+        state = loop.start(bags, known, ridge.Settings(mixture(p), p["noise"]))
         return voi.voi(state, Flat(*p["prices"])(bags), None, KEY, risk=p["risk"])
 
     check(values, KERNEL | {"noise": 0.3, "risk": [30, 50, 90], "prices": [3, 10, 50]}, step=1e-2)
@@ -165,7 +162,7 @@ def test_cost_parameters_through_a_learned_pace(pool):
     def prices(p):
         model = KernelCosts(mixture(p), POINTS, p["coefficients"], p["bias"], Parts(*p["parts"]))
         base = model(bags, POINTS[:12])
-        return online.priced(
+        return online.expected_seconds(
             online.update(online.init(), 2, p["taken"], base.segmentation[0]), base
         )
 

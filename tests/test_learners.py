@@ -7,12 +7,12 @@ import pytest
 from miml_jax import ridge
 from miml_jax.bags import ABSENT, NO_CLASS, PRESENT, Annotations, labels, pack, take, unannotated
 from miml_jax.msk import learner as msk
-from miml_jax.msk.examples import Capacity
+from miml_jax.msk.examples import Sizes
 from tests.toy import accuracy, blobs, tags_only
 
 BAGS, TRUTH = blobs()
 TEST = blobs(seed=1)
-ROOM = Capacity(96, 64, 96, 96)
+ROOM = Sizes(96, 64, 96, 96)
 
 
 @pytest.fixture(params=["msk", "ridge"])

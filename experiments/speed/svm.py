@@ -6,12 +6,14 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from jaxtyping import Shaped
 from matplotlib.figure import Figure
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.metrics import log_loss
 from sklearn.svm import SVC
 
 from experiments.helpers import common, timing
+from miml_jax.arrays import Array
 from miml_jax.bags import Bags, unannotated
 from miml_jax.kernels import RBF
 from miml_jax.msk import learner as msk
@@ -19,7 +21,12 @@ from miml_jax.msk import learner as msk
 C = 10.0
 
 
-def _ours(train: np.ndarray, labels: np.ndarray, new: np.ndarray, gamma: float) -> np.ndarray:
+def _ours(
+    train: Shaped[Array, "region ..."],
+    labels: Shaped[Array, "region ..."],
+    new: Shaped[Array, "region ..."],
+    gamma: float,
+) -> Shaped[Array, "region ..."]:
     bags = Bags(train[:, None], np.ones((len(train), 1), bool), np.ones((len(train), 1), "f"))
     known = unannotated(bags, labels.max() + 1)._replace(regions=labels[:, None])
     return np.asarray(msk.fit(bags, known, msk.Settings(RBF(gamma), C)).posteriors(new))
@@ -58,7 +65,7 @@ def _measure() -> list[dict]:
     train, queries, gamma = features[chosen], features[new], float(0.5 / features.var(axis=0).sum())
     true = np.searchsorted(classes, labels[new][scored])
 
-    def by_peer(make: Callable[[], Any]) -> np.ndarray:
+    def by_peer(make: Callable[[], Any]) -> Shaped[Array, "region ..."]:
         return make().fit(train, train_labels).predict_proba(queries)
 
     methods = {"miml-jax": partial(_ours, train, train_labels.astype(np.int32), queries, gamma)}

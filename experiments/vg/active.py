@@ -25,7 +25,7 @@ from miml_jax.io.dataset import Dataset
 from miml_jax.io.images import find_images
 from miml_jax.questions import KINDS, Question
 from miml_jax.reports.evaluation import evaluate
-from miml_jax.reports.region_pictures import question_picture
+from miml_jax.reports.region_images import question_image
 from miml_jax.reports.report import KIND_COLOURS
 from miml_jax.reports.simulation import Asked, answer_text
 from miml_jax.vision.describe import Describer
@@ -134,7 +134,7 @@ def _queries(trial: Trial, result: dict) -> Figure:
         axes.axis("off")
     for axes, (kind, bag, region, answer, seconds) in zip(grid, result["asked"], strict=False):
         asked = Asked(Question(kind, bag, region), np.array(answer), seconds)
-        axes.imshow(question_picture(pool, asked.question, asked.answer))
+        axes.imshow(question_image(pool, asked.question, asked.answer))
         words = dict.fromkeys(answer_text(asked, pool).split("|"))
         axes.set_title(f"{kind}: {', '.join(words)}", fontsize=9, parse_math=False)
     return figure

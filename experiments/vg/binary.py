@@ -13,6 +13,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 from absl import flags
+from jaxtyping import Float, PRNGKeyArray
 from matplotlib.figure import Figure
 
 from experiments.helpers import common
@@ -36,7 +37,7 @@ from miml_jax.errors import InputError
 from miml_jax.io.dataset import Dataset
 from miml_jax.kernels import KERNEL_NAMES, default_kernel
 from miml_jax.msk import learner as msk
-from miml_jax.msk.examples import Capacity, count
+from miml_jax.msk.examples import Sizes, count
 from miml_jax.questions import KINDS, PerQuestion, best, flat_seconds, open_questions, with_answer
 
 SETS = flags.DEFINE_list("sets", ["msrc", "hja"], "Sets to run for each of their classes.")
@@ -57,7 +58,7 @@ class Problem(NamedTuple):
     truth: Annotations
     start: Annotations
     settings: msk.Settings
-    room: Capacity
+    room: Sizes
     test: np.ndarray  # the other bags of the data set
 
 
@@ -67,21 +68,23 @@ def _fit(problem: Problem, known: Annotations) -> msk.Fit:
         room if n <= room else 2 * arrays.capacity(n)
         for n, room in zip(need, problem.room, strict=True)
     )
-    return msk.fit_in_full(problem.bags, known, problem.settings, capacity=Capacity(*sizes))
+    return msk.fit_in_full(problem.bags, known, problem.settings, capacity=Sizes(*sizes))
 
 
 # (problem, annotations, allowed, key) -> a score for every question, of which only the order counts
-Scorer = Callable[[Problem, Annotations, PerQuestion, Array], PerQuestion]
+Scorer = Callable[[Problem, Annotations, PerQuestion, PRNGKeyArray], PerQuestion]
 
 
 def _paper_voi(
-    problem: Problem, known: Annotations, allowed: PerQuestion, key: Array
+    problem: Problem, known: Annotations, allowed: PerQuestion, key: PRNGKeyArray
 ) -> PerQuestion:
     drops = paper_voi.risk_drops(_fit(problem, known), problem.bags, known, allowed, key, RISK)
     return jax.tree.map(np.subtract, drops, flat_seconds(problem.bags, COSTS))
 
 
-def _random(problem: Problem, known: Annotations, allowed: PerQuestion, key: Array) -> PerQuestion:
+def _random(
+    problem: Problem, known: Annotations, allowed: PerQuestion, key: PRNGKeyArray
+) -> PerQuestion:
     return baselines.random(None, allowed, allowed, key)  # type: ignore[arg-type]
 
 
@@ -141,13 +144,15 @@ def _problem(name: str, label: int, seed: int) -> Problem:
     # One capacity for the whole data set, so that the look-ahead is compiled once.
     large = np.quantile(dataset.bags.mask.sum(axis=1), 0.75)
     singles, sets = int(large * marks[-1] / COSTS[-1]), 2 * first + marks[-1]
-    room = Capacity(singles, sets, int(large * sets), singles + 2 * first)
+    room = Sizes(singles, sets, int(large * sets), singles + 2 * first)
     settings = msk.Settings(kernel, msk.default_c(kernel, bags))
     return Problem(jax.device_put(bags), truth, start, settings, room, test)
 
 
 @jax.jit
-def _decisions(model: msk.Model, instances: Array) -> Array:
+def _decisions(
+    model: msk.Model, instances: Float[Array, "instance feature"]
+) -> Float[Array, "instance"]:
     return arrays.map_blocks(lambda block: model.decisions(block)[0], instances, 512)
 
 
@@ -158,7 +163,7 @@ def _scores(name: str, label: int, problem: Problem, known: Annotations) -> list
     values = np.zeros(mask.shape)
     values[mask] = _decisions(model, features[mask])
     values, mask, truth = take((values, mask, one_against_rest(dataset, label)), problem.test)
-    slope, intercept = np.ravel(model.sigmoid)
+    slope, intercept = (np.ravel(part)[0] for part in model.sigmoid)
     evidence = mask * np.logaddexp(0, slope * values + intercept)  # −log(1 − p)
     scored = mask & (truth.regions != NO_ANSWER)
     return [

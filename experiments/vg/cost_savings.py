@@ -33,7 +33,7 @@ def _prices() -> dict[str, PerQuestion]:
         between, folds = kernel_model.distances(*timed[:2]), 2 if common.TINY.value else 10
         return kernel_model.cross_validate(between, timed.seconds, folds, jax.random.key(0))[0]
 
-    true = Parts()(pool.bags, np.float32(timed.seconds))
+    true = Parts()(pool.bags, np.asarray(timed.seconds, np.float32))
     predicted = Parts()(pool.bags, np.float32(common.cell("cost_held_out", {}, predict)))
     means = Flat(true.tag.mean(), true.region[pool.bags.mask].mean(), true.segmentation.mean())
     prices = {FLAT: means(pool.bags), "predicted": predicted, "true": true}

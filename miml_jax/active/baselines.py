@@ -11,45 +11,57 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Bool, Float, PRNGKeyArray
 
 from miml_jax import arrays
 from miml_jax.active import pixel_baselines
-from miml_jax.active.loop import State, answerable, pool_beliefs
+from miml_jax.active.beliefs import answerable, pool_beliefs
 from miml_jax.active.pixel_baselines import coverage_gain, margin_uncertainty
+from miml_jax.active.state import State
 from miml_jax.arrays import Array, map_blocks, normalise, spread_sample
 from miml_jax.bags import PRESENT, UNLABELLED
-from miml_jax.kernels import Kernel
+from miml_jax.kernels import Kernel, as_pytree
 from miml_jax.questions import PerQuestion
 from miml_jax.questions.values import Either
+from miml_jax.tracing import is_traced
 
 _FLOOR = 1e-12  # keeps every score above zero: a baseline never stops early
 _REFERENCE = 2048  # regions whose coverage `herding` measures
 
 
-def random(state: State, seconds: Either, allowed: Either, key: Array) -> Either:
-    """A kind at random, and then one of its questions at random."""
-    draws = np.random.default_rng(np.asarray(jax.random.key_data(key)))
-    ranks = draws.permutation(len(allowed)) + 1
-    return type(allowed)(
-        *(r + draws.random(may.shape) for r, may in zip(ranks, allowed, strict=True))
+@jax.jit
+def _random_scores(shapes: Either, key: PRNGKeyArray) -> Either:
+    keys = jax.random.split(key, len(shapes) + 1)
+    ranks = jax.random.permutation(keys[-1], len(shapes)) + 1
+    return type(shapes)(
+        *(ranks[k] + jax.random.uniform(keys[k], rows.shape) for k, rows in enumerate(shapes))
     )
 
 
-def _unasked(state: State) -> Array:
+def random(state: State, seconds: Either, allowed: Either, key: PRNGKeyArray) -> Either:
+    """A kind at random, and then one of its questions at random."""
+    return _random_scores(allowed, key)
+
+
+def _unasked(state: State) -> Bool[Array, "bag region"]:
     return state.bags.mask & (state.annotations.regions == UNLABELLED)
 
 
 def _per_second(values: PerQuestion, seconds: PerQuestion) -> PerQuestion:
-    return jax.tree.map(lambda value, price: (value + _FLOOR) / price, values, seconds)
+    return PerQuestion(
+        *((value + _FLOOR) / price for value, price in zip(values, seconds, strict=False))
+    )
 
 
-def _from_regions(values: Array, unasked: Array, seconds: PerQuestion) -> PerQuestion:
+def _from_regions(
+    values: Float[Array, "bag region"], unasked: Bool[Array, "bag region"], seconds: PerQuestion
+) -> PerQuestion:
     total = jnp.sum(values * unasked, axis=1)
     return _per_second(PerQuestion(total / jnp.maximum(unasked.sum(1), 1), values, total), seconds)
 
 
 def margin(
-    state: State, seconds: Either, allowed: Either, key: Array, discount: bool = True
+    state: State, seconds: Either, allowed: Either, key: PRNGKeyArray, discount: bool = True
 ) -> Any:
     """Uncertainty sampling by the smallest margin."""
     if state.images is not None:
@@ -57,7 +69,7 @@ def margin(
     return _margin(state, seconds, discount)
 
 
-def balanced_margin(state: State, seconds: Either, allowed: Either, key: Array) -> Either:
+def balanced_margin(state: State, seconds: Either, allowed: Either, key: PRNGKeyArray) -> Either:
     """For a pool of images: a predicted class at random, and its pixel of least margin."""
     return pixel_baselines.margin(state, seconds, key, discount=True, balanced=True)
 
@@ -75,16 +87,19 @@ def herding(
     state: State,
     seconds: Either,
     allowed: Either,
-    key: Array,
+    key: PRNGKeyArray,
     discount: bool = True,
     kernel: Kernel | None = None,
 ) -> Any:
     """MaxHerding: the question that most raises the pool's similarity to its nearest answer."""
     if state.images is not None:
         return pixel_baselines.herding(state, seconds, key, discount)
-    asked = int(np.sum(np.asarray(state.annotations.regions) != UNLABELLED))
-    kernel = state.space.feature_map.kernel if kernel is None else kernel
-    return _herding(state, seconds, kernel, arrays.capacity(asked, 256), discount)
+    kernel = state.space.feature_map.kernel if kernel is None else as_pytree(kernel)
+    if is_traced(state.annotations):
+        capacity = state.shapes.capacity.labels if state.shapes.capacity else state.bags.mask.size
+    else:
+        capacity = arrays.capacity(np.sum(np.asarray(state.annotations.regions) != UNLABELLED), 256)
+    return _herding(state, seconds, kernel, max(1, min(capacity, state.bags.mask.size)), discount)
 
 
 @partial(jax.jit, static_argnames=("capacity", "discount"))
@@ -101,7 +116,7 @@ def _herding(
     covered = jnp.max(kernel(flat[asked], reference) * is_asked[:, None], axis=0, initial=0.0)
     named = jnp.sum(state.annotations.tags == PRESENT, axis=1)
 
-    def of_bags(rows: tuple[Array, Array]) -> tuple[Array, Array]:
+    def of_bags(rows: tuple) -> tuple[Float[Array, "bag region"], Float[Array, "bag"]]:
         features, unasked = rows
         similarity = kernel(features.reshape(unasked.size, -1), reference)
         similarity = similarity.reshape(*unasked.shape, -1) * unasked[..., None]
@@ -117,7 +132,7 @@ def _herding(
 
 
 @jax.jit
-def miu(state: State, seconds: PerQuestion, allowed: PerQuestion, key: Array) -> PerQuestion:
+def miu(state: State, seconds: PerQuestion, allowed: PerQuestion, key: PRNGKeyArray) -> PerQuestion:
     """Settles, Craven and Ray's multiple-instance uncertainty, summed over a bag's tags.
 
     A region's Gini impurity is weighted by its influence on the bag's softmax output, with their

@@ -1,25 +1,25 @@
 """A set of questions that fits a budget, for when answers come back all at once."""
 
 from collections.abc import Collection
-from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import PRNGKeyArray
 
 from miml_jax.active import loop
 from miml_jax.active.loop import State, Strategy
-from miml_jax.arrays import Array
-from miml_jax.questions import KINDS, WHOLE_IMAGE, Question
+from miml_jax.active.step import within
+from miml_jax.questions import WHOLE_IMAGE, Question
 from miml_jax.questions.values import Either, Values
 
 
 def choose_batch(
     state: State,
     strategy: Strategy,
-    key: Array,
+    key: PRNGKeyArray,
     budget: float,
     seconds: Values | None = None,
-    kinds: Collection[str] = KINDS,
+    kinds: Collection[str] | None = None,
     allowed: Values | None = None,
     condition: bool = True,
 ) -> list[Question]:
@@ -30,29 +30,20 @@ def choose_batch(
     `condition`, the batch is the top scores under the present model.
     """
     still_open = loop.candidates(state, kinds)
-    seconds = loop.flat_prices(still_open) if seconds is None else seconds
-    may: Any = jax.tree.map(np.ones_like, still_open) if allowed is None else allowed
+    seconds = loop.priced(state, still_open, seconds)
+    allowed = loop.permitted(state, jax.tree.map(np.ones_like, still_open), allowed)
     batch: list[Question] = []
     while True:
-        affordable = within(may, seconds, budget)
+        affordable = within(allowed, seconds, budget)
         draw = jax.random.fold_in(key, len(batch))
         question = loop.ask(state, strategy, draw, seconds, kinds, affordable)
         if question is None:
             return batch
         batch.append(question)
         budget -= float(seconds.at(question))
-        may = without(may, question)
+        allowed = without(allowed, question)
         if condition:
             state = loop.tell(state, question, loop.guess(state, question))
-
-
-def within(allowed: Values, seconds: Values, budget: float) -> Values:
-    """The `allowed` questions that fit a `budget`, of the kinds that have `seconds`."""
-    fits = (
-        np.asarray(may) & (np.asarray(cost) <= budget)
-        for may, cost in zip(allowed, seconds, strict=False)
-    )
-    return type(min(allowed, seconds, key=len))(*fits)
 
 
 def without(allowed: Either, question: Question) -> Either:

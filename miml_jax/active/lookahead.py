@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Float, Int
 
-from miml_jax.arrays import Array, map_blocks, matmul
+from miml_jax.arrays import Array, Flag, Integer, Scalar, map_blocks, matmul
 from miml_jax.msk.examples import combine
 from miml_jax.msk.learner import Fit, posteriors
 from miml_jax.svm import dual, incremental
@@ -19,8 +20,10 @@ from miml_jax.svm.one_vs_one import by_example, pair_classes, pair_table
 class Probe(NamedTuple):
     """Regions at which the updated machines are read."""
 
-    response: Array  # [example, n] the kernel between the training examples and the regions
-    decisions: Array  # [pair, n] of the present machines
+    response: Float[
+        Array, "example point"
+    ]  # the kernel between the training examples and the regions
+    decisions: Float[jax.Array, "pair point"]  # of the present machines
 
 
 class Base(NamedTuple):
@@ -32,7 +35,12 @@ class Base(NamedTuple):
 
 
 def prepare(fit: Fit) -> Base:
-    def pair(members: Array, signs: Array, coefficients: Array, bias: Array) -> tuple:
+    def pair(
+        members: Int[Array, "width"],
+        signs: Float[Array, "width"],
+        coefficients: Float[Array, "width"],
+        bias: Scalar,
+    ) -> tuple:
         bounds = fit.bounds[fit.examples.labels[members]]
         problem = dual.classification(fit.gram[members[:, None], members], signs, bounds)
         return problem, incremental.tableau(problem, coefficients, bias)
@@ -41,25 +49,29 @@ def prepare(fit: Fit) -> Base:
     return Base(fit, *map_blocks(lambda rows: jax.vmap(pair)(*rows), rows, 64))
 
 
-def probe(fit: Fit, features: Array) -> Probe:
-    """For regions `[n, feature]`."""
+def probe(fit: Fit, features: Float[Array, "point feature"]) -> Probe:
     response = combine(fit.examples, fit.weights, fit.model.kernel(fit.points, features))
     dense = by_example(fit.pairs.members, fit.machines.coefficients, len(response))
     return Probe(response, matmul(dense, response) + fit.machines.bias[:, None])
 
 
-def present(fit: Fit, at: Probe) -> Array:
-    """The posteriors `[n, class + 1]` before any answer."""
+def present(fit: Fit, at: Probe) -> Float[Array, "point outputs"]:
+    """The posteriors before any answer."""
     return posteriors(at.decisions, fit.machines.sigmoid, fit.model.seen)
 
 
 def after_example(
-    base: Base, at: Probe, kernel: Array, weights: Array, label: Array, counts: Array
-) -> Array:
-    """The posteriors `[n, class + 1]` at a probe, once one more example has the class `label`.
+    base: Base,
+    at: Probe,
+    kernel: Float[Array, "region point"],
+    weights: Float[Array, "region"],
+    label: Integer,
+    counts: Flag,
+) -> Float[Array, "point outputs"]:
+    """The posteriors at a probe, once one more example has the class `label`.
 
-    The example is a set of the probe's first regions: `weights` is `[region]`, one-hot for a region
-    label, and `kernel` is `[region, n]`. Unless it `counts`, nothing changes.
+    The example is a set of the probe's first regions, with one-hot `weights` for a region label.
+    Unless it `counts`, nothing changes.
     """
     fit, size = base.fit, len(weights)
     num_classes = len(fit.model.seen)
@@ -81,29 +93,34 @@ def after_example(
 class Chain(NamedTuple):
     """The machines with some of one bag's regions added, which take the last places of each."""
 
-    labels: Array  # [region]; negative while a region is left out
-    coefficients: Array  # [pair, width + region]
-    bias: Array  # [pair]
+    labels: Int[Array, "region"]  # negative while a region is left out
+    coefficients: Float[jax.Array, "pair width+region"]
+    bias: Float[jax.Array, "pair"]
 
 
 def start_chain(fit: Fit, size: int) -> Chain:
     coefficients = jnp.pad(fit.machines.coefficients, ((0, 0), (0, size)))
-    return Chain(jnp.full(size, -1), coefficients, fit.machines.bias)
+    return Chain(jnp.full(size, -1), coefficients, jnp.asarray(fit.machines.bias))
 
 
 def relabel(
-    base: Base, at: Probe, kernel: Array, chain: Chain, labels: Array, touched: Array
+    base: Base,
+    at: Probe,
+    kernel: Float[Array, "region point"],
+    chain: Chain,
+    labels: Int[Array, "region"],
+    touched: Int[Array, "2"],
 ) -> Chain:
     """Re-solves, from a warm start, the machines of the `touched` classes under new `labels`.
 
-    The bag's regions are the first of the probe, and `kernel` is `[region, n]`.
+    The bag's regions are the first of the probe.
     """
     fit, size = base.fit, len(labels)
     num_classes = len(fit.model.seen)
     pairs = jnp.asarray(pair_table(num_classes)[0])[touched].ravel()
     first, second = map(jnp.asarray, pair_classes(num_classes))
 
-    def solve(pair: Array) -> dual.Solution:
+    def solve(pair: Integer) -> dual.Solution:
         old = jax.tree.map(lambda x: x[pair], base.problems)
         signs = 1.0 * (labels == first[pair]) - (labels == second[pair])
         new = dual.classification(kernel[:, :size], signs, fit.bounds[labels])
@@ -117,8 +134,13 @@ def relabel(
     return Chain(labels, coefficients, chain.bias.at[pairs].set(solved.bias))
 
 
-def chain_posteriors(fit: Fit, response: Array, kernel: Array, chain: Chain) -> Array:
-    """`[n, class + 1]`, given the regions' kernel with the examples and with the chain's bag."""
+def chain_posteriors(
+    fit: Fit,
+    response: Float[Array, "example point"],
+    kernel: Float[Array, "region point"],
+    chain: Chain,
+) -> Float[Array, "point outputs"]:
+    """Given the regions' kernel with the examples and with the chain's bag."""
     width = fit.pairs.members.shape[1]
     dense = by_example(fit.pairs.members, chain.coefficients[:, :width], len(response))
     decisions = matmul(dense, response) + matmul(chain.coefficients[:, width:], kernel)

@@ -1,240 +1,221 @@
-"""Ask and tell: the one loop behind the simulation, the page and the batch exchange."""
+"""Ask and tell: the two halves of the one loop behind runs, the page and the batch exchange."""
 
 from collections.abc import Callable, Collection
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Bool, Int, PRNGKeyArray
 
-from miml_jax import ridge
-from miml_jax.active import pixel_pool
-from miml_jax.active.pixel_pool import PixelPool, PixelSettings
-from miml_jax.arrays import Array, map_blocks, matmul
-from miml_jax.bags import NO_ANSWER, NO_CLASS, UNKNOWN, Annotations, Bags, noisy_or
-from miml_jax.pixels import Marked, Pixels, unmarked
+from miml_jax.active import checks
+from miml_jax.active.beliefs import expected_answer, image_summaries, pixel_beliefs
+from miml_jax.active.state import State, first_fault, refitted, revise, start, start_on_pixels
+from miml_jax.arrays import Array, Integer, Scalar
+from miml_jax.bags import NO_ANSWER, PRESENT, UNKNOWN, UNLABELLED, Annotations, labelled_classes
+from miml_jax.errors import InputError
 from miml_jax.questions import (
+    BUILT_IN,
     KINDS,
-    MODULES,
-    PerPixelQuestion,
-    PerQuestion,
+    Kind,
     Question,
-    best,
+    check_kinds,
     open_pixel_questions,
     open_questions,
     with_answer,
     with_marks,
 )
-from miml_jax.questions.values import Values
+from miml_jax.questions.choice import Choice, choose, no_choice
+from miml_jax.questions.values import NO_QUESTION, Values, both, like, named, values_type
+from miml_jax.status import Status, warn
+from miml_jax.tracing import is_traced, namespace
 
-
-class State(NamedTuple):
-    """A pool, its answers so far, and what the learner makes of them. It holds no ground truth.
-
-    It is a function of the pool and its answers alone, so a run that is stopped and started again
-    asks the same next question.
-    """
-
-    bags: Bags
-    annotations: Annotations
-    settings: ridge.Settings
-    space: ridge.Space
-    belief: ridge.Belief
-    # In a pool of images the instances are pixels. `bags` then has the mean features of regions.
-    images: PixelPool | None = None
-
-    def model(self) -> ridge.Model:
-        if self.images is None:
-            return ridge.as_model(self.space, self.belief, self.settings)
-        return pixel_pool.refined_model(
-            self.images.space,
-            self.belief,
-            self.settings,
-            self.images.settings,
-            self.annotations.tags,
-        )
-
-    def of_regions(self) -> "State":
-        """Without the marks, whose number would have compiled code compile again."""
-        return self._replace(images=None)
-
+__all__ = ["State", "image_summaries", "pixel_beliefs", "revise", "start", "start_on_pixels"]
 
 # (state, seconds, allowed, key) -> a score for every question. The highest allowed score is asked,
 # and a score of zero or less means that the question is not worth its cost. All three are a
-# `PerQuestion`, unless the caller has asked for the kinds that only images have.
-Strategy = Callable[[State, Any, Any, Array], Any]
+# `PerQuestion`, unless the caller has asked for more kinds. A kind without scores is not asked.
+Strategy = Callable[[State, Any, Any, PRNGKeyArray], Any]
 
 
-def start(
-    bags: Bags,
-    annotations: Annotations,
-    settings: ridge.Settings = ridge.Settings(),  # noqa: B008
-) -> State:
-    """Embeds the pool and learns from `annotations`, which may be empty."""
-    bags = jax.device_put(bags)
-    space, settings = ridge.embed(bags, settings.kernel), settings._replace(kernel=None)
-    return _learned(bags, annotations, settings, space)
+def default_kinds(state: State, kinds: Collection[str] | None) -> tuple[str, ...]:
+    """`kinds`, or else those that any bags have and the state's own."""
+    if kinds is None:
+        return (*KINDS, *(kind.name for kind in state.shapes.more_kinds))
+    kinds = (kinds,) if isinstance(kinds, str) else kinds
+    check_kinds(kinds, state.kinds)
+    return tuple(kinds)
 
 
-def start_on_pixels(
-    bags: Bags,
-    pixels: Pixels,
-    annotations: Annotations,
-    marked: Marked | None = None,
-    settings: PixelSettings = PixelSettings(),  # noqa: B008
-) -> State:
-    """`start` for a pool of images."""
-    bags, pixels = jax.device_put((bags, pixels))
-    images = pixel_pool.mapped_pool(pixels, settings, marked or unmarked(pixels))
-    return _learned_on_pixels(bags, annotations, images)
+def candidates(state: State, kinds: Collection[str] | None = None) -> Any:
+    """The open questions. Those of further kinds appear when `kinds` names one of them."""
+    kinds, bags, annotations = default_kinds(state, kinds), state.bags, state.annotations
+    if set(kinds) <= set(KINDS):
+        return open_questions(bags, annotations, kinds)
+    if state.images is not None:
+        return open_pixel_questions(bags, annotations, state.images.marked.covered, kinds)
+    built_in = open_questions(bags, annotations, set(kinds) & set(KINDS))
+    own = (k.candidates(bags, annotations) & (k.name in kinds) for k in state.shapes.more_kinds)
+    return values_type(state.kinds)(*built_in, *own)
 
 
-def revise(state: State, annotations: Annotations, marked: Marked | None = None) -> State:
-    """The same pool under other answers: after several at once, or an undo."""
-    if (before := state.images) is None:
-        return _learned(state.bags, annotations, state.settings, state.space)
-    images = pixel_pool.mapped_pool(before.pixels, before.settings, marked or before.marked, before)
-    space = state.space if images.space is before.space else None
-    return _learned_on_pixels(state.bags, annotations, images, space)
+def flat_prices(shapes: Values, state: State | None = None) -> Any:
+    """Each kind's flat seconds, in the `shapes` of some values."""
+    kinds = BUILT_IN if state is None else state.kinds_by_name()
+    pairs = zip(shapes._fields, shapes, strict=True)
+    return type(shapes)(*(np.full(np.shape(x), kinds[name].seconds, "f4") for name, x in pairs))
 
 
-def _learned_on_pixels(
-    bags: Bags, known: Annotations, images: PixelPool, space: ridge.Space | None = None
-) -> State:
-    space = space or ridge.embed_in(bags, images.space.feature_map)
-    settings = ridge.Settings(noise=images.settings.noise)
-    belief = pixel_pool.infer(images, known.tags, settings)
-    return State(bags, jax.device_put(known), settings, space, belief, images)
+def priced(state: State, shapes: Values, seconds: Values | None) -> Any:
+    """`seconds` for the kinds of `shapes`. The state's own kinds have their flat ones otherwise."""
+    flat = flat_prices(shapes, state)
+    if seconds is None:
+        return flat
+    if state.images is not None:
+        return like(min(shapes, seconds, key=len), seconds)
+    return type(flat)(*seconds[: len(flat)], *flat[len(seconds) :])
 
 
-def _learned(bags: Bags, known: Annotations, settings: ridge.Settings, space: ridge.Space) -> State:
-    known = jax.device_put(known)
-    belief = ridge.infer(space, known, settings, ridge.capacity_for(bags.mask, known))
-    return State(bags, known, settings, space, belief)
+def permitted(state: State, shapes: Values, allowed: Values | None) -> Any:
+    """The questions of `shapes` that are `allowed`, which may leave out one's own kinds."""
+    if allowed is None:
+        return shapes
+    if state.images is None:
+        allowed = type(shapes)(*allowed[: len(shapes)], *shapes[len(allowed) :])
+    return both(shapes, allowed)
 
 
-def tell(state: State, question: Question, answer: Array) -> State:
-    """Takes in an answer. See `questions.with_answer`."""
-    known = with_answer(state.annotations, question, answer)
-    if (images := state.images) is None:
-        return revise(state, known)
-    return revise(state, known, with_marks(images.marked, images.pixels, question, answer))
-
-
-def candidates(state: State, kinds: Collection[str] = KINDS) -> Values:
-    """The open questions. Those that only images have appear when `kinds` names one of them."""
-    if state.images is None or set(kinds) <= set(KINDS):
-        return open_questions(state.bags, state.annotations, kinds)
-    return open_pixel_questions(state.bags, state.annotations, state.images.marked.covered, kinds)
-
-
-def flat_prices(like: Values) -> Any:
-    """Each kind's own `SECONDS`, in the shapes of `like`."""
-    pairs = zip(like._fields, like, strict=True)
-    return type(like)(*(np.full(np.shape(x), MODULES[kind].SECONDS, "f4") for kind, x in pairs))
+def choose_among(
+    state: State,
+    strategy: Strategy,
+    key: PRNGKeyArray,
+    seconds: Values,
+    allowed: Values,
+    temperature: Scalar | None = None,
+) -> Choice:
+    """Has the `strategy` score the `allowed` questions, which are all open, and takes one."""
+    allowed = like(min(allowed, seconds, key=len), allowed)
+    if not is_traced(allowed) and not any(np.any(rows) for rows in allowed):
+        return no_choice(Status.NOTHING_OPEN)
+    scores = strategy(state, like(allowed, seconds), allowed, key)
+    draw = None if temperature is None else jax.random.fold_in(key, 1)
+    return choose(scores, allowed, temperature, draw)
 
 
 def ask(
     state: State,
     strategy: Strategy,
-    key: Array,
+    key: PRNGKeyArray,
     seconds: Values | None = None,
-    kinds: Collection[str] = KINDS,
+    kinds: Collection[str] | None = None,
     allowed: Values | None = None,
 ) -> Question | None:
     """The best open question of these `kinds` among the `allowed`, or None if none is worth it.
 
-    A kind for which `seconds` or `allowed` has no values is not asked.
+    Under a trace, the question has the code of its kind, and −1 stands for None.
     """
     still_open = candidates(state, kinds)
-    seconds = flat_prices(still_open) if seconds is None else seconds
-    rows = list(map(np.logical_and, still_open, still_open if allowed is None else allowed))
-    count = min(len(rows), len(seconds))
-    values = PerQuestion if count == len(KINDS) else PerPixelQuestion
-    may = values(*rows[:count])
-    if not any(mask.any() for mask in may):
-        return None
-    return best(strategy(state, values(*seconds[:count]), may, key), may)
+    seconds, allowed = priced(state, still_open, seconds), permitted(state, still_open, allowed)
+    question, status, _ = choose_among(state, strategy, key, seconds, allowed)
+    if is_traced(question):
+        return question
+    if status == Status.NAN_SCORES:
+        raise InputError(Status.NAN_SCORES.message)
+    return named(question, state.kinds)
 
 
-def beliefs(state: State, regions: Array, tags: Array) -> Array:
-    """`[..., region, class + 1]` for embedded `regions` of bags with these `tags`.
-
-    Unlike the model's posteriors, these leave out absent classes and leave room for unseen ones.
-    """
-    logits = state.settings.sharpness * matmul(regions, state.belief.weights)
-    return ridge.among(logits, ridge.possible(state.belief.counts, tags)[..., None, :])
-
-
-def answerable(state: State, regions: Array) -> Array:
-    """The estimated chance that asking about each of the embedded `regions` gives an answer."""
-    void = state.belief.void
-    return jnp.clip(1 - matmul(regions, void[:-1]) - void[-1], 0.02, 1.0)
-
-
-@jax.jit
-def pool_beliefs(state: State) -> Array:
-    """`beliefs` for the whole pool, `[bag, region, class + 1]`, the negative class last."""
-    rows = state.space.regions, state.annotations.tags
-    return map_blocks(lambda block: beliefs(state, *block), rows, 1024)
-
-
-@jax.jit
-def _guesses(state: State, bag: Array) -> tuple[Array, Array]:
-    tags, mask = state.annotations.tags[bag], state.bags.mask[bag]
-    posteriors = beliefs(state, state.space.regions[bag], tags)
-    likeliest = jnp.argmax(posteriors, axis=-1)
-    regions = jnp.where(likeliest == len(tags), NO_CLASS, likeliest)
-    answered = state.annotations.regions[bag]
-    regions = jnp.where((answered >= 0) | (answered == NO_CLASS), answered, regions)
-    presence = jnp.where(tags == UNKNOWN, noisy_or(posteriors[:, :-1], mask), 0.0)
-    nothing_more = (presence.max() < 0.5) & (tags > UNKNOWN).any() | (regions == NO_CLASS).all(
-        where=mask
-    )
-    return jnp.where(nothing_more, NO_CLASS, jnp.argmax(presence)), jnp.where(
-        mask, regions, NO_ANSWER
-    )
-
-
-@jax.jit
-def _pixel_beliefs(state: State, pixels: Array, bag: Array) -> Array:
-    return beliefs(state, pixels[bag], state.annotations.tags[bag])
-
-
-def pixel_beliefs(state: State, bag: int) -> np.ndarray:
-    """`beliefs` for the sampled pixels of one image, `[pixel, class + 1]`."""
-    assert state.images is not None
-    return np.asarray(_pixel_beliefs(state.of_regions(), state.images.space.regions, bag))
-
-
-@jax.jit
-def _over_pixels(state: State, pixels: Array, covered: Array) -> tuple[Array, Array]:
-    posteriors = beliefs(state, pixels, state.annotations.tags)
-    return posteriors.mean(axis=1), jnp.mean((1 - posteriors.max(axis=-1)) * ~covered, axis=1)
-
-
-def image_summaries(state: State) -> tuple[Array, Array]:
-    """Each image's expected shares of the classes, `[bag, class + 1]`, and of wrong pixels."""
-    assert state.images is not None
-    rows = state.images.space.regions, state.images.marked.covered
-    return jax.device_get(_over_pixels(state.of_regions(), *rows))
-
-
-def guess(state: State, question: Question) -> Array:
+def guess(state: State, question: Question) -> Any:
     """The answer that the model expects, in the form that `tell` takes."""
-    if question.kind in KINDS:
-        tag, regions = map(np.asarray, _guesses(state.of_regions(), question.bag))
-        if question.kind == "region":
-            return regions[question.region]
-        return tag if question.kind == "tag" else regions
-    assert state.images is not None
-    posteriors = pixel_beliefs(state, question.bag)
-    likeliest = posteriors.argmax(axis=1)
-    labels = np.where(likeliest == posteriors.shape[1] - 1, NO_CLASS, likeliest)
-    if question.kind == "point":
-        return labels[question.region]
-    closed = 2 * state.images.marked.covered[question.bag]
-    if question.kind == "example":
-        return np.argmax(posteriors[:, question.region] - closed)
-    doubtful = np.argmin(posteriors.max(axis=1) + closed)
-    return np.array([doubtful, labels[doubtful]])
+    question = checks.with_name(state, question)
+    if not is_traced(question.kind):
+        checks.refuse(checks.place_fault(state, question), state, question)
+    return expected_answer(state, question)
+
+
+Record = tuple[Annotations, Bool[Array, "bag classes"], Integer]  # with the `named` tags, a status
+
+
+@partial(jax.jit, static_argnames="kind")
+def _observed(
+    kind: Kind,
+    before: Record,
+    mask: Bool[Array, "bag region"],
+    question: Question,
+    answer: Int[Array, "..."],
+    fault: Integer,
+) -> Record:
+    """The annotations after an answer; or as they were, if there is a `fault`.
+
+    A tag that only a region's label has brought lasts as long as that label does.
+    """
+    annotations, named_tags, status = before
+    implied = (annotations.tags == PRESENT) & ~named_tags
+    stripped = annotations._replace(tags=jnp.where(implied, UNKNOWN, annotations.tags))
+    if kind.labels_every_region:
+        answer = jnp.where(mask[question.bag], answer, NO_ANSWER)
+    observed = kind.observe(stripped, question, answer)
+    located = labelled_classes(observed, mask)
+    outright = (observed.tags == PRESENT) & (named_tags | ~located | (kind.name == "tag"))
+    tags = jnp.where(located, PRESENT, observed.tags)
+    after = Annotations(tags, jnp.where(mask, observed.regions, UNLABELLED)), outright
+
+    def unless_faulty(new: Any, old: Any) -> Any:
+        return jnp.where(fault == int(Status.OK), new.astype(old.dtype), old)
+
+    return *jax.tree.map(unless_faulty, after, before[:2]), first_fault(status, fault)
+
+
+def _checked(state: State, question: Question, answer: Any) -> tuple[Question, Any, Integer]:
+    """The question and the answer as integers, and their fault. The kind has a name."""
+    fault = checks.place_fault(state, question)
+    checks.refuse(fault, state, question)
+    labels = checks.shaped_answer(state, question, answer)
+    of_answer = checks.answer_fault(state, question, labels)
+    checks.refuse(of_answer, state, question, answer)
+    xp = namespace(question, labels, fault)
+    bag, region, labels = (xp.asarray(x).astype(np.int32) for x in (*question[1:], labels))
+    return Question(question.kind, bag, region), labels, xp.where(fault, fault, of_answer)
+
+
+def _recorded(state: State, question: Question, answer: Any) -> Record:
+    assert state.named is not None
+    before = state.annotations, state.named, state.status
+
+    def as_kind(kind: Kind, answer: Any) -> Record:
+        checked = _checked(state, question._replace(kind=kind.name), answer)
+        return _observed(kind, before, state.bags.mask, *checked)
+
+    kinds = state.kinds_by_name()
+    if not is_traced(question.kind):
+        return as_kind(kinds[question.kind], answer)
+    # Any kind may come, so the answer has a label for each region. Most kinds read the first.
+    labels = jnp.broadcast_to(jnp.asarray(answer), state.bags.mask.shape[1:])
+    known = (question.kind >= NO_QUESTION) & (question.kind < len(kinds))
+    branches: list[Callable[[], Record]] = [
+        lambda: (*before[:2], first_fault(state.status, int(Status.UNKNOWN_KIND))),
+        lambda: before,
+        *(
+            partial(as_kind, k, labels if k.labels_every_region else labels[0])
+            for k in kinds.values()
+        ),
+    ]
+    return jax.lax.switch(jnp.where(known, question.kind + 2, 0), branches)
+
+
+def tell(state: State, question: Question, answer: Any) -> State:
+    """Takes in an answer: a label, or for a segmentation one for each region.
+
+    A question or an answer that does not fit the pool is an `InputError` on the host. Under a trace
+    it changes nothing but `state.status`.
+    """
+    question = checks.with_name(state, question)
+    if (images := state.images) is not None:
+        question, answer, _ = _checked(state, question, answer)
+        marked = with_marks(images.marked, images.pixels, question, answer)
+        return revise(state, with_answer(state.annotations, question, answer), marked)
+    annotations, named_tags, status = _recorded(state, question, answer)
+    updated = refitted(state._replace(annotations=annotations, named=named_tags, status=status))
+    if not is_traced(state.status) and state.status == Status.OK:
+        warn(updated.status)
+    return updated

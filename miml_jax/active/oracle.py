@@ -3,20 +3,25 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float, Int, PRNGKeyArray
 
 from miml_jax import ridge
 from miml_jax.active import loop
-from miml_jax.active.annotator import Annotator, answer
-from miml_jax.active.loop import State, Strategy
-from miml_jax.arrays import Array, matmul, normalise
+from miml_jax.active.annotator import answer
+from miml_jax.active.beliefs import pool_beliefs
+from miml_jax.active.loop import Strategy
+from miml_jax.active.state import State
+from miml_jax.arrays import Array, Integer, Scalar, matmul, normalise
 from miml_jax.bags import NO_CLASS, UNLABELLED, Annotations, region_classes
 from miml_jax.questions import KINDS, PerQuestion, Question
 from miml_jax.questions.tag import next_tags
+from miml_jax.questions.truth import Annotator
+from miml_jax.questions.values import like, question_at
 
 _TRIED = 3  # questions of each kind whose true effect is measured by refitting
 
 
-def _loss(weights: Array, state: State, truth: Annotations) -> Array:
+def _loss(weights: Float[Array, "rank outputs"], state: State, truth: Annotations) -> Scalar:
     """One minus the pool's class accuracy, softened by the learner's own probabilities."""
     space = state.space
     true = jax.nn.one_hot(region_classes(truth, space.mask), weights.shape[1])
@@ -27,50 +32,81 @@ def _loss(weights: Array, state: State, truth: Annotations) -> Array:
 
 
 @jax.jit
-def _first_order(state: State, truth: Annotations, tags: Array, regions: Array) -> tuple:
+def _first_order(
+    state: State, truth: Annotations, tags: Int[Array, "bag"], regions: Int[Array, "bag region"]
+) -> tuple:
     """The loss, and its drop to first order from a rank-one update with each true answer."""
     belief, space = state.belief, state.space
     loss, slope = jax.value_and_grad(_loss)(belief.weights, state, truth)
-    pulled = matmul(belief.covariance, slope)
+    sigma_slope = matmul(belief.covariance, slope)
 
-    def drop(points: Array, labels: Array, spread: Array) -> Array:
+    def drop(
+        points: Float[Array, "*batch rank"],
+        labels: Int[Array, "*batch"],
+        spread: Float[Array, "*batch"] | float,
+    ) -> Float[Array, "*batch"]:
         classes = jnp.where(labels == NO_CLASS, len(belief.counts) - 1, labels)
         innovation = jax.nn.one_hot(classes, len(belief.counts)) - matmul(points, belief.weights)
         variance = jnp.sum(matmul(points, belief.covariance) * points, axis=-1)
         noise = belief.noise[classes] * (1 + spread / state.settings.noise)
         return (
-            -jnp.sum(matmul(points, pulled) * innovation, -1) / (variance + noise) * (classes >= 0)
+            -jnp.sum(matmul(points, sigma_slope) * innovation, -1)
+            / (variance + noise)
+            * (classes >= 0)
         )
 
     unasked = space.mask & (state.annotations.regions == UNLABELLED)
-    own = jnp.take_along_axis(loop.pool_beliefs(state), jnp.maximum(tags, 0)[:, None, None], -1)
+    own = jnp.take_along_axis(pool_beliefs(state), jnp.maximum(tags, 0)[:, None, None], -1)
     weights = normalise((own[..., 0] + 1e-9) * jnp.sqrt(space.areas) * unasked)
     means, spread = ridge.tag_observation(space.regions, weights)
     of_regions = drop(space.regions, regions, 0.0) * unasked
     return loss, PerQuestion(drop(means, tags, spread) * (tags >= 0), of_regions, of_regions.sum(1))
 
 
+def _true_rate(
+    state: State, annotator: Annotator, question: Question, seconds: Scalar, loss: Scalar
+) -> Scalar:
+    """It rises with the true gain for each second, and stays above 0 to spend the whole budget."""
+
+    def said(kind: str) -> Int[Array, "region"]:
+        labels = answer(annotator, state.annotations, question._replace(kind=kind))
+        return jnp.broadcast_to(labels, state.bags.mask.shape[1:])
+
+    ridge_alone = state._replace(learner=None, fitted=None)
+    after = loop.tell(ridge_alone, question, jnp.stack([*map(said, KINDS)])[question.kind])
+    drop = loss - _loss(after.weights, after, annotator.truth)
+    return jnp.exp(jnp.arcsinh(1e4 * drop / seconds))
+
+
+@jax.jit
+def _oracle(
+    annotator: Annotator,
+    state: State,
+    seconds: PerQuestion,
+    allowed: PerQuestion,
+    key: PRNGKeyArray,
+) -> PerQuestion:
+    tags = next_tags(annotator, state.annotations, jnp.arange(len(state.bags.mask)))
+    loss, promise = _first_order(state, annotator.truth, tags, annotator.said_regions)
+    rates = [
+        jnp.where(*parts, -jnp.inf)
+        for parts in zip(allowed, map(jnp.divide, promise, seconds), strict=False)
+    ]
+    starts = np.cumsum([0, *(rows.size for rows in rates[:-1])])
+    tried = [jax.lax.top_k(rows.ravel(), min(_TRIED, rows.size))[1] for rows in rates]
+    indices = jnp.concatenate([start + own for start, own in zip(starts, tried, strict=True)])
+
+    def measured(index: Integer) -> Scalar:
+        question = question_at(promise, index)
+        return _true_rate(state, annotator, question, like(promise, seconds).at(question), loss)
+
+    scores = (
+        jnp.zeros(sum(rows.size for rows in rates)).at[indices].set(jax.lax.map(measured, indices))
+    )
+    parts = jnp.split(scores, starts[1:])
+    return PerQuestion(*(part.reshape(rows.shape) for part, rows in zip(parts, rates, strict=True)))
+
+
 def oracle(annotator: Annotator) -> Strategy:
     """Asks what truly raises the pool's class accuracy most for its cost, one step at a time."""
-    loss_of = jax.jit(_loss)
-
-    def strategy(
-        state: State, seconds: PerQuestion, allowed: PerQuestion, key: Array
-    ) -> PerQuestion:
-        known, truth = state.annotations, annotator.truth
-        tags = next_tags(annotator, known, np.arange(len(truth.tags)))
-        loss, promise = _first_order(state, truth, tags, annotator.said_regions)
-        scores = PerQuestion(*(np.zeros(may.shape) for may in allowed))
-        for kind, may, drops, prices, into in zip(
-            KINDS, allowed, promise, seconds, scores, strict=True
-        ):
-            ranked = np.argsort(-np.where(may, np.asarray(drops) / prices, -np.inf), axis=None)
-            for index in ranked[: min(_TRIED, may.sum())]:
-                place = np.unravel_index(index, may.shape)
-                question = Question(kind, *map(int, place))
-                after = loop.tell(state, question, answer(annotator, known, question))
-                drop = float(loss - loss_of(after.belief.weights, after, truth))
-                into[place] = 1 + drop / float(prices[place])  # above 0: it spends its whole budget
-        return scores
-
-    return strategy
+    return jax.tree_util.Partial(_oracle, annotator)

@@ -1,17 +1,21 @@
 """VG's value of information (section 3.2.2): the expected drop in risk, less the cost."""
 
+import functools
 from collections.abc import Collection
 from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Bool, Float, Int, PRNGKeyArray
 
 from miml_jax.active import baselines, lookahead
-from miml_jax.active.loop import State
-from miml_jax.active.risk import RISK, bag_risks
-from miml_jax.arrays import Array, map_blocks, normalise
+from miml_jax.active.risk import RISK, Risk, bag_risks
+from miml_jax.active.state import State
+from miml_jax.active.svm_learner import SVM
+from miml_jax.arrays import Array, Integer, Scalar, map_blocks, normalise
 from miml_jax.bags import (
+    NO_ANSWER,
     NO_CLASS,
     PRESENT,
     UNKNOWN,
@@ -22,12 +26,14 @@ from miml_jax.bags import (
     take,
 )
 from miml_jax.msk import learner as msk
-from miml_jax.msk.examples import capacity_for
+from miml_jax.msk.examples import sizes_for
 from miml_jax.questions import KINDS, PerQuestion
 from miml_jax.questions.region import with_region
 from miml_jax.questions.segmentation import with_segmentation
 from miml_jax.questions.tag import with_tag
+from miml_jax.questions.values import flattened
 from miml_jax.ridge import possible
+from miml_jax.tracing import is_traced, switch
 
 _CHUNK = 2**20  # pairwise probabilities held at once
 _DRAWS = 8  # shortlists tried before no question counts as worth its cost
@@ -51,62 +57,75 @@ class _Shared(NamedTuple):
 
     base: lookahead.Base
     bags: Bags
-    known: Annotations
-    risk: Array
-    sample: Array  # the bags of the risk set
+    annotations: Annotations
+    risk: Risk
+    sample: Int[Array, "sample"]  # the bags of the risk set
     at: lookahead.Probe  # their regions
-    before: Array  # their present risks
+    before: Float[Array, "sample"]  # their present risks
 
 
-def _shared(fit: msk.Fit, bags: Bags, known: Annotations, risk: Array, sample: Array) -> _Shared:
+def _shared(
+    fit: msk.Fit, bags: Bags, annotations: Annotations, risk: Risk, sample: Int[Array, "sample"]
+) -> _Shared:
     features = bags.features[sample]
     at = lookahead.probe(fit, features.reshape(-1, features.shape[-1]))
     posteriors = lookahead.present(fit, at).reshape(*features.shape[:2], -1)
-    before = bag_risks(posteriors, bags.mask[sample], take(known, sample), risk)
-    return _Shared(lookahead.prepare(fit), bags, known, risk, sample, at, before)
+    before = bag_risks(posteriors, bags.mask[sample], take(annotations, sample), risk)
+    return _Shared(lookahead.prepare(fit), bags, annotations, risk, sample, at, before)
 
 
 class _Candidate(NamedTuple):
     """One bag that a question is about. Its regions lead the probe, and the risk set follows."""
 
-    bag: Array
-    known: Annotations  # of this bag alone, with a leading axis of one
+    bag: Int[Array, ""]
+    annotations: Annotations  # of this bag alone, with a leading axis of one
     at: lookahead.Probe
-    kernel: Array  # [region, n]
-    posteriors: Array  # [region, class + 1] at present
-    unasked: Array  # [region]
+    kernel: Float[Array, "region point"]
+    posteriors: Float[Array, "region outputs"]  # at present
+    unasked: Bool[Array, "region"]
 
 
-def _candidate(shared: _Shared, bag: Array) -> _Candidate:
+def _candidate(shared: _Shared, bag: Int[Array, ""]) -> _Candidate:
     fit, features = shared.base.fit, shared.bags.features
     own = lookahead.probe(fit, features[bag])
     at = jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=1), own, shared.at)
     others = features[shared.sample].reshape(-1, features.shape[-1])
     kernel = jnp.hstack([fit.model.kernel(features[bag], part) for part in (features[bag], others)])
-    known = take(shared.known, bag[None])
-    unasked = shared.bags.mask[bag] & (known.regions[0] == UNLABELLED)
-    return _Candidate(bag, known, at, kernel, lookahead.present(fit, own), unasked)
+    annotations = take(shared.annotations, bag[None])
+    unasked = shared.bags.mask[bag] & (annotations.regions[0] == UNLABELLED)
+    return _Candidate(bag, annotations, at, kernel, lookahead.present(fit, own), unasked)
 
 
-def _drop(shared: _Shared, candidate: _Candidate, posteriors: Array, known: Annotations) -> Array:
+def _drop(
+    shared: _Shared,
+    candidate: _Candidate,
+    posteriors: Float[Array, "point outputs"],
+    annotations: Annotations,
+) -> Scalar:
     """The pool's risk now, less its risk under new `posteriors` and the bag's new annotations."""
     mask, sample = shared.bags.mask, shared.sample
     posteriors = posteriors.reshape(1 + len(sample), mask.shape[1], -1)
     own = partial(bag_risks, mask=mask[candidate.bag][None], risk=shared.risk)
-    here = own(candidate.posteriors[None], known=candidate.known) - own(posteriors[:1], known=known)
-    after = bag_risks(posteriors[1:], mask[sample], take(shared.known, sample), shared.risk)
+    here = own(candidate.posteriors[None], annotations=candidate.annotations) - own(
+        posteriors[:1], annotations=annotations
+    )
+    after = bag_risks(posteriors[1:], mask[sample], take(shared.annotations, sample), shared.risk)
     weights = (len(mask) - 1) * normalise(1.0 * (sample != candidate.bag))
     return here[0] + jnp.sum(weights * (shared.before - after))
 
 
-def _region_chances(fit: msk.Fit, posteriors: Array, tags: Array) -> Array:
+def _region_chances(
+    fit: msk.Fit, posteriors: Float[Array, "outputs"], tags: Int[Array, "classes"]
+) -> Float[Array, "outputs"]:
     return normalise((posteriors + 1e-9) * possible(fit.model.seen, tags))
 
 
-def _label_drop(shared: _Shared, answers: int, bag: Array, region: Array) -> Array:
+def _label_drop(
+    shared: _Shared, answers: int, normalised: bool, bag: Int[Array, ""], region: Integer
+) -> Scalar:
     """Eq. 7, for a region or, if `region` is negative, for a tag."""
     candidate = _candidate(shared, bag)
-    tags, is_tag = candidate.known.tags[0], region < 0
+    tags, is_tag = candidate.annotations.tags[0], region < 0
     shown = noisy_or(candidate.posteriors[:, :-1], candidate.unasked) * (tags == UNKNOWN)
     # A tag names one of the classes that are there, and "nothing more" only if none is.
     nothing = jnp.prod(1 - shown)
@@ -114,10 +133,10 @@ def _label_drop(shared: _Shared, answers: int, bag: Array, region: Array) -> Arr
     region_chances = _region_chances(shared.base.fit, candidate.posteriors[region], tags)
     chances, labels = jax.lax.top_k(jnp.where(is_tag, tag_chances, region_chances), answers)
 
-    def drop(label: Array) -> Array:
+    def drop(label: Integer) -> Scalar:
         negative = label == len(tags)
         said = jnp.where(negative, NO_CLASS, label)
-        as_tag = msk.tag_weights(candidate.posteriors, tags, label, candidate.unasked)
+        as_tag = msk.tag_weights(candidate.posteriors, tags, label, candidate.unasked, normalised)
         as_tag = jnp.where(negative, normalise(1.0 * candidate.unasked), as_tag)
         weights = jnp.where(is_tag, as_tag, jnp.arange(len(as_tag)) == region)
         # "Nothing more" after other tags is no new example; on its own it makes a negative bag.
@@ -125,7 +144,10 @@ def _label_drop(shared: _Shared, answers: int, bag: Array, region: Array) -> Arr
         posteriors = lookahead.after_example(
             shared.base, candidate.at, candidate.kernel, weights, label, counts
         )
-        either = with_tag(candidate.known, 0, said), with_region(candidate.known, 0, region, said)
+        either = (
+            with_tag(candidate.annotations, 0, said),
+            with_region(candidate.annotations, 0, region, said),
+        )
         return _drop(
             shared, candidate, posteriors, jax.tree.map(partial(jnp.where, is_tag), *either)
         )
@@ -135,14 +157,16 @@ def _label_drop(shared: _Shared, answers: int, bag: Array, region: Array) -> Arr
     return jnp.sum(normalise(chances) * drops)
 
 
-def _segmentation_drop(shared: _Shared, options: Options, key: Array, bag: Array) -> Array:
+def _segmentation_drop(
+    shared: _Shared, options: Options, key: PRNGKeyArray, bag: Int[Array, ""]
+) -> Scalar:
     """Eq. 8: each region's label is drawn from machines retrained on the labels of the others."""
     candidate = _candidate(shared, bag)
     fit, at, kernel = shared.base.fit, candidate.at, candidate.kernel
-    size, tags = len(candidate.unasked), candidate.known.tags[0]
+    size, tags = len(candidate.unasked), candidate.annotations.tags[0]
     slots = jnp.arange(size)
 
-    def step(state: tuple, turn: tuple[Array, Array]) -> tuple:
+    def step(state: tuple, turn: tuple[Integer, PRNGKeyArray]) -> tuple:
         # One solve takes in the label drawn last, and takes out that of the region now in turn.
         (chain, labels, last), (region, key) = state, turn
         touched = jnp.maximum(jnp.stack([last, labels[region]]), 0)
@@ -155,25 +179,30 @@ def _segmentation_drop(shared: _Shared, options: Options, key: Array, bag: Array
         drawn = jnp.where(region < size, drawn, -1)
         return (chain, jnp.where(slots == region, drawn, labels), drawn), None
 
-    def sweep(state: tuple, key: Array) -> tuple:
+    def sweep(state: tuple, key: PRNGKeyArray) -> tuple:
         # The turn past the last region only takes in that region's label.
         turns = jnp.arange(size + 1), jax.random.split(key, size + 1)
         state, _ = jax.lax.scan(step, state, turns)
         chain = state[0]
         drawn = jnp.where(chain.labels == len(tags), NO_CLASS, chain.labels)
-        said = jnp.where(candidate.unasked, drawn, candidate.known.regions[0])
+        said = jnp.where(candidate.unasked, drawn, candidate.annotations.regions[0])
+        said = jnp.where(shared.bags.mask[bag], said, NO_ANSWER)
         posteriors = lookahead.chain_posteriors(fit, at.response, kernel, chain)
         return state, _drop(
-            shared, candidate, posteriors, with_segmentation(candidate.known, 0, said)
+            shared, candidate, posteriors, with_segmentation(candidate.annotations, 0, said)
         )
 
     chain = lookahead.start_chain(fit, size)
     keys = jax.random.split(jax.random.fold_in(key, bag), options.burn_in + options.samples)
-    drops: Array = jax.lax.scan(sweep, (chain, chain.labels, jnp.array(-1)), keys)[1]
+    drops: Float[Array, "sweep"] = jax.lax.scan(sweep, (chain, chain.labels, jnp.array(-1)), keys)[
+        1
+    ]
     return drops[options.burn_in :].mean()
 
 
-def _shortlist(weights: Array, allowed: Array, size: int, key: Array) -> Array:
+def _shortlist(
+    weights: Float[Array, "*shape"], allowed: Bool[Array, "*shape"], size: int, key: PRNGKeyArray
+) -> Int[Array, "scored"]:
     """`size` flat indices (all, if 0), drawn without replacement in proportion to `weights`."""
     if not 0 < size < allowed.size:
         return jnp.arange(allowed.size)
@@ -181,26 +210,27 @@ def _shortlist(weights: Array, allowed: Array, size: int, key: Array) -> Array:
     return jax.lax.top_k(jnp.where(allowed, draws, -jnp.inf).ravel(), size)[1]
 
 
-@partial(jax.jit, static_argnames=("options", "kinds"))
+@partial(jax.jit, static_argnames=("options", "kinds", "normalised"))
 def risk_drops(
     fit: msk.Fit,
     bags: Bags,
-    known: Annotations,
+    annotations: Annotations,
     allowed: PerQuestion,
-    key: Array,
-    risk: Array = RISK,
+    key: PRNGKeyArray,
+    risk: Risk = RISK,
     options: Options = Options(),  # noqa: B008
     kinds: tuple[bool, ...] = (True, True, True),
+    normalised: bool = True,
 ) -> PerQuestion:
     """The expected drop in risk from each `allowed` question, in seconds; −inf where not scored.
 
     It is differentiable in `fit`, and so in the kernel and C, and in `risk`. `kinds` says which of
-    tags, regions and segmentations to compile for.
+    tags, regions and segmentations to compile for. `normalised` is the setting of the `fit`.
     """
     count, size = bags.mask.shape
     keys = jax.random.split(key, 5)
     sample = jax.random.permutation(keys[0], count)[: options.risk_bags or count]
-    shared = _shared(fit, bags, known, risk, sample)
+    shared = _shared(fit, bags, annotations, risk, sample)
 
     # The shortlist favours the questions about which the model is in doubt.
     posteriors = jax.lax.stop_gradient(fit.model.posteriors(bags.features))
@@ -208,8 +238,10 @@ def risk_drops(
     doubts = PerQuestion(impurity.sum(axis=1), impurity, impurity.sum(axis=1))
     sizes = options.shortlist, options.shortlist, -(-options.shortlist // 8)
     tags, regions, segmentations = (
-        _shortlist(*part)[: None if wanted else 0]
-        for wanted, *part in zip(kinds, doubts, allowed, sizes, keys[1:4], strict=True)
+        _shortlist(doubt, is_allowed, length, draw)[: None if wanted else 0]
+        for wanted, doubt, is_allowed, length, draw in zip(
+            kinds, doubts, allowed, sizes, keys[1:4], strict=True
+        )
     )
 
     answers = min(options.answers or len(fit.model.seen), len(fit.model.seen))
@@ -220,15 +252,21 @@ def risk_drops(
             jnp.append(tags, regions // size),
             jnp.append(jnp.full_like(tags, -1), regions % size),
         )
-        label_drop = jax.vmap(partial(_label_drop, shared, answers))
+        label_drop = jax.vmap(partial(_label_drop, shared, answers, normalised))
         of_labels = map_blocks(lambda block: label_drop(*block), questions, chunk)
     if kinds[2]:
         segmentation_drop = jax.vmap(partial(_segmentation_drop, shared, options, keys[4]))
         of_segmentations = map_blocks(segmentation_drop, segmentations, chunk)
 
-    def place(may: Array, indices: Array, drops: Array) -> Array:
-        scored = jnp.full(may.size, -jnp.inf).at[indices].set(drops).reshape(may.shape)
-        return jnp.where(may, scored, -jnp.inf)
+    def place(
+        is_allowed: Bool[Array, "*shape"],
+        indices: Int[Array, "scored"],
+        drops: Float[Array, "scored"],
+    ) -> Float[Array, "*shape"]:
+        scored = (
+            jnp.full(is_allowed.size, -jnp.inf).at[indices].set(drops).reshape(is_allowed.shape)
+        )
+        return jnp.where(is_allowed, scored, -jnp.inf)
 
     return PerQuestion(
         place(allowed.tag, tags, of_labels[: len(tags)]),
@@ -241,28 +279,45 @@ def paper_voi(
     state: State,
     seconds: PerQuestion,
     allowed: PerQuestion,
-    key: Array,
-    risk: Array = RISK,
+    key: PRNGKeyArray,
+    risk: Risk = RISK,
     options: Options = Options(),  # noqa: B008
-    settings: msk.Settings = msk.Settings(),  # noqa: B008
+    settings: msk.Settings | None = None,
     kinds: Collection[str] = KINDS,
 ) -> PerQuestion:
     """The strategy of Eq. 6. It looks ahead with the set kernel SVM, whatever learner is scored.
 
+    Its `settings` are by default those of the state's `SVM`, if it has one.
     A shortlist with nothing worth its cost is drawn again, a few times, before the loop may stop.
     Leaving out `kinds` that are never allowed saves the time of scoring them.
     """
-    bags, known = state.bags, state.annotations
+    bags, annotations, kernel = state.bags, state.annotations, state.space.feature_map.kernel
+    if settings is None:
+        settings = (state.learner if isinstance(state.learner, SVM) else SVM()).settings(kernel)
     if settings.kernel is None:
-        settings = settings._replace(kernel=state.space.feature_map.kernel)
-    fit = msk.fit_in_full(bags, known, settings, capacity=capacity_for(bags, known, growing=True))
-    if fit.model.seen.sum() < 2:
-        # With nothing to tell apart there is no risk, so VG's loop needs a start: ask at random.
-        return baselines.random(state, seconds, allowed, key)
+        settings = settings._replace(kernel=kernel)
+    sizes = sizes_for(bags, annotations, state.shapes.capacity, growing=True)
+    fit = msk.fit_in_full(bags, annotations, settings, capacity=sizes)
+    seconds, allowed = (PerQuestion(*values[: len(KINDS)]) for values in (seconds, allowed))
     compiled = tuple(kind in kinds for kind in KINDS)
-    for draw in jax.random.split(key, _DRAWS if options.shortlist else 1):
-        drops = risk_drops(fit, bags, known, allowed, draw, risk, options, compiled)
-        values = jax.tree.map(jnp.subtract, drops, seconds)
-        if any((value > 0).any() for value in values):
-            break
-    return values
+
+    def drawn(key: PRNGKeyArray) -> PerQuestion:
+        drops = risk_drops(
+            fit, bags, annotations, allowed, key, risk, options, compiled, settings.normalised
+        )
+        return jax.tree.map(jnp.subtract, drops, seconds)
+
+    def draw_again(values: PerQuestion, key: PRNGKeyArray) -> tuple[PerQuestion, None]:
+        is_worth_it = (flattened(values, jnp) > 0).any()
+        return switch(is_worth_it.astype(int), [partial(drawn, key), lambda: values]), None
+
+    def looking_ahead() -> PerQuestion:
+        values = jax.tree.map(lambda rows: jnp.full(rows.shape, -jnp.inf, jnp.float32), allowed)
+        keys = jax.random.split(key, _DRAWS if options.shortlist else 1)
+        if is_traced(fit.model.seen):
+            return jax.lax.scan(draw_again, values, keys)[0]
+        return functools.reduce(lambda *turn: draw_again(*turn)[0], keys, values)
+
+    # With nothing to tell apart there is no risk, so VG's loop needs a start: ask at random.
+    at_random = partial(baselines.random, state, seconds, allowed, key)
+    return switch((fit.model.seen.sum() >= 2).astype(int), [at_random, looking_ahead])

@@ -9,28 +9,40 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Bool, Float, Int, PRNGKeyArray
 
-from miml_jax.active.loop import State, answerable, beliefs
+from miml_jax.active.beliefs import answerable, beliefs
+from miml_jax.active.state import State
 from miml_jax.arrays import Array, einsum, matmul, normalise
 from miml_jax.questions import PerPixelQuestion
 from miml_jax.questions.values import Either, like
 
 _CANDIDATES = _REFERENCE = 1024  # pixels among which `herding` chooses, and whose coverage it sums
+# Their φ, their regions, and whether they need no asking.
+_Pixels = tuple[Float[Array, "bag pixel rank"], Int[Array, "bag pixel"], Bool[Array, "bag pixel"]]
 
 
-def margin_uncertainty(posteriors: Array) -> Array:
+def margin_uncertainty(posteriors: Float[Array, "*batch outputs"]) -> Float[Array, "*batch"]:
     """One minus the lead of the likeliest class over the second."""
     first = jnp.argmax(posteriors, axis=-1, keepdims=True) == jnp.arange(posteriors.shape[-1])
     return 1 - posteriors.max(axis=-1) + jnp.where(first, 0.0, posteriors).max(axis=-1)
 
 
-def coverage_gain(similarity: Array, covered: Array, weights: Array) -> Array:
-    """MaxHerding's gain (Bae et al., 2024): how far `[..., reference]` lifts the coverage."""
+def coverage_gain(
+    similarity: Float[Array, "*batch reference"],
+    covered: Float[Array, "reference"],
+    weights: Float[Array, "reference"],
+) -> Float[Array, "*batch"]:
+    """MaxHerding's gain (Bae et al., 2024): how far each `similarity` lifts the coverage."""
     return jnp.sum(weights * jnp.maximum(similarity - covered, 0.0), axis=-1)
 
 
 def _from_pixels(
-    state: State, values: Array, valued: Array, regions: Array, posteriors: Array
+    state: State,
+    values: Float[Array, "bag pixel"],
+    valued: Float[Array, "bag pixel"],
+    regions: Int[Array, "bag pixel"],
+    posteriors: Float[Array, "bag pixel outputs"],
 ) -> PerPixelQuestion:
     """`valued` marks the pixels that the means are taken over."""
     values, members = values * valued, jax.nn.one_hot(regions, state.bags.mask.shape[1])
@@ -48,7 +60,7 @@ def _from_pixels(
 
 @partial(jax.jit, static_argnames=("balanced", "discount"))
 def _margin(
-    state: State, rows: tuple[Array, ...], key: Array, balanced: bool, discount: bool
+    state: State, rows: _Pixels, key: PRNGKeyArray, balanced: bool, discount: bool
 ) -> PerPixelQuestion:
     pixels, regions, covered = rows
     posteriors = beliefs(state, pixels, state.annotations.tags)
@@ -66,7 +78,11 @@ def _margin(
 
 @partial(jax.jit, static_argnames="discount")
 def _herding(
-    state: State, rows: tuple[Array, ...], labelled: Array, key: Array, discount: bool
+    state: State,
+    rows: _Pixels,
+    labelled: Float[Array, "mark rank"],
+    key: PRNGKeyArray,
+    discount: bool,
 ) -> PerPixelQuestion:
     pixels, regions, covered = rows
     flat, keys = pixels.reshape(covered.size, -1), jax.random.split(key)
@@ -82,7 +98,7 @@ def _herding(
     return _from_pixels(state, values, valued, regions, posteriors)
 
 
-def _rows(state: State) -> tuple[Array, ...]:
+def _rows(state: State) -> _Pixels:
     assert state.images is not None
     return state.images.space.regions, state.images.pixels.regions, state.images.marked.covered
 
@@ -93,13 +109,13 @@ def _per_second(values: PerPixelQuestion, seconds: Either) -> Either:
 
 
 def margin(
-    state: State, seconds: Either, key: Array, discount: bool, balanced: bool = False
+    state: State, seconds: Either, key: PRNGKeyArray, discount: bool, balanced: bool = False
 ) -> Either:
     """The least margin; if `balanced`, among the pixels of one predicted class, drawn at random."""
     return _per_second(_margin(state.of_regions(), _rows(state), key, balanced, discount), seconds)
 
 
-def herding(state: State, seconds: Either, key: Array, discount: bool) -> Either:
+def herding(state: State, seconds: Either, key: PRNGKeyArray, discount: bool) -> Either:
     """MaxHerding under the learner's kernel, between fresh draws of pixels."""
     assert state.images is not None
     mapped = state.images.mapped

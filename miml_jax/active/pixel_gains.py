@@ -10,10 +10,13 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Bool, Float, Int, Shaped
 
-from miml_jax.active.loop import State, answerable, beliefs
+from miml_jax.active.beliefs import answerable, beliefs
+from miml_jax.active.risk import Risk
+from miml_jax.active.state import State
 from miml_jax.active.tag_lift import tag_lift
-from miml_jax.arrays import Array, einsum, matmul, normalise
+from miml_jax.arrays import Array, Scalar, einsum, matmul, normalise, weighted_sample
 from miml_jax.bags import UNKNOWN, UNLABELLED
 from miml_jax.questions import PerPixelQuestion, example, fix, point, region, segmentation, tag
 from miml_jax.questions.outlook import BagOutlook, Outlook, PixelOutlook, impurity
@@ -42,16 +45,7 @@ class Constants(NamedTuple):
     fix: float = 1.0
 
 
-CONSTANTS = Constants()
-
-
-def _draw(weights: Array, count: int, offset: Array) -> Array:
-    """Systematic sampling: `count` indices in proportion to the flat `weights`."""
-    bounds = jnp.cumsum(normalise(weights + 1e-20, None))
-    return jnp.searchsorted(bounds, (jnp.arange(count) + offset) / count).clip(max=len(bounds) - 1)
-
-
-def _confusion(posteriors: Array) -> Array:
+def _confusion(posteriors: Float[Array, "instance outputs"]) -> Float[Array, "instance outputs"]:
     """A unit vector for the classes between which each instance is torn: `√(p (1 − p))`, scaled."""
     return jnp.sqrt(normalise(posteriors * (1 - posteriors) + 1e-9))
 
@@ -59,32 +53,42 @@ def _confusion(posteriors: Array) -> Array:
 class _Reference(NamedTuple):
     """The drawn pixels, which stand for `M`."""
 
-    features: Array  # [pixel, rank] φ
-    confusion: Array  # [pixel, class + 1]
-    weight: Array  # of each
-    alignment: Array
+    features: Float[Array, "pixel rank"]  # φ
+    confusion: Float[Array, "pixel outputs"]
+    weight: Scalar  # of each
+    alignment: Scalar
 
-    def reach(self, pulls: Array, posteriors: Array) -> Array:
-        """`[..., pixel]`, whose squares sum to `φᵀ Σ M Σ φ`, from the `pulls` `Σ φ`."""
+    def root_effect(
+        self, sigma_phi: Float[Array, "instance rank"], posteriors: Float[Array, "instance outputs"]
+    ) -> Float[Array, "instance pixel"]:
+        """`M^½ Σ φ`, whose squares sum to `φᵀ Σ M Σ φ`."""
         shared = matmul(_confusion(posteriors), self.confusion.T) ** 2
         relevance = 1 + self.alignment * (shared - 1)
-        return matmul(pulls, self.features.T) * relevance * jnp.sqrt(self.weight)
+        return matmul(sigma_phi, self.features.T) * relevance * jnp.sqrt(self.weight)
 
 
 def _bag_outlook(state: State, reference: _Reference, rows: tuple) -> BagOutlook:
     instances, unasked, areas, tags = rows
-    posteriors, pulls = beliefs(state, instances, tags), matmul(instances, state.belief.covariance)
-    reach = reference.reach(pulls, posteriors)
+    posteriors, sigma_phi = (
+        beliefs(state, instances, tags),
+        matmul(instances, state.belief.covariance),
+    )
+    root_effect = reference.root_effect(sigma_phi, posteriors)
     return BagOutlook(
         matmul(instances, instances.T),
-        matmul(pulls, instances.T),
-        matmul(reach, reach.T),
+        matmul(sigma_phi, instances.T),
+        matmul(root_effect, root_effect.T),
         *(posteriors, answerable(state, instances), unasked, areas, tags),
         *(state.belief.noise, state.settings.noise),
     )
 
 
-def _importance(posteriors: Array, useful: Array, risk: Array, constants: Constants) -> Array:
+def _importance(
+    posteriors: Float[Array, "bag pixel outputs"],
+    useful: Float[Array, "bag pixel"],
+    risk: Risk,
+    constants: Constants,
+) -> Float[Array, "bag pixel"]:
     """Doubtful pixels of rare or risky classes matter most, and likely void ones least."""
     mass = normalise(useful**2, None)
     shares = einsum("bp,bpk->k", mass, posteriors) + 1e-3
@@ -94,34 +98,42 @@ def _importance(posteriors: Array, useful: Array, risk: Array, constants: Consta
     return mass * impurity(posteriors) ** constants.focus * matmul(posteriors, stakes)
 
 
-def _scatter(rough: Array, places: Array, exact: Array) -> Array:
+def _scatter(
+    rough: Float[Array, "bag ..."],
+    places: Int[Array, "drawn"] | tuple,
+    exact: Float[Array, "drawn ..."],
+) -> Float[Array, "bag ..."]:
     """The `exact` gains at their `places`, and the others in their `rough` order behind them."""
-    return (_BEHIND * rough / (rough.max() + 1e-30)).at[places].max(exact)
+    return jnp.asarray(_BEHIND * rough / (rough.max() + 1e-30)).at[places].max(exact)
 
 
 @jax.jit
 def _gains(
-    state: State, pixels: Array, covered: Array, risk: Array, constants: Constants
+    state: State,
+    pixels: Float[Array, "bag pixel rank"],
+    covered: Bool[Array, "bag pixel"],
+    risk: Risk,
+    constants: Constants,
 ) -> PerPixelQuestion:
     sharpness = constants.softness * state.settings.sharpness
     state = state._replace(settings=state.settings._replace(sharpness=sharpness))
-    belief, known, regions = state.belief, state.annotations, state.space
-    posteriors, useful = beliefs(state, pixels, known.tags), answerable(state, pixels)
+    belief, annotations, regions = state.belief, state.annotations, state.space
+    posteriors, useful = beliefs(state, pixels, annotations.tags), answerable(state, pixels)
     importance = _importance(posteriors, useful, risk, constants) * ~covered
     # The draw moves with every answer, and is the same whenever the answers are.
     offset = (belief.counts.sum() + covered.sum()) * 0.618034 % 1
 
-    drawn = jnp.unravel_index(_draw(importance.ravel(), _PIXELS, offset), covered.shape)
+    drawn = jnp.unravel_index(weighted_sample(importance.ravel(), _PIXELS, offset), covered.shape)
     weight = constants.scale * importance.sum() / _PIXELS
     features, chances = pixels[drawn], posteriors[drawn]
     reference = _Reference(features, _confusion(chances), weight, constants.alignment)
-    pulls = matmul(features, belief.covariance)
-    effect = jnp.sum(reference.reach(pulls, chances) ** 2, axis=1)
-    variance = jnp.sum(pulls * features, axis=1)
+    sigma_phi = matmul(features, belief.covariance)
+    effect = jnp.sum(reference.root_effect(sigma_phi, chances) ** 2, axis=1)
+    variance = jnp.sum(sigma_phi * features, axis=1)
     points = Outlook(variance, effect, chances, useful[drawn], ~covered[drawn], belief.noise)
 
     # A tag that cannot be located is no example, so tags only lessen the want of one.
-    located, classes = (belief.counts - belief.tags)[:-1] > 1e-3, known.tags.shape[1]
+    located, classes = (belief.counts - belief.tags)[:-1] > 1e-3, annotations.tags.shape[1]
     unseen = ~located * jnp.where(belief.tags[:-1] > 0, constants.tagged, 1.0)
     discovery = constants.discovery / classes
     prior = constants.evenness
@@ -129,15 +141,15 @@ def _gains(
     rough = importance * points.gain().sum() / (importance[drawn].sum() + 1e-30)
     pool = PixelOutlook(posteriors, useful * ~covered, rough, unseen, discovery)
 
-    def outlooks(*rows: Array) -> BagOutlook:
+    def outlooks(*rows: Shaped[Array, "bag ..."]) -> BagOutlook:
         return jax.vmap(lambda one: _bag_outlook(state, reference, one))(rows)
 
-    unasked, doubt = regions.mask & (known.regions == UNLABELLED), importance.sum(axis=1)
-    bags = _draw(doubt**2 * unasked.any(axis=1), _BAGS, offset)
+    unasked, doubt = regions.mask & (annotations.regions == UNLABELLED), importance.sum(axis=1)
+    bags = weighted_sample(doubt**2 * unasked.any(axis=1), _BAGS, offset)
     by_region = outlooks(
-        regions.regions[bags], unasked[bags], regions.areas[bags], known.tags[bags]
+        regions.regions[bags], unasked[bags], regions.areas[bags], annotations.tags[bags]
     )
-    lift = tag_lift(state, beliefs(state, regions.regions, known.tags))
+    lift = tag_lift(state, beliefs(state, regions.regions, annotations.tags))
     lift /= 1 + jnp.mean((belief.counts - belief.tags)[:-1]) / 2  # as `ridge.infer` weighs them
     unnamed = jnp.sum(belief.counts[:-1] == 0) / (unseen.sum() + 1e-9)
     tags = constants.tag * (lift * jax.vmap(tag.gain)(by_region) + novelty * unnamed)
@@ -147,9 +159,11 @@ def _gains(
         masked[:, None],
         jax.lax.top_k(importance[masked], min(_MASK_PIXELS, covered.shape[1]))[1],
     )
-    by_pixel = outlooks(pixels[some], ~covered[some], useful[some], known.tags[masked])
+    by_pixel = outlooks(pixels[some], ~covered[some], useful[some], annotations.tags[masked])
     likely = jnp.where(
-        known.tags[masked] == UNKNOWN, min(1, _CLASSES_AN_IMAGE / classes), known.tags[masked] > 0
+        annotations.tags[masked] == UNKNOWN,
+        min(1, _CLASSES_AN_IMAGE / classes),
+        annotations.tags[masked] > 0,
     )
     found = discovery * jnp.sum(unseen * likely, axis=1)
     wholes = constants.segmentation * jax.vmap(segmentation.gain)(by_pixel) + found
@@ -165,28 +179,33 @@ def _gains(
     )
 
 
-def pixel_gains(state: State, risk: Array, constants: Constants = CONSTANTS) -> PerPixelQuestion:
+def pixel_gains(state: State, risk: Risk, constants: Constants) -> PerPixelQuestion:
     assert state.images is not None
     pixels, covered = state.images.space.regions, state.images.marked.covered
     return _gains(state.of_regions(), pixels, covered, risk, constants)
 
 
 @jax.jit
-def _outline_seconds(state: State, pixels: Array, neighbours: Array, totals: Array) -> Array:
+def _outline_seconds(
+    state: State,
+    pixels: Float[Array, "bag pixel rank"],
+    neighbours: Float[Array, "bag pair rank"],
+    totals: Shaped[Array, "bag"],
+) -> Float[Array, "bag"]:
     seen = state.belief.counts > 0
 
-    def labels(instances: Array) -> Array:
+    def labels(instances: Float[Array, "bag pair rank"]) -> Int[Array, "bag pair"]:
         return jnp.argmax(matmul(instances, state.belief.weights) - 9 * ~seen, axis=-1)
 
     differing = jnp.mean(labels(pixels[:, : neighbours.shape[1]]) != labels(neighbours))
     # While classes are unseen, the model's masks lack their outlines.
     trust = jnp.mean(seen[:-1]) ** 2 * (seen.sum() > 1)
     pairs = trust * differing * 2 * totals + (1 - trust) * _USUAL_OUTLINE * jnp.sqrt(totals)
-    return segmentation.outline_seconds(pairs)
+    return jnp.asarray(segmentation.outline_seconds(pairs))
 
 
-def outline_seconds(state: State) -> Array:
-    """`[bag]`: the time to draw each mask, by how often the model's masks part adjacent pixels."""
+def outline_seconds(state: State) -> Float[Array, "bag"]:
+    """The time to draw each mask, by how often the model's masks part adjacent pixels."""
     images = state.images
     assert images is not None
     rows = images.space.regions, images.neighbours, images.pixels.totals

@@ -9,9 +9,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float, Int, Shaped
 
 from miml_jax import nystrom, pixel_kernel, ridge
-from miml_jax.arrays import Array, capacity, matmul, normalise
+from miml_jax.arrays import Array, Integer, capacity, matmul, normalise
 from miml_jax.bags import NO_ANSWER, NO_CLASS, PRESENT, UNKNOWN, UNLABELLED, Annotations, Bags
 from miml_jax.pixels import Marked, Marks, Pixels, make_marks
 
@@ -37,8 +38,8 @@ class PixelPool(NamedTuple):
     marked: Marked
     teachers: Marks  # those that chose the kernel and the landmarks
     space: ridge.Space  # of the sampled pixels
-    neighbours: Array  # [bag, pair, rank]
-    mapped: np.ndarray  # [mark, rank]
+    neighbours: Float[Array, "bag pair rank"]
+    mapped: Float[np.ndarray, "mark rank"]
 
 
 def _teachers(marks: Marks) -> Marks:
@@ -49,7 +50,9 @@ def _teachers(marks: Marks) -> Marks:
     return Marks(*(column[chosen] for column in marks))
 
 
-def _padded(rows: np.ndarray, length: int, value: float = 0) -> np.ndarray:
+def _padded(
+    rows: Shaped[Array, "row ..."], length: int, value: float = 0
+) -> Shaped[np.ndarray, "length ..."]:
     widths = [(0, length - len(rows))] + [(0, 0)] * (rows.ndim - 1)
     return np.pad(rows, widths, constant_values=value)
 
@@ -75,7 +78,9 @@ def _feature_map(pixels: Pixels, teachers: Marks, settings: PixelSettings) -> ny
     return nystrom.map_through(kernel, points, np.ones(len(points), bool), settings.rank)
 
 
-def _mapped(feature_map: nystrom.FeatureMap, marks: Marks, before: PixelPool | None) -> np.ndarray:
+def _mapped(
+    feature_map: nystrom.FeatureMap, marks: Marks, before: PixelPool | None
+) -> Float[np.ndarray, "mark rank"]:
     """The marks' φ. Those that `before` has in the same places are kept."""
     parts, kept = [np.zeros((0, feature_map.projection.shape[1]), np.float32)], 0
     if before is not None:
@@ -116,7 +121,7 @@ def _observations(pool: PixelPool, num_classes: int, room: int) -> ridge.Observa
     return ridge.Observations(_padded(means, room), _padded(classes, room, UNLABELLED), weights)
 
 
-def _unlocated(pool: PixelPool, tags: Array) -> Annotations:
+def _unlocated(pool: PixelPool, tags: Int[Array, "bag classes"]) -> Annotations:
     """The tags that no mark accounts for, and the pixels that could carry them."""
     marks, tags = pool.marked.marks, np.array(tags)
     place = marks.bags[marks.labels >= 0], marks.labels[marks.labels >= 0]
@@ -125,7 +130,7 @@ def _unlocated(pool: PixelPool, tags: Array) -> Annotations:
     return Annotations(tags, carriers.astype(np.int32))
 
 
-def room_for(pool: PixelPool, tags: Array) -> tuple[int, int]:
+def room_for(pool: PixelPool, tags: Int[Array, "bag classes"]) -> tuple[int, int]:
     """Capacities for the observations and for the tags. Without tags, nothing is located."""
     unlocated = _unlocated(pool, tags).tags
     count = np.sum(unlocated == PRESENT) + np.sum((unlocated < UNKNOWN).all(axis=1))
@@ -139,20 +144,23 @@ def _doubling(count: int, smallest: int) -> int:
 
 def _infer(
     space: ridge.Space,
-    known: Annotations,
+    annotations: Annotations,
     settings: ridge.Settings,
     observed: ridge.Observations,
     room: tuple[int, int],
 ) -> ridge.Belief:
     carriers = ridge.Space(space.feature_map, *(rows[:, :_CARRIERS] for rows in space[1:]))
-    return ridge.infer(carriers, known, settings, room, observed)
+    return ridge.infer(carriers, annotations, settings, room, observed)
 
 
 _compiled_infer = jax.jit(_infer, static_argnames="room")
 
 
 def infer(
-    pool: PixelPool, tags: Array, settings: ridge.Settings, room: tuple[int, int] | None = None
+    pool: PixelPool,
+    tags: Int[Array, "bag classes"],
+    settings: ridge.Settings,
+    room: tuple[int, int] | None = None,
 ) -> ridge.Belief:
     """`ridge.infer` on the marks and the `tags`."""
     room = room or room_for(pool, tags)
@@ -160,7 +168,9 @@ def infer(
     return _compiled_infer(pool.space, _unlocated(pool, tags), settings, observed, room)
 
 
-def compile_ahead(pool: PixelPool, tags: Array, settings: ridge.Settings) -> None:
+def compile_ahead(
+    pool: PixelPool, tags: Int[Array, "bag classes"], settings: ridge.Settings
+) -> None:
     """Runs what the next few answers may need, so that it is compiled when they come."""
     observations, located = room_for(pool, tags)
     two = np.asarray(pool.pixels.features)[0, :2]
@@ -175,7 +185,7 @@ def refined_model(
     belief: ridge.Belief,
     settings: ridge.Settings,
     own: PixelSettings,
-    tags: Array,
+    tags: Int[Array, "bag classes"],
 ) -> ridge.Model:
     """The posterior mean after self-training, tilted towards rare classes.
 
@@ -191,10 +201,10 @@ def refined_model(
     possible = seen & ridge.possible(belief.counts, tags[bags])
     answerable = jnp.clip(1 - matmul(pixels, belief.void[:-1]) - belief.void[-1], 0.02, 1.0)
 
-    def guesses(weights: Array) -> Array:
+    def guesses(weights: Float[Array, "rank outputs"]) -> Float[Array, "pixel outputs"]:
         return ridge.among(_CONFIDENT * matmul(pixels, weights), possible)
 
-    def retrain(_: Array, weights: Array) -> Array:
+    def retrain(_: Integer, weights: Float[Array, "rank outputs"]) -> Float[Array, "rank outputs"]:
         labels = guesses(weights)
         balance = matmul(labels, (labels.sum(axis=0) + 1) ** -0.5)
         trust = normalise(answerable * labels.max(axis=1) * balance) * own.guessed_labels

@@ -1,24 +1,29 @@
-"""Runs the loop against a simulated annotator."""
+"""A run on the host, step by step, so that its parts need not trace."""
 
+import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from miml_jax.active import loop
-from miml_jax.active.annotator import Annotator, answer, can_answer
+from miml_jax.active.annotator import AnyAnnotator
 from miml_jax.active.batch import choose_batch
-from miml_jax.active.loop import State, Strategy
-from miml_jax.arrays import Array
-from miml_jax.questions import KINDS, PerQuestion, Question, flat_seconds
+from miml_jax.active.state import State
+from miml_jax.active.step import Seconds, Tell, answerable_questions, checked_seconds, receive, step
+from miml_jax.errors import InputError
+from miml_jax.questions import PerQuestion, Question
+from miml_jax.questions.choice import Choice
+from miml_jax.questions.values import NO_QUESTION, named
+from miml_jax.status import Status, warn
 
 MARK_SECONDS = 150.0  # the protocol scores a run this often
 
 
 class Step(NamedTuple):
     question: Question
-    answer: Array
+    answer: Any
     seconds: float  # charged for this answer
     spent: float  # in all, this answer included
     state: State  # after the answer
@@ -26,53 +31,60 @@ class Step(NamedTuple):
 
 def simulate(
     state: State,
-    annotator: Annotator,
-    strategy: Strategy,
+    annotator: AnyAnnotator,
+    strategy: loop.Strategy,
     budget: float,
     seed: int = 0,
     *,
-    kinds: Collection[str] = KINDS,
-    seconds: PerQuestion | None = None,
-    charged: PerQuestion | None = None,
+    kinds: Collection[str] | None = None,
+    seconds: Seconds = None,
+    charged: Seconds = None,
     reprice: Callable[[Question, float], PerQuestion] | None = None,
     batch: float | None = None,
     condition: bool = True,
-    tell: Callable[[State, Question, Array], State] = loop.tell,
+    tell: Tell = loop.tell,
 ) -> Iterator[Step]:
-    """Asks until nothing more fits the `budget`, or no question is worth its cost.
+    """`run` as a generator: the same `step`s, with the key `jax.random.key(seed)`.
 
-    The strategy chooses by `seconds`, and the budget pays `charged` (by default the same). An
-    answer that would overrun the budget is not received. `reprice` is told each answer's time and
-    returns new `seconds`. With `batch`, that many seconds of questions are chosen at a time.
-    `tell` takes each answer in.
+    The `budget` counts from here. `reprice` is told each answer's time and returns new `seconds`.
+    With `batch`, that many seconds of questions are chosen at a time, by `choose_batch`.
     """
-    seconds = flat_seconds(state.bags) if seconds is None else seconds
-    charged = seconds if charged is None else charged
-    key, covered, spent, count = jax.random.key(seed), can_answer(annotator), 0.0, 0
-    while True:
-        left, draw = budget - spent + 1e-6, jax.random.fold_in(key, count)
+    kinds, state = loop.default_kinds(state, kinds), state._replace(spent=np.float32(0))
+    questions = loop.candidates(state, kinds)
+    expected = checked_seconds(state, questions, seconds)
+    paid = expected if charged is None else checked_seconds(state, questions, charged)
+    spent, waiting = 0.0, list[Question]()
+    for number in itertools.count():
+        key = jax.random.fold_in(jax.random.key(seed), number)
         if batch is None:
-            fits = (
-                may & (np.asarray(cost) <= left) for may, cost in zip(covered, seconds, strict=True)
-            )
-            question = loop.ask(state, strategy, draw, seconds, kinds, PerQuestion(*fits))
-            questions = [] if question is None else [question]
+            options: dict[str, Any] = {"kinds": kinds, "seconds": expected, "charged": paid}
+            state, info = step(state, key, annotator, strategy, budget, tell=tell, **options)
         else:
-            room = min(batch, left)
-            questions = choose_batch(
-                state, strategy, draw, room, seconds, kinds, covered, condition
-            )
-        if not questions:
-            return
-        for question in questions:
-            cost = float(charged.at(question))
-            if spent + cost > budget + 1e-6:
+            if not waiting:
+                allowed = answerable_questions(state, annotator, kinds, None)
+                room = min(batch, budget - spent + 1e-6)
+                waiting = choose_batch(
+                    state, strategy, key, room, expected, kinds, allowed, condition
+                )
+            if not waiting:
                 return
-            said = answer(annotator, state.annotations, question)
-            state, spent, count = tell(state, question, said), spent + cost, count + 1
-            if reprice is not None:
-                seconds = reprice(question, cost)
-            yield Step(question, said, cost, spent, state)
+            kind, *place = waiting.pop(0)
+            choice = Choice(Question(state.kinds.index(kind), *place), Status.OK)
+            state, info = receive(state, choice, key, annotator, budget, paid, kinds, tell)
+        if info.status == Status.NAN_SCORES:
+            raise InputError(Status.NAN_SCORES.message)
+        if info.question.kind == NO_QUESTION:
+            if number == 0 and info.status != Status.OUT_OF_BUDGET:
+                warn(info.status)
+            return
+        question = named(info.question, state.kinds)
+        assert question is not None
+        taken = float(paid.at(question))
+        spent += taken
+        if reprice is not None:
+            expected = reprice(question, taken)
+        is_whole = state.kinds_by_name()[question.kind].labels_every_region
+        yield Step(question, info.answer if is_whole else info.answer[0], taken, spent, state)
 
 
 def marks(budget: float, every: float = MARK_SECONDS) -> list[float]:
@@ -85,8 +97,8 @@ def states_at(
 ) -> Iterator[tuple[float, State]]:
     """At each of the rising `times`, the state after the answers that were complete by then."""
     waiting, state = list(times), start
-    for step in steps:
-        while waiting and step.spent > waiting[0] + 1e-6:
+    for taken in steps:
+        while waiting and taken.spent > waiting[0] + 1e-6:
             yield waiting.pop(0), state
-        state = step.state
+        state = taken.state
     yield from ((time, state) for time in waiting)

@@ -4,13 +4,12 @@ from collections.abc import Collection
 from functools import partial
 
 from miml_jax.active import baselines, paper_voi, voi
-from miml_jax.active.annotator import Annotator
 from miml_jax.active.loop import Strategy
 from miml_jax.active.oracle import oracle
-from miml_jax.active.risk import RISK
-from miml_jax.arrays import Array
+from miml_jax.active.risk import RISK, Risk
 from miml_jax.msk import learner as msk
 from miml_jax.questions import KINDS
+from miml_jax.questions.truth import Annotator
 
 STRATEGIES = ("voi", "paper-voi", "random", "margin", "herding", "miu", "oracle")
 
@@ -19,7 +18,7 @@ def named_strategy(
     name: str,
     annotator: Annotator,
     kinds: Collection[str] = KINDS,
-    risk: Array = RISK,
+    risk: Risk = RISK,
     options: paper_voi.Options = paper_voi.Options(),  # noqa: B008
     settings: msk.Settings = msk.Settings(),  # noqa: B008
 ) -> Strategy:

@@ -1,22 +1,23 @@
 """How much tags teach in a pool, which `voi` judges from those that it has bought."""
 
 import jax.numpy as jnp
+from jaxtyping import Float, Int
 
-from miml_jax.active.loop import State
-from miml_jax.arrays import Array
+from miml_jax.active.state import State
+from miml_jax.arrays import Array, Scalar
 from miml_jax.bags import PRESENT, noisy_or
 
 _PRIOR_LIFT, _PRIOR_TAGS = 0.3, 4
 
 
-def _novelty(tags: Array) -> Array:
+def _novelty(tags: Int[Array, "bag classes"]) -> Scalar:
     """Good and Turing's chance that the next class named is a new one."""
     sightings = jnp.sum(tags == PRESENT, axis=0)
     chance = (jnp.sum(sightings == 1) + 0.5) / (sightings.sum() + 0.5)
     return jnp.where(sightings.all(), 0.0, chance)
 
 
-def tag_lift(state: State, posteriors: Array) -> Array:
+def tag_lift(state: State, posteriors: Float[Array, "bag region outputs"]) -> Scalar:
     """How much a tag teaches in this pool, from 0 to 1, judged by the tags so far.
 
     It is how much more the model expects a held-out tag in its own bag than in an average one.

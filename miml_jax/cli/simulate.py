@@ -25,7 +25,7 @@ from miml_jax.msk import learner as msk
 from miml_jax.msk.examples import capacity_for
 from miml_jax.questions import KINDS, PIXEL_KINDS, SECONDS, PerQuestion, flat_seconds
 from miml_jax.reports.evaluation import check_labelled
-from miml_jax.reports.region_pictures import region_pictures
+from miml_jax.reports.region_images import region_images
 from miml_jax.reports.report import write_report
 from miml_jax.reports.simulation import Outcome, bag_rows, follow, write_tables
 from miml_jax.store.checkpoint import claim_folder, run_of, save_run
@@ -178,14 +178,14 @@ def _on_bags(times: Sequence[float]) -> tuple[Outcome, Path]:
     )
     outcome = follow(start, steps, times, test, _learner(pool), progress=True)
     learning.warn_if_unconverged(outcome.model)
-    rows, pictures = bag_rows(outcome, pool), region_pictures(outcome, pool, test)
+    rows, images = bag_rows(outcome, pool), region_images(outcome, pool, test)
     write_tables(out, outcome, rows, pool.classes)
     save_run(out, run_of(FLAGS.learner, outcome.model, pool))
     if FLAGS.budget - sum(row.seconds for row in rows) >= max(price.max() for price in charged):
         print("No further question was open, affordable and worth its cost.")
     title, sizes = f"Active learning with {FLAGS.strategy}", (len(pool.names), len(test.names))
     legend = pool.classes, pool.colours
-    return outcome, write_report(out, title, outcome, rows, legend, sizes, pictures)
+    return outcome, write_report(out, title, outcome, rows, legend, sizes, images)
 
 
 def run() -> None:

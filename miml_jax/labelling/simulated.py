@@ -10,8 +10,8 @@ from jaxtyping import Float, Int
 
 from miml_jax.active import loop
 from miml_jax.active.annotator import answer, simulated_annotator
-from miml_jax.active.batch import within
 from miml_jax.active.simulation import Step
+from miml_jax.active.step import within
 from miml_jax.arrays import Array
 from miml_jax.bags import ABSENT, PRESENT, unannotated
 from miml_jax.errors import InputError

@@ -1,17 +1,27 @@
 """Fits the multi-label set kernel SVM (VG section 3.1) to any mix of tags and region labels."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Bool, Float, Int
 
 from miml_jax import nystrom
-from miml_jax.arrays import Array, map_blocks, matmul, normalise, spread_sample
+from miml_jax.arrays import (
+    Array,
+    Integer,
+    Scalar,
+    map_blocks,
+    matmul,
+    normalise,
+    spread_sample,
+)
 from miml_jax.bags import ABSENT, PRESENT, UNKNOWN, Annotations, Bags, take
 from miml_jax.kernels import Kernel, as_pytree, default_kernel, set_weights
-from miml_jax.msk.examples import Capacity, Examples, capacity_for, combine, gather, spread
+from miml_jax.msk.examples import Examples, Sizes, combine, count, gather, sizes_for, spread
+from miml_jax.status import Status, warn
 from miml_jax.svm import one_vs_one
 from miml_jax.svm.platt import Sigmoid, fit_sigmoid, platt_targets
 
@@ -23,7 +33,7 @@ _NOISY_OR = Sigmoid(1.4, 0.5)  # of `_bag_scores`: the tangent to Eq. 3 where it
 
 class Settings(NamedTuple):
     kernel: Kernel | None = None  # None: `default_kernel` of the bags
-    c: Array | None = None  # None: 10 over the regions' variance in the kernel's feature space
+    c: Scalar | None = None  # None: 10 over the regions' variance in the kernel's feature space
     rounds: int = 3  # of re-weighting the sets; 0 is the normalised set kernel (NSK)
     normalised: bool = True  # False: the weights of VG's Eq. 1 as printed
     tolerance: float = 1e-3
@@ -33,33 +43,37 @@ class Model(NamedTuple):
     """One-vs-one machines over the classes and the negative class, which comes last."""
 
     kernel: Kernel
-    points: Array  # [point, feature]
-    coefficients: Array  # [pair, point]
-    bias: Array  # [pair]
-    sigmoid: Sigmoid  # [pair]
-    seen: Array  # [class + 1] bool: which classes had an example
-    whole_bags: Array  # a single class, learned mostly from bags: bags are judged as in the NSK
-    converged: Array
-    bag_sigmoid: Sigmoid  # [class], of `_bag_scores`
-    calibrated: Array  # whether there were bags with complete tags to fit that to
+    points: Float[Array, "point feature"]
+    coefficients: Float[Array, "pair point"]
+    bias: Float[Array, "pair"]
+    sigmoid: Sigmoid  # for each pair
+    seen: Bool[Array, "outputs"]  # which classes had an example
+    whole_bags: Bool[
+        Array, ""
+    ]  # a single class, learned mostly from bags: bags are judged as in the NSK
+    converged: Bool[Array, ""]
+    bag_sigmoid: Sigmoid  # for each class, of `_bag_scores`
+    calibrated: Bool[Array, ""]  # whether there were bags with complete tags to fit that to
+    status: Integer = 0  # OK, or OVER_CAPACITY if it has not learned all the annotations
 
-    def decisions(self, features: Array) -> Array:
-        """`[pair, n]` from `[n, feature]`."""
+    def decisions(self, features: Float[Array, "row feature"]) -> Float[Array, "pair row"]:
         return matmul(self.coefficients, self.kernel(self.points, features)) + self.bias[:, None]
 
     @jax.jit
-    def posteriors(self, features: Array) -> Array:
-        """`[..., class]` from `[..., feature]`. What a row lacks of 1 is the negative class."""
+    def posteriors(
+        self, features: Float[Array, "*batch feature"]
+    ) -> Float[Array, "*batch classes"]:
+        """What a row lacks of 1 is the negative class."""
 
-        def rows(block: Array) -> Array:
+        def rows(block: Float[Array, "row feature"]) -> Float[Array, "row classes"]:
             return posteriors(self.decisions(block), self.sigmoid, self.seen)[:, :-1]
 
         flat = features.reshape(-1, features.shape[-1])
         return map_blocks(rows, flat, 512).reshape(*features.shape[:-1], -1)
 
     @jax.jit
-    def bag_posteriors(self, bags: Bags) -> Array:
-        """`[bag, class]`: noisy-OR of the regions (Eq. 3), or for `whole_bags` the bag's own.
+    def bag_posteriors(self, bags: Bags) -> Float[Array, "bag classes"]:
+        """Noisy-OR of the regions (Eq. 3), or for `whole_bags` the bag's own.
 
         Noisy-OR takes regions to be independent, so in a large bag their small probabilities add up
         to certainty. Calibration corrects that, and keeps each class's ranking of the bags.
@@ -69,17 +83,19 @@ class Model(NamedTuple):
         return jnp.where(self.calibrated, self.bag_sigmoid(scores), plain)
 
     @jax.jit
-    def sole_class_posteriors(self, bags: Bags) -> Array:
-        """`[bag, class]` for bags that have one class each, judged whole as in the NSK."""
+    def sole_class_posteriors(self, bags: Bags) -> Float[Array, "bag classes"]:
+        """For bags that have one class each, judged whole as in the NSK."""
         return posteriors(_mean_decisions(self, bags).T, self.sigmoid, self.seen)[:, :-1]
 
 
-def _sum_over_regions(function: Callable[[Array], Array], bags: Bags) -> Array:
-    """`[bag, k]`: each bag's sum of a row-wise `function`, which is not spent on the padding."""
+def _sum_over_regions(
+    function: Callable[[Float[Array, "row feature"]], Float[Array, "row column"]], bags: Bags
+) -> Float[Array, "bag column"]:
+    """Each bag's sum of a row-wise `function`, which is not spent on the padding."""
     order = jnp.argsort(~bags.mask.ravel())
     flat, real = bags.features.reshape(bags.mask.size, -1), bags.mask.ravel()
 
-    def rows(indices: Array) -> Array:
+    def rows(indices: Int[Array, "row"]) -> Float[Array, "row column"]:
         block, kept = flat[indices], real[indices, None]
         nothing = jnp.zeros_like(jax.eval_shape(function, block))
         return jax.lax.cond(
@@ -90,29 +106,29 @@ def _sum_over_regions(function: Callable[[Array], Array], bags: Bags) -> Array:
     return jax.ops.segment_sum(map_blocks(rows, order, 512), owners, len(bags.mask))
 
 
-def _mean_decisions(model: Model, bags: Bags) -> Array:
-    """`[bag, pair]`: the machines' values at each bag's mean in feature space."""
+def _mean_decisions(model: Model, bags: Bags) -> Float[Array, "bag pair"]:
+    """The machines' values at each bag's mean in feature space."""
     sums = _sum_over_regions(lambda block: model.decisions(block).T, bags)
     return sums / jnp.maximum(bags.mask.sum(axis=1, keepdims=True), 1)
 
 
-def _bag_scores(model: Model, bags: Bags) -> Array:
-    """`[bag, class]`: `log(−log(1 − noisy-OR))`, or for `whole_bags` the machine's log odds."""
+def _bag_scores(model: Model, bags: Bags) -> Float[Array, "bag classes"]:
+    """`log(−log(1 − noisy-OR))`, or for `whole_bags` the machine's log odds."""
 
-    def evidence(block: Array) -> Array:
+    def evidence(block: Float[Array, "row feature"]) -> Float[Array, "row classes"]:
         return -jnp.log1p(-jnp.minimum(model.posteriors(block), 1 - 1e-6))
 
-    def either() -> Array:
+    def either() -> Float[Array, "bag classes"]:
         return jnp.log(_sum_over_regions(evidence, bags) + 1e-12)
 
-    def whole() -> Array:
+    def whole() -> Float[Array, "bag classes"]:
         return model.sigmoid.slope * _mean_decisions(model, bags) + model.sigmoid.intercept
 
     return either() if len(model.seen) > 2 else jax.lax.cond(model.whole_bags, whole, either)
 
 
 @jax.jit
-def _calibrate(model: Model, bags: Bags, tags: Array) -> Model:
+def _calibrate(model: Model, bags: Bags, tags: Int[Array, "bag classes"]) -> Model:
     """Fits `bag_sigmoid` to the bags whose tags are complete. Others tell only what is there."""
     complete = (tags != UNKNOWN).all(axis=1)
     indices, real = spread_sample(complete, min(_CALIBRATION_BAGS, len(tags)))
@@ -130,7 +146,7 @@ def _calibrate(model: Model, bags: Bags, tags: Array) -> Model:
         return Sigmoid(jnp.ones_like(odds), jnp.log(odds))
 
     sigmoid = jax.lax.cond(model.whole_bags | ~real.any(), of_whole_bags, of_regions)
-    return model._replace(bag_sigmoid=sigmoid, calibrated=real.any())
+    return model._replace(bag_sigmoid=sigmoid, calibrated=jnp.any(real))
 
 
 class Fit(NamedTuple):
@@ -138,27 +154,33 @@ class Fit(NamedTuple):
 
     model: Model
     examples: Examples
-    points: Array  # [point, feature] the examples' regions
-    weights: Array  # [set, region]
-    gram: Array  # [example, example]
+    points: Float[Array, "point feature"]  # the examples' regions
+    weights: Float[Array, "set region"]
+    gram: Float[Array, "example example"]
     pairs: one_vs_one.Pairs
     machines: one_vs_one.Machines
-    bounds: Array  # [class + 2]: C for an example of each class, and 0 for padding
+    bounds: Float[Array, "outputs+1"]  # C for an example of each class, and 0 for padding
 
 
-def posteriors(decisions: Array, sigmoid: Sigmoid, seen: Array) -> Array:
-    """`[n, class + 1]`. Before any example, the classes are equally likely."""
+def posteriors(
+    decisions: Float[Array, "pair row"], sigmoid: Sigmoid, seen: Bool[Array, "outputs"]
+) -> Float[Array, "row outputs"]:
+    """Before any example, the classes are equally likely."""
     classes = jnp.arange(len(seen)) < len(seen) - 1
     coupled = one_vs_one.probabilities(decisions, sigmoid, seen)
     return jnp.where(seen.any(), coupled, normalise(1.0 * classes))
 
 
 def tag_weights(
-    posteriors: Array, tags: Array, label: Array, allowed: Array, normalised: bool = True
-) -> Array:
+    posteriors: Float[Array, "region outputs"],
+    tags: Int[Array, "classes"],
+    label: Integer,
+    allowed: Bool[Array, "region"],
+    normalised: bool = True,
+) -> Float[Array, "region"]:
     """The weights of one set: `p(label | region)` among the classes that its bag may still show.
 
-    Takes `[region, class + 1]`, the bag's tags, and which regions may carry the label.
+    `allowed` marks the regions that may carry the label.
     """
     possible = jnp.append(tags != ABSENT, True)
     restricted = normalise((posteriors + 1e-9) * possible)[:, label]
@@ -172,14 +194,15 @@ def fit(
     bags: Bags,
     annotations: Annotations,
     settings: Settings = Settings(),  # noqa: B008
-    start: Array | None = None,
-    capacity: Capacity | None = None,
+    start: Float[Array, "bag region classes"] | None = None,
+    capacity: Sizes | int | Sequence[int] | None = None,
 ) -> Model:
-    """Learns from `annotations`, starting from the NSK or from posteriors `[bag, region, class]`.
+    """Learns from `annotations`, starting from the NSK or from the posteriors `start`.
 
-    Under `jit` or `vmap`, pass a `capacity` from `capacity_for`, since it fixes the shapes.
+    Under a trace, pass a `capacity`: without one, the work is that of a fully labelled pool.
     """
     model = fit_in_full(bags, annotations, settings, start, capacity).model
+    warn(model.status)
     # A bag of one region has that region's posterior, which is calibrated already.
     return model if bags.mask.shape[1] == 1 else _calibrate(model, bags, annotations.tags)
 
@@ -188,13 +211,12 @@ def fit_in_full(
     bags: Bags,
     annotations: Annotations,
     settings: Settings = Settings(),  # noqa: B008
-    start: Array | None = None,
-    capacity: Capacity | None = None,
+    start: Float[Array, "bag region classes"] | None = None,
+    capacity: Sizes | int | Sequence[int] | None = None,
 ) -> Fit:
     """`fit`, keeping the examples and the dual solutions, and without calibrating bags."""
     kernel = default_kernel(bags) if settings.kernel is None else as_pytree(settings.kernel)
-    if capacity is None:
-        capacity = capacity_for(bags, annotations)
+    capacity = sizes_for(bags, annotations, capacity)
     c = default_c(kernel, bags) if settings.c is None else settings.c
     rounds = settings.rounds if capacity.sets and annotations.tags.shape[1] > 1 else 0
     return _fit(
@@ -211,7 +233,7 @@ def fit_in_full(
 
 
 @jax.jit
-def default_c(kernel: Kernel, bags: Bags) -> Array:
+def default_c(kernel: Kernel, bags: Bags) -> Scalar:
     """Joachims' rule of thumb, that C scales inversely with the data's extent in feature space."""
     indices, real = spread_sample(bags.mask.ravel(), min(512, bags.mask.size))
     sample = bags.features.reshape(bags.mask.size, -1)[indices]
@@ -224,17 +246,17 @@ def default_c(kernel: Kernel, bags: Bags) -> Array:
 @partial(jax.jit, static_argnames=("capacity", "rounds", "normalised"))
 def _fit(
     bags: Bags,
-    known: Annotations,
+    annotations: Annotations,
     kernel: Kernel,
-    c: Array,
-    start: Array | None,
+    c: Scalar,
+    start: Float[Array, "bag region classes"] | None,
     tolerance: float,
-    capacity: Capacity,
+    capacity: Sizes,
     rounds: int,
     normalised: bool,
 ) -> Fit:
-    num_classes = known.tags.shape[1] + 1
-    examples = gather(bags, known, capacity)
+    num_classes = annotations.tags.shape[1] + 1
+    examples = gather(bags, annotations, capacity)
     pairs = one_vs_one.make_pairs(examples.labels, examples.ranks, num_classes, capacity.width)
     counts = jnp.bincount(examples.labels, length=num_classes + 1)[:-1]
     seen = counts > 0
@@ -249,7 +271,14 @@ def _fit(
         feature_map = nystrom.fit_feature_map(kernel, bags, _RANK, _RANK)
         rows = nystrom.embed(feature_map, points)
 
-    def solve(weights: Array) -> tuple[Array, Array, one_vs_one.Machines, Array]:
+    def solve(
+        weights: Float[Array, "set region"],
+    ) -> tuple[
+        Float[Array, "example column"],
+        Float[Array, "example example"],
+        one_vs_one.Machines,
+        Float[Array, "pair example"],
+    ]:
         combined = combine(examples, weights, rows)
         if not exact:
             gram = matmul(combined, combined.T)
@@ -259,26 +288,27 @@ def _fit(
         dense = one_vs_one.by_example(pairs.members, machines.coefficients, len(gram))
         return combined, gram, machines, dense
 
-    def weigh(of_regions: Array) -> Array:
+    def weigh(of_regions: Float[Array, "set region outputs"]) -> Float[Array, "set region"]:
         labels = jnp.minimum(examples.labels[capacity.singles :], num_classes - 1)
         weights = jax.vmap(partial(tag_weights, normalised=normalised))
-        return weights(of_regions, known.tags[examples.bags], labels, examples.allowed)
+        return weights(of_regions, annotations.tags[examples.bags], labels, examples.allowed)
 
-    def reweigh(weights: Array) -> Array:
+    def reweigh(weights: Float[Array, "set region"]) -> Float[Array, "set region"]:
         combined, _, machines, dense = solve(weights)
         response = matmul(dense, combined)
 
-        def block(part: Array) -> Array:
+        def block(part: Float[Array, "row column"]) -> Float[Array, "row outputs"]:
             decisions = part.T if exact else matmul(response, part.T)
             return posteriors(decisions + machines.bias[:, None], machines.sigmoid, seen)
 
         of_points = map_blocks(block, (response.T if exact else rows)[capacity.singles :], 512)
         return weigh(of_points[examples.members])
 
-    weights = normalise(1.0 * examples.allowed)
+    weights: Float[Array, "set region"] = normalise(1.0 * examples.allowed)
     if start is not None and capacity.sets:
         rest = jnp.maximum(1 - start.sum(axis=-1, keepdims=True), 0.0)
-        weights = weigh(jnp.concatenate([start, rest], axis=-1)[examples.bags])
+        started = weigh(jnp.concatenate([start, rest], axis=-1)[examples.bags])
+        weights = jnp.where(start.any(), started, weights)
     if rounds:
         weights = jax.lax.fori_loop(0, rounds, lambda _, weights: reweigh(weights), weights)
     combined, gram, machines, dense = solve(weights)
@@ -302,5 +332,7 @@ def _fit(
         machines.converged,
         Sigmoid(jnp.ones(num_classes - 1), jnp.zeros(num_classes - 1)),
         jnp.array(False),
+        jnp.int32(Status.OVER_CAPACITY)
+        * (jnp.stack(count(bags, annotations)) > jnp.array(capacity)).any(),
     )
     return Fit(model, examples, points, weights, gram, pairs, machines, bounds)

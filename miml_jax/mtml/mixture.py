@@ -37,25 +37,30 @@ def alignment_weights(
     return normalise(jnp.maximum(jnp.stack([alignment(part) for part in parts]), 1e-9))
 
 
-def learn_kernel(bags: Bags, pool: InstancePool, groups: Sequence[int], sharpness: float) -> Kernel:
-    """An RBF for each of the consecutive `groups` of features, mixed by `alignment_weights`."""
+def base_kernels(bags: Bags, groups: Sequence[int], sharpness: float) -> Kernel:
+    """An RBF for each of the consecutive `groups` of features, with equal weights."""
     width = bags.features.shape[-1]
     if groups and (sum(groups) != width or min(groups) < 1):
         raise InputError(f"The feature groups {tuple(groups)} do not split {width} features.")
+    if len(groups) < 2:
+        return default_kernel(bags, "rbf", sharpness)
+
+    def on_columns(start: int, stop: int) -> Kernel:
+        columns = bags._replace(features=bags.features[..., start:stop])
+        return Columns(default_kernel(columns, "rbf", sharpness), start, stop)
+
+    spans = itertools.pairwise(itertools.accumulate(groups, initial=0))
+    weights = np.full(len(groups), 1 / len(groups), np.float32)
+    return Mixture(weights, tuple(itertools.starmap(on_columns, spans)))
+
+
+def learn_kernel(bags: Bags, pool: InstancePool, groups: Sequence[int], sharpness: float) -> Kernel:
+    """`base_kernels`, mixed by `alignment_weights`."""
     rows = annotated_bags(pool, _REGIONS)
     sample, tags = jax.tree.map(
         lambda leaf: pad(np.asarray(leaf), capacity(len(rows))), take((bags, pool.tags), rows)
     )
-    if len(groups) < 2:
-        return default_kernel(sample, "rbf", sharpness)
-    parts = tuple(
-        Columns(
-            default_kernel(
-                sample._replace(features=sample.features[..., start:stop]), "rbf", sharpness
-            ),
-            start,
-            stop,
-        )
-        for start, stop in itertools.pairwise(itertools.accumulate(groups, initial=0))
-    )
-    return Mixture(alignment_weights(parts, sample, tags), parts)
+    kernel = base_kernels(sample, groups, sharpness)
+    if isinstance(kernel, Mixture):
+        return Mixture(alignment_weights(kernel.parts, sample, tags), kernel.parts)
+    return kernel

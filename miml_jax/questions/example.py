@@ -2,8 +2,9 @@
 
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Bool, Float, Int
 
-from miml_jax.arrays import Array, einsum
+from miml_jax.arrays import Array, Integer, einsum
 from miml_jax.bags import ABSENT, NO_CLASS, UNLABELLED, Annotations, Bags
 from miml_jax.pixels import Pixels
 from miml_jax.questions.marking import Marking
@@ -16,24 +17,27 @@ SECONDS = 10.0
 MARKING = Marking(most=4, weight=1.0)
 
 
-def candidates(bags: Bags, known: Annotations, covered: Array) -> Array:
-    """`[bag, class]`."""
-    return (np.asarray(known.tags) != ABSENT) & ~covered.all(axis=1, keepdims=True)
+def candidates(
+    bags: Bags, annotations: Annotations, covered: Bool[Array, "bag pixel"]
+) -> Bool[Array, "bag classes"]:
+    return (annotations.tags != ABSENT) & ~covered.all(axis=1, keepdims=True)
 
 
-def observe(known: Annotations, question: Question, answer: Array) -> Annotations:
+def observe(annotations: Annotations, question: Question, answer: Integer) -> Annotations:
     """`answer` is the sampled pixel that was clicked, or NO_CLASS."""
     if answer == NO_CLASS:
-        return known._replace(tags=known.tags.at[question.bag, question.region].set(ABSENT))
-    return with_tag(known, question.bag, question.region) if answer >= 0 else known
+        return annotations._replace(
+            tags=jnp.asarray(annotations.tags).at[question.bag, question.region].set(ABSENT)
+        )
+    return with_tag(annotations, question.bag, question.region) if answer >= 0 else annotations
 
 
-def sampled_labels(pixels: Pixels, question: Question, answer: Array) -> Array:
+def sampled_labels(pixels: Pixels, question: Question, answer: Integer) -> Int[Array, "pixel"]:
     return np.where(np.arange(pixels.regions.shape[1]) == answer, question.region, UNLABELLED)
 
 
-def gain(pool: PixelOutlook) -> Array:
-    """`[bag, class]`: a discovery, or the mean gain of a label on the class's pixels.
+def gain(pool: PixelOutlook) -> Float[Array, "bag classes"]:
+    """A discovery, or the mean gain of a label on the class's pixels.
 
     It hardly depends on the bag. The one that likely shows most of the class leads by a hair.
     """
@@ -44,7 +48,7 @@ def gain(pool: PixelOutlook) -> Array:
     return jnp.maximum(pool.unseen * pool.discovery, usual) * (0.99 + 0.01 * lead)
 
 
-def simulated(annotator: Annotator, known: Annotations, question: Question) -> Strokes | None:
+def simulated(annotator: Annotator, annotations: Annotations, question: Question) -> Strokes | None:
     """A pixel drawn evenly from the pool's of that class, or a skip if there is none."""
     masks = annotator.masks
     assert masks is not None

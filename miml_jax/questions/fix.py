@@ -2,6 +2,7 @@
 
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Bool, Float, Int
 
 from miml_jax.arrays import Array
 from miml_jax.bags import NO_ANSWER, NO_CLASS, PRESENT, UNLABELLED, Annotations, Bags
@@ -18,24 +19,28 @@ RIGHT_ENOUGH = 0.01  # the share of wrong pixels under which there is nothing to
 LONGEST_STROKE = 40  # pixels, of the simulated person's
 
 
-def candidates(bags: Bags, known: Annotations, covered: Array) -> Array:
-    """`[bag]`. There is no mask to fix before some class is known."""
-    return ~covered.all(axis=1) & (np.asarray(known.tags) == PRESENT).any()
+def candidates(
+    bags: Bags, annotations: Annotations, covered: Bool[Array, "bag pixel"]
+) -> Bool[Array, "bag"]:
+    """There is no mask to fix before some class is known."""
+    return ~covered.all(axis=1) & (annotations.tags == PRESENT).any()
 
 
-def observe(known: Annotations, question: Question, answer: Array) -> Annotations:
+def observe(annotations: Annotations, question: Question, answer: Int[Array, "..."]) -> Annotations:
     """`answer` is a sampled pixel and its class, or a single negative code."""
     label = answer[1] if answer.ndim and answer[1] >= 0 else NO_ANSWER
-    return with_tag(known, question.bag, label)
+    return with_tag(annotations, question.bag, label)
 
 
-def sampled_labels(pixels: Pixels, question: Question, answer: Array) -> Array:
+def sampled_labels(
+    pixels: Pixels, question: Question, answer: Int[Array, "..."]
+) -> Int[Array, "pixel"]:
     pixel, label = answer if answer.ndim else (-1, UNLABELLED)
     return np.where(np.arange(pixels.regions.shape[1]) == pixel, label, UNLABELLED)
 
 
-def gain(pool: PixelOutlook) -> Array:
-    """`[bag]`: the mean gain of a label on a wrong pixel, if enough of them are wrong.
+def gain(pool: PixelOutlook) -> Float[Array, "bag"]:
+    """The mean gain of a label on a wrong pixel, if enough of them are wrong.
 
     Of a pixel's expected gain, about the share `max p` comes from the case that it is wrong.
     """
@@ -45,7 +50,9 @@ def gain(pool: PixelOutlook) -> Array:
     return found * jnp.mean(sure * pool.gains, axis=1) / (wrong + RIGHT_ENOUGH)
 
 
-def stroke_through(mask: np.ndarray, place: np.ndarray, angle: float) -> np.ndarray:
+def stroke_through(
+    mask: Int[np.ndarray, "height width"], place: Int[np.ndarray, "2"], angle: float
+) -> Int[np.ndarray, "pixel 2"]:
     """`[pixel, 2]`: a straight stroke through `place`, cut off where it would leave its class."""
     reach = (LONGEST_STROKE - 1) // 2
     steps = np.arange(-reach, reach + 1)[:, None] * (np.sin(angle), np.cos(angle))
@@ -56,7 +63,7 @@ def stroke_through(mask: np.ndarray, place: np.ndarray, angle: float) -> np.ndar
     return np.unique(line[within & (breaks == breaks[reach])], axis=0)
 
 
-def simulated(annotator: Annotator, known: Annotations, question: Question) -> Strokes | int:
+def simulated(annotator: Annotator, annotations: Annotations, question: Question) -> Strokes | int:
     """The mask is held against the truth at evenly drawn pixels. The stroke's angle is random."""
     masks = annotator.masks
     assert masks is not None and masks.predicted is not None

@@ -2,8 +2,9 @@
 
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Bool, Float, Int
 
-from miml_jax.arrays import Array
+from miml_jax.arrays import Array, Integer, Scalar
 from miml_jax.bags import ABSENT, NO_ANSWER, UNLABELLED, Annotations, Bags
 from miml_jax.pixels import Pixels
 from miml_jax.questions.marking import Marking
@@ -16,21 +17,22 @@ SECONDS = 3.0
 MARKING = Marking(most=1, weight=1.0)
 
 
-def candidates(bags: Bags, known: Annotations, covered: Array) -> Array:
-    """`[bag, pixel]`."""
-    return ~covered & ~(np.asarray(known.tags) == ABSENT).all(axis=1, keepdims=True)
+def candidates(
+    bags: Bags, annotations: Annotations, covered: Bool[Array, "bag pixel"]
+) -> Bool[Array, "bag pixel"]:
+    return ~covered & ~(annotations.tags == ABSENT).all(axis=1, keepdims=True)
 
 
-def observe(known: Annotations, question: Question, answer: Array) -> Annotations:
-    return with_tag(known, question.bag, np.where(answer < 0, NO_ANSWER, answer))
+def observe(annotations: Annotations, question: Question, answer: Integer) -> Annotations:
+    return with_tag(annotations, question.bag, np.where(answer < 0, NO_ANSWER, answer))
 
 
-def sampled_labels(pixels: Pixels, question: Question, answer: Array) -> Array:
+def sampled_labels(pixels: Pixels, question: Question, answer: Integer) -> Int[Array, "pixel"]:
     return np.where(np.arange(pixels.regions.shape[1]) == question.region, answer, UNLABELLED)
 
 
-def gain(pixels: Outlook, novelty: Array) -> Array:
-    """`[pixel]`: that of any label, and the `novelty` that is due for maybe meeting a new class.
+def gain(pixels: Outlook, novelty: Scalar) -> Float[Array, "pixel"]:
+    """That of any label, and the `novelty` that is due for maybe meeting a new class.
 
     A new class is likelier where the model knows little.
     """
@@ -38,7 +40,7 @@ def gain(pixels: Outlook, novelty: Array) -> Array:
     return pixels.gain() + novelty * strange * pixels.answerable**2 * pixels.unasked
 
 
-def simulated(annotator: Annotator, known: Annotations, question: Question) -> int:
+def simulated(annotator: Annotator, annotations: Annotations, question: Question) -> int:
     masks = annotator.masks
     assert masks is not None
     mask = masks.read(question.bag)

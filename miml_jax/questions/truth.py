@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float, Int, Shaped
 
 from miml_jax.arrays import Array
 from miml_jax.bags import NO_ANSWER, Annotations
@@ -12,11 +13,13 @@ from miml_jax.bags import NO_ANSWER, Annotations
 class Masks(NamedTuple):
     """True masks, and how carelessly they are read."""
 
-    read: Callable[[int], np.ndarray]  # a bag's classes at its image's own size; void is negative
-    counts: np.ndarray  # [bag, class] pixels
-    places: np.ndarray  # [bag, pixel, 2] evenly drawn rows and columns; the pool's come first
+    read: Callable[
+        [int], Int[np.ndarray, "height width"]
+    ]  # a bag's classes at its image's own size; void is negative
+    counts: Shaped[np.ndarray, "bag classes"]  # pixels
+    places: Int[np.ndarray, "bag pixel 2"]  # evenly drawn rows and columns; the pool's come first
     # The classes that the model's mask shows at a bag's `places`.
-    predicted: Callable[[int], np.ndarray] | None
+    predicted: Callable[[int], Int[np.ndarray, "pixel"]] | None
     random: np.random.Generator
     wrong: float = 0.0  # the share of answers that name another class
     misplaced: bool = False  # whether each click lands on a neighbour of its pixel
@@ -30,8 +33,10 @@ class Masks(NamedTuple):
             return int(label + self.random.integers(1, classes)) % classes
         return int(label)
 
-    def shift(self, places: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
-        """`[..., 2]` rows and columns, as the hand places them."""
+    def shift(
+        self, places: Int[np.ndarray, "*batch 2"], size: tuple[int, ...]
+    ) -> Int[np.ndarray, "*batch 2"]:
+        """Rows and columns, as the hand places them."""
         if not self.misplaced:
             return places
         step = np.array([(0, 1), (0, -1), (1, 0), (-1, 0)])[self.random.integers(4)]
@@ -42,7 +47,7 @@ class Annotator(NamedTuple):
     """Tags and regions are drawn in advance, so that all strategies meet the same annotator."""
 
     truth: Annotations
-    turns: Array  # [bag, class]: a bag's tags are named in rising order of this
-    said_tags: Array  # [bag, class] what is said when that class's turn comes
-    said_regions: Array  # [bag, region]
+    turns: Float[Array, "bag classes"]  # a bag's tags are named in rising order of this
+    said_tags: Int[Array, "bag classes"]  # what is said when that class's turn comes
+    said_regions: Int[Array, "bag region"]
     masks: Masks | None = None  # in a pool of images

@@ -12,7 +12,7 @@ from miml_jax.errors import InputError
 from miml_jax.io.bags_file import PackedMaps
 from miml_jax.io.dataset import Dataset, Superpixels
 from miml_jax.io.images import LabelMap, RegionMap, resize_labels
-from miml_jax.io.labelled import LabelledFolder
+from miml_jax.io.labelled import LabelledFolder, open_folder
 from miml_jax.io.masks import report_unknown
 from miml_jax.vision.describe import Describer, Description
 from miml_jax.vision.folder import describe_folder, make_recipe
@@ -119,3 +119,19 @@ def prepare_images(
         maps,
         _stack(parts, len(names)),
     )
+
+
+def prepare(
+    images: str | Path,
+    masks: str | Path | None = None,
+    classes: str | Path | None = None,
+    *,
+    tags: str | Path | None = None,
+    features: str = "dinov2",
+    regions: str = "auto",
+    weights: str | Path | None = None,
+    cache: str | Path | None = None,
+) -> Dataset:
+    """What `miml prepare` writes for a folder, with the arguments of its flags."""
+    source = open_folder(images, masks, tags, classes)
+    return prepare_images(source, features, regions, weights, cache)

@@ -7,8 +7,10 @@ import pytest
 from miml_jax.active import loop, voi
 from miml_jax.active.annotator import answer, simulated_annotator, starting_tags
 from miml_jax.active.batch import choose_batch
+from miml_jax.active.beliefs import pool_beliefs
 from miml_jax.active.simulation import simulate, states_at
 from miml_jax.active.strategies import STRATEGIES, named_strategy
+from miml_jax.active.tag_lift import tag_lift
 from miml_jax.bags import NO_ANSWER, NO_CLASS, PRESENT, Annotations, pack, take, unannotated
 from miml_jax.questions import KINDS, Question, flat_seconds, open_questions, with_answer
 from tests.toy import accuracy, blobs
@@ -209,7 +211,7 @@ def test_tags_stay_worth_asking_while_they_keep_naming_new_classes():
         for label, count in enumerate(sightings):
             known.tags[label : 3 * count : 3, label] = PRESENT
         state = loop.start(BAGS._replace(features=np.ones_like(BAGS.features)), known)
-        return voi.tag_lift(state, loop.pool_beliefs(state))
+        return tag_lift(state, pool_beliefs(state))
 
     assert lift([0, 0, 0]) == lift([1, 1, 0]) == 1
     assert lift([1, 1, 1]) < 0.5 and lift([8, 8, 0]) < 0.2  # all are found, or one is not there
