@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float, Int, Shaped
 Array: TypeAlias = jax.Array | np.ndarray
 Scalar: TypeAlias = float | np.floating | Float[Array, ""]
 Integer: TypeAlias = int | np.integer | Int[Array, ""]
-Flag: TypeAlias = bool | Bool[Array, ""]
+Flag: TypeAlias = bool | np.bool_ | Bool[Array, ""]
 
 
 def matmul(left: Shaped[Array, "..."], right: Shaped[Array, "..."]) -> Float[jax.Array, "..."]:

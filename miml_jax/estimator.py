@@ -38,8 +38,8 @@ class BagClassifier(ClassifierMixin, BaseEstimator):
     """Learns the classes of bags, and of their instances, from the bags' labels alone.
 
     `X` is a sequence of `[instance, feature]` arrays of any lengths. Features need no scaling. `y`
-    has a label for each bag, or is a `[bag, class]` matrix of 0 and 1, or −1 and 1. Of two labels, the one that
-    sorts last is the positive one.
+    has a label for each bag, or is a `[bag, class]` matrix of 0 and 1, or −1 and 1. Of two labels,
+    the one that sorts last is the positive one.
 
     Args:
         kernel: between instances: "rbf", "linear", "quadratic" or "chi2".

@@ -4,6 +4,7 @@ On the host it works in NumPy and branches in Python, so it compiles nothing, an
 does not trace. Under `jit`, `vmap` or `scan` the same lines become JAX operations.
 """
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -66,3 +67,23 @@ def on_device(value: Result) -> Result:
     """`jax.device_put`, which under `jit` leaves concrete arrays concrete, to be counted."""
     with jax.ensure_compile_time_eval():
         return jax.tree.map(lambda leaf: leaf if is_traced(leaf) else jnp.asarray(leaf), value)
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class _Static:
+    value: int | str
+
+
+def _call(function: Any, *arguments: Any) -> Any:
+    def is_static(node: Any) -> bool:
+        return isinstance(node, _Static)
+
+    whole = jax.tree.map(lambda x: x.value if is_static(x) else x, function, is_leaf=is_static)
+    return whole(*arguments)
+
+
+def with_static_integers(function: Any) -> Any:
+    """A callable pytree whose Python integers and strings are compiled in, as they set shapes."""
+    marked = jax.tree.map(lambda x: _Static(x) if isinstance(x, int | str) else x, function)
+    return jax.tree_util.Partial(_call, marked)

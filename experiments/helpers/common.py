@@ -71,8 +71,8 @@ def image_files(name: str) -> tuple[Path, ...]:
     return tuple(folder / part for part in _LAYOUTS[name])
 
 
-def whole_set(name: str, features: str = "dinov2", regions: str = "auto") -> Dataset:
-    """MSRC or Stanford, prepared once. With `--tiny`, generated scenes stand in for both."""
+def bags_file(name: str, features: str = "dinov2", regions: str = "auto") -> Path:
+    """That of an image set, prepared once. With `--tiny`, generated scenes stand in for all."""
     images, masks, classes, _ = image_files(name)
     if TINY.value:
         name, features = "scenes", "textons" if features == "dinov2" else features
@@ -82,7 +82,11 @@ def whole_set(name: str, features: str = "dinov2", regions: str = "auto") -> Dat
         options |= {"features": features, "regions": regions}  # type: ignore[dict-item]
         if status := miml(["prepare", *(f"--{flag}={value}" for flag, value in options.items())]):
             raise SystemExit(status)
-    return load_dataset(path)
+    return path
+
+
+def whole_set(name: str, features: str = "dinov2", regions: str = "auto") -> Dataset:
+    return load_dataset(bags_file(name, features, regions))
 
 
 def image_set(name: str, features: str = "dinov2", regions: str = "auto") -> Split:

@@ -41,7 +41,7 @@ def timed_images(data: str, names: tuple[str, ...] | None = None) -> Timed:
         effort = effort_features(
             output("scenes/images"), pool.names, "paper", cache=output("effort")
         )
-        return Timed(*effort[:2], 4.0 * (pool.truth.tags == PRESENT).sum(axis=1) ** 2)
+        return Timed(*effort[:2], 4.0 * np.sum(pool.truth.tags == PRESENT, axis=1) ** 2)
     name, images, table = _LAYOUTS[data]
     folder = data_folder(name)
     every = find_images(folder / images)

@@ -28,8 +28,8 @@ def _ours(
     gamma: float,
 ) -> Shaped[Array, "region ..."]:
     bags = Bags(train[:, None], np.ones((len(train), 1), bool), np.ones((len(train), 1), "f"))
-    known = unannotated(bags, labels.max() + 1)._replace(regions=labels[:, None])
-    return np.asarray(msk.fit(bags, known, msk.Settings(RBF(gamma), C)).posteriors(new))
+    labelled = unannotated(bags, int(labels.max()) + 1)._replace(regions=labels[:, None])
+    return np.asarray(msk.fit(bags, labelled, msk.Settings(RBF(gamma), C)).posteriors(new))
 
 
 def _peers(gamma: float) -> dict[str, Callable[[], Any]]:

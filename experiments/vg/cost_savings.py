@@ -34,7 +34,7 @@ def _prices() -> dict[str, PerQuestion]:
         return kernel_model.cross_validate(between, timed.seconds, folds, jax.random.key(0))[0]
 
     true = Parts()(pool.bags, np.asarray(timed.seconds, np.float32))
-    predicted = Parts()(pool.bags, np.float32(common.cell("cost_held_out", {}, predict)))
+    predicted = Parts()(pool.bags, np.array(common.cell("cost_held_out", {}, predict), "f4"))
     means = Flat(true.tag.mean(), true.region[pool.bags.mask].mean(), true.segmentation.mean())
     prices = {FLAT: means(pool.bags), "predicted": predicted, "true": true}
     return jax.device_get(prices | dict.fromkeys((PROTOCOL, LEARNED), Flat()(pool.bags)))

@@ -23,7 +23,7 @@ from miml_jax.kernels import as_pytree
 from miml_jax.questions import PerQuestion, Question
 from miml_jax.questions.values import NO_QUESTION, Values, flattened
 from miml_jax.status import Status, warn
-from miml_jax.tracing import is_traced, largest_in_batch
+from miml_jax.tracing import is_traced, largest_in_batch, with_static_integers
 
 # The fields of a state that a step changes. The scan carries only these.
 _CHANGING = ("annotations", "belief", "status", "fitted", "named", "spent", "fruitless")
@@ -126,8 +126,8 @@ def run(
     capacity = state.shapes.capacity or _room_for(state, steps)
     fixed = state._replace(shapes=dataclasses.replace(state.shapes, capacity=capacity))
     options: dict[str, Any] = {
-        "annotator": as_pytree(annotator),
-        "strategy": as_pytree(strategy),
+        "annotator": as_pytree(annotator) if callable(annotator) else annotator,
+        "strategy": with_static_integers(as_pytree(strategy)),
         "score": None if score is None else as_pytree(score),
         "budget": budget,
         "seconds": seconds,

@@ -1,8 +1,10 @@
 """Learns actively from a simulated annotator, who answers from masks or from the bags' labels."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from absl import flags
@@ -12,7 +14,9 @@ from miml_jax.active.annotator import Annotator, simulated_annotator, starting_t
 from miml_jax.active.paper_voi import Options
 from miml_jax.active.risk import RISK
 from miml_jax.active.simulation import MARK_SECONDS, marks, simulate
+from miml_jax.active.state import Learner, State
 from miml_jax.active.strategies import PIXEL_STRATEGIES, STRATEGIES, named_strategy
+from miml_jax.bags import Annotations, Bags
 from miml_jax.cli import describing, learning, pixels
 from miml_jax.cost.online import repricer
 from miml_jax.errors import InputError
@@ -61,6 +65,7 @@ flags.DEFINE_list(
     "risk", [f"{RISK:g}"], "Seconds that a mistake costs, as in `50` or `50,cow=200`.", FLAGS
 )
 learning.define_flags(FLAGS, "ridge", learning.TUNABLE)
+flags.DEFINE_bool("drive", False, "The strategy consults --learner, in the place of ridge.", FLAGS)
 for _name, _text in {
     "shortlist": "tags and regions scored at each step; 0 scores all",
     "answers": "likeliest answers looked ahead; 0 takes all",
@@ -133,16 +138,22 @@ def _split(dataset: Dataset) -> tuple[Dataset, Dataset]:
     return pool, test
 
 
-def _learner(pool: Dataset) -> Callable[[loop.State], Model]:
+def _svm(pool: Dataset) -> Learner | None:
     if FLAGS.learner == "ridge":
-        return loop.State.model
+        return None
     settings = learning.settings_from(FLAGS, pool, FLAGS.learner)
 
-    def learn(state: loop.State) -> Model:
-        room = capacity_for(state.bags, state.annotations, growing=True)
-        return msk.fit(state.bags, state.annotations, settings, capacity=room)
+    def learn(bags: Bags, annotations: Annotations, *_: Any) -> Model:
+        room = capacity_for(bags, annotations, growing=True)
+        return msk.fit(bags, annotations, settings, capacity=room)
 
     return learn
+
+
+def _scored_model(svm: Learner | None, state: State) -> Model:
+    if svm is None or state.learner is not None:
+        return state.model()
+    return svm(state.bags, state.annotations, state.space.feature_map.kernel, None)
 
 
 def _strategy(pool: Dataset, annotator: Annotator, kinds: list[str]) -> loop.Strategy:
@@ -162,8 +173,9 @@ def _on_bags(times: Sequence[float]) -> tuple[Outcome, Path]:
     expected, charged = _costs(pool, test, prices)
     annotator = simulated_annotator(pool.truth, FLAGS.seed, FLAGS.wrong)
     strategy, out = _strategy(pool, annotator, kinds), claim_folder(FLAGS.out)
-    known = starting_tags(pool.truth, FLAGS.seed, FLAGS.start_tags)
-    start = loop.start(pool.bags, known, learning.settings_from(FLAGS, pool, "ridge"))
+    free_tags = starting_tags(pool.truth, FLAGS.seed, FLAGS.start_tags)
+    settings, svm = learning.settings_from(FLAGS, pool, "ridge"), _svm(pool)
+    start = loop.start(pool.bags, free_tags, settings, learner=svm if FLAGS.drive else None)
     steps = simulate(
         start,
         annotator,
@@ -176,7 +188,7 @@ def _on_bags(times: Sequence[float]) -> tuple[Outcome, Path]:
         reprice=repricer(expected) if FLAGS.learn_costs else None,
         batch=FLAGS.batch,
     )
-    outcome = follow(start, steps, times, test, _learner(pool), progress=True)
+    outcome = follow(start, steps, times, test, partial(_scored_model, svm), progress=True)
     learning.warn_if_unconverged(outcome.model)
     rows, images = bag_rows(outcome, pool), region_images(outcome, pool, test)
     write_tables(out, outcome, rows, pool.classes)

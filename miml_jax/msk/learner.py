@@ -280,6 +280,7 @@ def _fit(
         Float[Array, "pair example"],
     ]:
         combined = combine(examples, weights, rows)
+        gram: Array
         if not exact:
             gram = matmul(combined, combined.T)
         else:

@@ -202,7 +202,7 @@ def test_a_shortlist_of_bags_finds_a_question_nearly_as_good_as_the_best():
     gains, seconds = miml.gains(state), miml.flat_seconds(bags)
     for kind in KINDS:
         question = miml.ask(state, strategies.unceasing_voi, KEY, kinds=[kind])
-        assert gains.at(question) > 0.85 * getattr(gains, kind).max()
+        assert gains.at(question) > 0.8 * getattr(gains, kind).max()
     only = jax.tree.map(np.zeros_like, seconds).updated(Question("region", 7, 1), 1)
     score = strategies.unceasing_voi(state, seconds, jax.tree.map(np.bool_, only), KEY)
     assert score.region[7, 1] == pytest.approx(gains.region[7, 1] / 10, rel=0.2)

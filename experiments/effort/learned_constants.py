@@ -1,0 +1,85 @@
+"""Are `voi`'s constants better for being learned by gradient through whole runs?
+
+Each set in turn is left out. The constants are trained on small pools drawn from the other sets'
+pools, and then scored on the left-out set by the region protocol, beside the constants that were
+set one at a time. A last row is trained on all the sets.
+"""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from absl import flags
+from jaxtyping import Int
+from matplotlib.figure import Figure
+
+from experiments.helpers import common, traced
+from miml_jax.arrays import Array, Scalar
+from miml_jax.strategies import VoiConstants, unceasing_voi
+
+SETS = flags.DEFINE_list("sets", ["msrc", "stanford", "camvid"], "Image sets.")
+UPDATES = flags.DEFINE_integer("updates", 120, "Steps of Adam.", lower_bound=1)
+
+SET_BY_SEARCH = VoiConstants(0.75, 0.5, 0.5, 1.0, 2.4, 1.5)
+_BUDGET, _STEPS, _BATCH = 400.0, 64, 16  # of the training runs
+_POOL, _RANK, _SPLITS = 96, 96, 4
+_TEMPERATURE = 0.15  # it is learned too, or the constants would take on its job of sharpening
+
+
+def _objective(logs: Any, seeds: Int[Array, "run"], task: traced.Task) -> Scalar:
+    constants, temperature = jax.tree.map(jnp.exp, logs)
+    strategy = jax.tree_util.Partial(unceasing_voi, constants=constants, shortlist=24)
+    steps = 3 if common.TINY.value else _STEPS
+    info = traced.runs(task, seeds, strategy, _BUDGET, steps, temperature=temperature)
+    return traced.area_objective(info, _BUDGET)
+
+
+def learned(sets: list[str]) -> VoiConstants:
+    def train() -> VoiConstants:
+        pools = [common.image_set(data).pool for data in sets]
+        splits = [traced.halves(pool, seed, _POOL) for seed in range(_SPLITS) for pool in pools]
+        tasks = [traced.task_of(*split, _RANK) for split in splits]
+        logs = jax.tree.map(jnp.log, (SET_BY_SEARCH, _TEMPERATURE))
+        updates = 2 if common.TINY.value else UPDATES.value
+        return jax.tree.map(
+            jnp.exp, traced.ascend(_objective, logs, tasks, updates, _BATCH, 0.05)[0]
+        )
+
+    key = {"sets": ["scenes"] if common.TINY.value else sets, "updates": UPDATES.value}
+    return VoiConstants(*common.cell("learned_constants", key, train))
+
+
+def areas(data: str, constants: VoiConstants) -> np.ndarray:
+    def score() -> Any:
+        budget = 30.0 if common.TINY.value else 1200.0
+        task, seeds = traced.task_of(*common.image_set(data)), np.array(common.seeds())
+        strategy = jax.tree_util.Partial(unceasing_voi, constants=constants)
+        return traced.areas(traced.runs(task, seeds, strategy, budget, int(budget / 3)), budget)
+
+    key = {"data": data, "constants": constants, "seeds": len(common.seeds())}
+    return np.array(common.cell("learned_constants", key, score))
+
+
+def experiment() -> None:
+    sets, rows, leads = SETS.value[: 2 if common.TINY.value else None], [], []
+    for data in sets:
+        constants = learned([other for other in sets if other != data])
+        searched, trained = map(partial(areas, data), (SET_BY_SEARCH, constants))
+        leads.append(trained - searched)
+        scores = {"set by search": searched, "learned": trained, "lead": leads[-1]}
+        row = {name: common.mean_and_error(values) for name, values in scores.items()}
+        rows.append({"left out": data} | row | constants._asdict())
+    lead = common.mean_and_error(np.mean(leads, axis=0))
+    rows.append({"left out": "none", "lead": lead} | learned(sets)._asdict())
+    figure = Figure((5, 3), layout="constrained")
+    axes = figure.subplots()
+    axes.bar(sets, np.mean(leads, axis=1), yerr=common.standard_error(np.transpose(leads)))
+    axes.set(ylabel="area gained by learning on the other sets")
+    common.write_table("learned_constants", rows)
+    common.write_figure("learned_constants", figure)
+
+
+if __name__ == "__main__":
+    common.launch(experiment)
