@@ -40,3 +40,17 @@ def test_capacity_is_enough_and_not_wasteful(count):
 def test_blocks_give_what_one_call_gives(size):
     rows = np.arange(22.0).reshape(11, 2)
     np.testing.assert_array_equal(arrays.map_blocks(lambda x: x.sum(1), rows, size), rows.sum(1))
+
+
+@pytest.mark.parametrize(
+    "areas", [[[0, 0], [1]], [[1], [1, 1]], [[1, 1]], [[1, -1], [1]], [[1, np.nan], [1]]]
+)
+def test_areas_that_are_zero_or_misaligned_are_refused(areas):
+    with pytest.raises(InputError, match="area"):
+        pack([[[0], [1]], [[2]]], areas)
+
+
+def test_a_sample_does_not_fall_in_step_with_the_bags():
+    indices, real = arrays.spread_sample(np.ones(1024 * 10, bool), 1024)
+    assert real.all() and len(set(indices.tolist())) == 1024
+    assert np.bincount(indices % 10).min() > 70

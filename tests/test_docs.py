@@ -5,23 +5,59 @@ import importlib
 import re
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import miml_jax
+from miml_jax.vision.scenes import write_scenes
+from tests.toy import accuracy
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-def test_the_library_page_runs():
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/library.md").read_text("utf-8"), re.S)
-    assert len(blocks[0].splitlines()) < 20
+def examples(page):
+    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S)
+
+
+def names_after(page):
     names = {}
-    exec("\n".join(blocks), names)
-    assert (names["regions"] == names["np"].array(names["classes"])).mean() > 0.9
-    assert names["slope"].any() and names["batch"]
+    exec("\n".join(examples(page)), names)
+    return names
+
+
+@pytest.mark.parametrize("page", ["docs/library.md", "tests/stored/1/library.md"])
+def test_the_library_page_runs_and_so_does_the_released_one(page):
+    names = names_after(page)
+    assert len(examples(page)[0].splitlines()) < 20 and names["slope"].any()
+    assert (names["regions"] == np.array(names["classes"])).mean() > 0.9
+
+
+def test_the_page_on_runs_draws_its_curves(tmp_path, monkeypatch):
+    write_scenes(tmp_path, count=16, seed=0)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    monkeypatch.setattr(miml_jax, "prepare", partial(miml_jax.prepare, features="textons"))
+    names = names_after("docs/runs.md")
+    assert (tmp_path / "curves.png").exists() and names["mean"][-1] > names["mean"][0] + 0.1
+    assert names["shares"][:2].tolist() == [1, 0] and "index of a class" in names["reason"]
+    assert all(np.isfinite(slope).all() and np.any(slope) for slope in names["slopes"])
+
+
+def test_the_extensions_work():
+    names = names_after("docs/extending.md")
+    bags, truth = names["bags"], names["truth"]
+    assert (names["by_bald"].annotations.regions >= 0).sum() == 12
+    boxed = names["by_boxes"].annotations.regions
+    assert (boxed >= 0).sum() >= 2 * names["boxes"] > 0 and (boxed == truth.regions)[
+        boxed >= 0
+    ].all()
+    assert 7 in names["sized"].seconds and names["batch"]
+    for model in (names["by_bald"].model(), names["by_boxes"].model(), names["model"]):
+        assert accuracy(model, bags, truth) > 0.85
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

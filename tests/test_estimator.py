@@ -3,6 +3,7 @@ import pickle
 import numpy as np
 import pytest
 from sklearn.exceptions import NotFittedError
+from sklearn.metrics import get_scorer
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.multiclass import OneVsRestClassifier
@@ -107,3 +108,11 @@ def test_bad_input_names_its_cause():
             BagClassifier(**options).fit(given, labels)
     with pytest.raises(InputError, match="2 features"):
         BagClassifier().fit(bags, y).predict([np.zeros((4, 2))])
+
+
+@pytest.mark.parametrize("absent", [0, -1])
+@pytest.mark.parametrize("columns", [2, 3])
+def test_label_matrices_are_scored_as_for_any_classifier(columns, absent):
+    bags, y = ragged(MULTI[0])[0], np.where(MULTI[1][:, :columns], 1, absent)
+    model = BagClassifier().fit(bags, y)
+    assert model.score(bags, y) == 1 and get_scorer("roc_auc")(model, bags, y) == 1

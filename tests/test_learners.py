@@ -4,8 +4,10 @@ import jax
 import numpy as np
 import pytest
 
+import miml_jax as miml
 from miml_jax import ridge
 from miml_jax.bags import ABSENT, NO_CLASS, PRESENT, Annotations, labels, pack, take, unannotated
+from miml_jax.learners import LEARNERS
 from miml_jax.msk import learner as msk
 from miml_jax.msk.examples import Sizes
 from tests.toy import accuracy, blobs, tags_only
@@ -104,3 +106,21 @@ def test_ridge_on_region_labels_is_kernel_ridge_regression():
     outputs = peer.predict(model.kernel(TEST[0].features[:, 1], points))
     expected = jax.nn.softmax(ridge.Settings().sharpness * outputs)
     np.testing.assert_allclose(model.posteriors(TEST[0].features[:, 1]), expected, atol=2e-3)
+
+
+@pytest.mark.parametrize("learner", LEARNERS)
+def test_every_learner_fits_under_jit_and_vmap_as_on_the_host(learner):
+    def posteriors(annotations):
+        return miml.fit(BAGS, annotations, learner, capacity=96).posteriors(TEST[0].features)
+
+    cases = mixed(), tags_only(TRUTH)
+    together = jax.jit(jax.vmap(posteriors))(jax.tree.map(lambda *rows: np.stack(rows), *cases))
+    for traced, annotations in zip(together, cases, strict=True):
+        np.testing.assert_allclose(traced, posteriors(annotations), atol=0.02)
+
+
+@pytest.mark.parametrize("learner", ["ridge", "paper-msk"])
+def test_too_small_a_capacity_is_a_status_and_a_warning(learner, caplog):
+    assert miml.fit(BAGS, TRUTH, learner, capacity=96).status == miml.Status.OK
+    assert miml.fit(BAGS, TRUTH, learner, capacity=16).status == miml.Status.OVER_CAPACITY
+    assert caplog.messages == [miml.Status.OVER_CAPACITY.message]

@@ -1,4 +1,4 @@
-"""Times `simulate` over seeds, and prints JSON. Its imports are in every release, so any can run it.
+"""Times `simulate` over seeds, and prints JSON. Every release has what it imports.
 
 Arguments: a bags file, the number of seeds, the budget, and the indices of the test bags.
 """

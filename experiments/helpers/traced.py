@@ -79,7 +79,7 @@ def ascend(
     batch: int,
     rate: float,
 ) -> Any:
-    """Raises `objective(parameters, seeds, case)` with Adam, on fresh seeds and each case in turn."""
+    """Raises `objective(parameters, seeds, case)` with Adam, on new seeds, case by case."""
     optimiser = optax.adam(optax.cosine_decay_schedule(rate, updates, 0.1))
     gradient, memory = jax.jit(jax.grad(objective)), optimiser.init(parameters)
     for update in range(updates):

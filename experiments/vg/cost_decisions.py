@@ -1,134 +1,127 @@
-"""Is a cost model better for being trained on the decisions that it leads to?
+"""Is a cost model better for being trained on the runs that it leads to?
 
-MSRC's pool is cut in halves. On the first, one network learns the simulated seconds by regression.
-Another maximises the value of information per true second of a softened choice of segmentation, in
-the states that active learning passes through; a third does so starting from the first. All are
-then judged on the second half, by their choices in such states and by runs that choose with them.
+MSRC's pool is cut in halves. On the first, a cost model learns the simulated seconds by regression,
+and from there by gradient through whole runs of all three kinds. Both are judged by runs on the
+second half. One model is a small network. The other has one price for each kind, so it is too small
+to fit the times.
 """
 
-from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from absl import flags
+from jaxtyping import Float, Int
 from matplotlib.figure import Figure
 
-from experiments.helpers import common, costs, protocol
-from miml_jax.active import loop, voi
-from miml_jax.active.annotator import simulated_annotator, starting_tags
-from miml_jax.active.simulation import simulate
-from miml_jax.arrays import Array, matmul
-from miml_jax.bags import unannotated
-from miml_jax.cost.models import Flat, Parts, relative_error
+from experiments.helpers import common, costs, traced
+from miml_jax.arrays import Array, Scalar
+from miml_jax.cost.models import Parts
 from miml_jax.io.dataset import Dataset
-from miml_jax.questions import open_questions
+from miml_jax.questions import PerQuestion
+from miml_jax.strategies import unceasing_voi
 
-KINDS = ("segmentation",)
-_TEMPERATURE = 0.3  # of the softened choice, in log value per second
-_RUNS, _STEPS = 6, 12  # that supply the states
+UPDATES = flags.DEFINE_integer("updates", 40, "Steps of Adam through runs.", lower_bound=1)
 
-
-def _gains(pool: Dataset, empty: loop.State, seed: int) -> np.ndarray:
-    """`[state, bag]`: each segmentation's value along runs at flat prices; 0 once it is asked."""
-    rows = []
-    for run in range(seed * _RUNS, seed * _RUNS + (1 if common.TINY.value else _RUNS)):
-        start = loop.revise(empty, starting_tags(pool.truth, run))
-        annotator = simulated_annotator(pool.truth, run)
-        budget = (2 if common.TINY.value else _STEPS) * Flat().segmentation
-        steps = simulate(start, annotator, voi.voi, budget, run, kinds=KINDS)
-        for state in (start, *(step.state for step in steps)):
-            unasked = open_questions(pool.bags, state.annotations).segmentation
-            rows.append(np.asarray(voi.gains(state).segmentation) * unasked)
-    return np.array(rows)
+_BUDGET, _STEPS, _BATCH, _RANK, _TEMPERATURE = 300.0, 64, 16, 96, 0.15  # of the training runs
+_JUDGED_BUDGET, _JUDGED_RUNS = 600.0, 8
 
 
-def _rate(choice: Array, gains: Array, seconds: Array) -> Array:
-    """The log of value over true seconds, averaged over states, of choices `[state, bag]`."""
-    return jnp.mean(jnp.log(jnp.sum(choice * gains, axis=1) / matmul(choice, seconds)))
+class Half(NamedTuple):
+    task: traced.Task
+    inputs: Float[Array, "bag feature"]
+    seconds: Float[Array, "bag"]  # of a segmentation
+
+    def true_prices(self) -> PerQuestion:
+        return Parts()(self.task.empty.bags, self.seconds)
 
 
-def decision_loss(layers: costs.Layers, inputs: Array, seconds: Array, gains: Array) -> Array:
-    scores = jnp.log(jnp.maximum(gains, 1e-30) / costs.network_seconds(layers, inputs))
-    return -_rate(jax.nn.softmax(scores / _TEMPERATURE), gains, seconds)
+class Prices(NamedTuple):
+    layers: costs.Layers
+    log_factors: Float[Array, "kind"]  # all zero after regression
+
+    def of(self, half: Half) -> PerQuestion:
+        parts = costs.network_costs(self.layers, half.task.empty.bags, half.inputs)
+        return PerQuestion(*map(jnp.multiply, parts, jnp.exp(self.log_factors)))
 
 
-def _trained(inputs: Array, seconds: Array, gains: Array, seed: int) -> dict[str, costs.Layers]:
-    def levelled(layers: costs.Layers) -> costs.Layers:
-        """A choice among segmentations does not depend on the prices' scale, so set it here."""
-        shift = jnp.median(jnp.log(seconds / costs.network_seconds(layers, inputs)))
-        return [layers[0], (layers[1][0], layers[1][1] + shift)]
-
-    start = costs.new_network(jax.random.key(seed), inputs.shape[1], np.median(seconds))
-    fitted = costs.train(costs.regression_loss, start, inputs, seconds, seconds > 0)
-    return {
-        "regression": fitted,
-        "decisions": levelled(costs.train(decision_loss, start, inputs, seconds, gains)),
-        "regression, then decisions": levelled(
-            costs.train(decision_loss, fitted, inputs, seconds, gains)
-        ),
-    }
+def _objective(change: Any, seeds: Int[Array, "run"], case: tuple[Half, Prices]) -> Scalar:
+    half, start = case
+    strategy = jax.tree_util.Partial(unceasing_voi, shortlist=24)
+    options = {"seconds": _changed(start, change).of(half), "charged": half.true_prices()}
+    steps = 3 if common.TINY.value else _STEPS
+    temperature = _TEMPERATURE * jnp.exp(change["temperature"])
+    info = traced.runs(
+        half.task, seeds, strategy, _BUDGET, steps, temperature=temperature, **options
+    )
+    return traced.area_objective(info, _BUDGET)
 
 
-def _compare(seed: int) -> dict:
+def _changed(prices: Prices, change: Any) -> Prices:
+    """A network's weights move a fiftieth as fast as the factors, as there are thousands."""
+    layers = jax.tree.map(lambda old, move: old + move / 50, prices.layers, change["layers"])
+    return Prices(layers, prices.log_factors + change["factors"])
+
+
+def _through_runs(start: Prices, half: Half) -> Prices:
+    change = {"layers": start.layers, "factors": start.log_factors, "temperature": 0.0}
+    none, updates = jax.tree.map(jnp.zeros_like, change), 2 if common.TINY.value else UPDATES.value
+    return _changed(start, traced.ascend(_objective, none, [(half, start)], updates, _BATCH, 0.1))
+
+
+def _compare(seed: int) -> dict[str, float]:
     pool, test = common.image_set("msrc")
     timed = costs.timed_images("msrc", pool.names)
-    order = np.random.default_rng(seed).permutation(len(pool.names))
-    halves = []
-    for rows in order[: len(order) // 2 * 2].reshape(2, -1):
-        half = pool.subset(rows)
-        empty = loop.start(half.bags, unannotated(half.bags, len(half.classes)))
-        inputs, seconds = costs.network_inputs(timed)[rows], np.float32(timed.seconds[rows])
-        halves.append((half, empty, inputs, seconds, _gains(half, empty, seed)))
-    networks = _trained(*halves[0][2:], seed)
+    inputs = costs.network_inputs(timed)
 
-    results = {}
-    half, empty, inputs, seconds, _ = halves[1]
-    true = jax.device_get(Parts()(half.bags, seconds))
-    flat = np.median(halves[0][3])
-    for name in ("flat", *networks, "true"):
+    def half(part: Dataset, held_out: Dataset, **options: int) -> Half:
+        rows = [pool.names.index(name) for name in part.names]
+        seconds = timed.seconds[rows].astype(np.float32)
+        return Half(traced.task_of(part, held_out, **options), inputs[rows], seconds)
 
-        def prices(bags: Array, inputs: Array, seconds: Array, name: str = name) -> Array:
-            if name in networks:
-                return costs.network_costs(networks[name], bags, inputs)
-            return Parts()(bags, seconds if name == "true" else np.full_like(seconds, flat))
+    first, second = traced.halves(pool, seed)
+    training, judged = half(first, second, rank=_RANK), half(second, test)
 
-        shares = []
-        for part, _, own, actual, gains in halves:
-            chosen = (gains / p for p in (prices(part.bags, own, actual).segmentation, actual))
-            mine, best = (_rate(np.eye(len(own))[x.argmax(axis=1)], gains, actual) for x in chosen)
-            shares.append(float(np.exp(mine - best)))
-        expected = jax.device_get(prices(half.bags, inputs, seconds))
-        trial, split = protocol.Trial("msrc", kinds=KINDS), common.Split(half, test)
-        results[name] = {
-            "relative error": relative_error(expected.segmentation, seconds),
-            "value a second, training half": shares[0],
-            "value a second, new half": shares[1],
-            "run": protocol.run_on(split, empty, trial, seed, seconds=expected, charged=true),
-        }
-    return results
-
-
-def main() -> None:
-    cells = [
-        common.cell("cost_decisions", {"seed": s}, partial(_compare, s)) for s in common.seeds()
-    ]
-    figure, rows = Figure(figsize=(6.5, 4.2)), []
-    axes = figure.subplots()
-    runs = {name: [cell[name].pop("run") for cell in cells] for name in cells[0]}
-    for name, own in runs.items():
-        columns = {key: [cell[name][key] for cell in cells] for key in cells[0][name]}
-        area = protocol.areas(own)
-        lead = area - protocol.areas(runs["regression"])
-        columns |= {"area": area.tolist(), "over regression": lead.tolist()}
-        rows.append(
-            {"prices": name} | {key: common.mean_and_error(x) for key, x in columns.items()}
+    def area(seconds: PerQuestion) -> float:
+        budget, count = (30.0, 2) if common.TINY.value else (_JUDGED_BUDGET, _JUDGED_RUNS)
+        seeds, prices = count * seed + np.arange(count), {"charged": judged.true_prices()}
+        info = traced.runs(
+            judged.task, seeds, unceasing_voi, budget, 600, seconds=seconds, **prices
         )
-        protocol.draw_curve(axes, own, label=name)
-    axes.set_title("MSRC, segmentations of the new half")
-    axes.legend(title="chosen by prices", frameon=False)
+        return float(traced.areas(info, budget).mean())
+
+    areas = {"true": area(judged.true_prices())}
+    # With its inputs at zero, the same network has one price for each kind.
+    for model, sight in {"network": 1.0, "one price a kind": 0.0}.items():
+        seen, unseen = (part._replace(inputs=sight * part.inputs) for part in (training, judged))
+        layers = costs.new_network(jax.random.key(seed), inputs.shape[1], np.median(seen.seconds))
+        layers = costs.train(costs.regression_loss, layers, *seen[1:], seen.seconds > 0)
+        regressed = Prices(layers, jnp.zeros(3))
+        areas[f"{model}, by regression"] = area(regressed.of(unseen))
+        areas[f"{model}, through runs"] = area(_through_runs(regressed, seen).of(unseen))
+    return areas
+
+
+def experiment() -> None:
+    def compared(seed: int) -> dict[str, float]:
+        key = {"seed": seed, "updates": UPDATES.value}
+        return common.cell("cost_decisions", key, lambda: _compare(seed))
+
+    cells, rows = [compared(seed) for seed in common.seeds()], []
+    areas = {name: np.array([cell[name] for cell in cells]) for name in cells[0]}
+    for name, values in areas.items():
+        rows.append({"prices": name, "area": common.mean_and_error(values)})
+        if name.endswith("through runs"):
+            lead = values - areas[name.replace("through runs", "by regression")]
+            rows[-1]["over regression"] = common.mean_and_error(lead)
+    figure, table = Figure((6, 2.5), layout="constrained"), np.array(list(areas.values()))
+    axes = figure.subplots()
+    axes.errorbar(table.mean(axis=1), list(areas), xerr=common.standard_error(table.T), fmt="o")
+    axes.set(xlabel="area on the new half")
     common.write_table("cost_decisions", rows)
     common.write_figure("cost_decisions", figure)
 
 
 if __name__ == "__main__":
-    common.launch(main)
+    common.launch(experiment)
