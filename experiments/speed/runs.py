@@ -40,7 +40,7 @@ def _area(task: traced.Task, seed: int, asked: list, budget: float) -> float:
         while waiting and waiting[0][-1] <= time + 1e-6:
             *question, answer, _ = waiting.pop(0)
             annotations = with_answer(annotations, miml.Question(*question), np.array(answer))
-        scores.append(task.score(miml.revise(task.empty, annotations)))
+        scores.append(float(task.score(miml.revise(task.empty, annotations))))
     return float(np.mean(scores))
 
 

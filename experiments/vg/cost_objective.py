@@ -67,7 +67,7 @@ def _compare(seed: int) -> dict[str, dict[str, float]]:
     rows = [pool.names.index(name) for name in half.names]
     inputs, seconds = costs.network_inputs(timed)[rows], timed.seconds[rows].astype(np.float32)
     gains = _gains(half, seed)
-    start = costs.new_network(jax.random.key(seed), inputs.shape[1], np.median(seconds))
+    start = costs.new_network(jax.random.key(seed), inputs.shape[1], float(np.median(seconds)))
     regressed = costs.train(costs.regression_loss, start, inputs, seconds, seconds > 0)
     softened = costs.train(softened_loss, start, inputs, seconds, gains)
     prices = {

@@ -98,16 +98,29 @@ def test_region_drops_equal_refitting(fit, drops, bag, region):
     assert drops.at(question) == pytest.approx(expected, rel=0.02, abs=0.3)
 
 
-@pytest.mark.parametrize("bag", [3, 4, 5])
-def test_tag_drops_equal_refitting(fit, drops, bag):
+def tag_drop(fit, bag, normalised=True):
     question, p = Question("tag", bag), refit(fit)[bag]
     shown = (1 - np.prod(1 - p, axis=0)) * (np.asarray(KNOWN.tags[bag]) != PRESENT)
     nothing = np.prod(1 - shown)
     expected = nothing * drop(fit, question, NO_CLASS, [])
     for label, chance in enumerate((1 - nothing) * shown / shown.sum()):
-        row = np.kron(np.eye(10)[bag], p[:, label] / p[:, label].sum())
+        row = np.kron(np.eye(10)[bag], p[:, label] / (p[:, label].sum() if normalised else 1))
         expected += chance * drop(fit, question, label, [(row, label)])
-    assert drops.at(question) == pytest.approx(expected, rel=0.02, abs=0.3)
+    return expected
+
+
+@pytest.mark.parametrize("bag", [3, 4, 5])
+def test_tag_drops_equal_refitting(fit, drops, bag):
+    assert drops.tag[bag] == pytest.approx(tag_drop(fit, bag), rel=0.02, abs=0.3)
+
+
+def test_the_look_ahead_leaves_a_tags_weights_unnormalised_when_asked(fit):
+    options, allowed = paper_voi.Options(0, 0, 0), open_questions(BAGS, KNOWN)
+    arguments = BAGS, KNOWN, allowed, jax.random.key(0), RISK, options, (True, False, False)
+    found = paper_voi.risk_drops(fit, *arguments, normalised=False).tag[3:6]
+    expected = [tag_drop(fit, bag, normalised=False) for bag in (3, 4, 5)]
+    assert np.array(found) == pytest.approx(expected, rel=0.02, abs=0.3)
+    assert np.array(found) != pytest.approx([tag_drop(fit, bag) for bag in (3, 4, 5)], rel=0.05)
 
 
 @pytest.mark.parametrize("bag", [6, 8])

@@ -206,3 +206,10 @@ def test_a_shortlist_of_bags_finds_a_question_nearly_as_good_as_the_best():
     only = jax.tree.map(np.zeros_like, seconds).updated(Question("region", 7, 1), 1)
     score = strategies.unceasing_voi(state, seconds, jax.tree.map(np.bool_, only), KEY)
     assert score.region[7, 1] == pytest.approx(gains.region[7, 1] / 10, rel=0.2)
+
+
+def test_a_strategys_integer_settings_are_compiled_in(state):
+    strategy = jax.tree_util.Partial(strategies.unceasing_voi, shortlist=4)
+    _, steps = miml.run(state, KEY, ANNOTATOR, strategy, 30)
+    assert asked(steps) == [step.question for step in miml.simulate(state, ANNOTATOR, strategy, 30)]
+    assert steps.spent[-1] > 27

@@ -76,6 +76,15 @@ def test_the_saved_model_scores_as_the_curve_and_the_masks_do(demo, given, miml)
     assert list(table(demo / "masks" / "scores.csv")[0]) == ["image", *classes.names]
 
 
+def test_a_driving_svm_asks_other_questions_than_ridge(given, miml, tmp_path):
+    options = *given, "--budget=40", "--kinds=region", "--strategy=margin", "--learner=nsk"
+    asked = []
+    for flag in ("--drive", "--nodrive"):
+        assert miml("simulate", *options, flag, "--out", tmp_path / flag)[0] == 0
+        asked.append(table(tmp_path / flag / "questions.csv"))
+    assert len(asked[0]) == len(asked[1]) == 4 and asked[0] != asked[1]
+
+
 def test_class_names_stay_text(demo, given, miml, tmp_path):
     import dataclasses
 
