@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float
 from miml_jax.arrays import Array, map_blocks, matmul, spread_sample
 from miml_jax.bags import Bags
 from miml_jax.kernels import Kernel
+from miml_jax.linalg import cholesky, one_by_one, solve_triangular
 
 
 class FeatureMap(NamedTuple):
@@ -29,7 +30,7 @@ def fit_feature_map(kernel: Kernel, bags: Bags, rank: int, landmarks: int) -> Fe
 
 @partial(jax.custom_jvp, nondiff_argnums=(1,))
 def _leading_subspace(gram: Float[Array, "point point"], rank: int) -> Float[Array, "point rank"]:
-    return jnp.linalg.eigh(gram)[1][:, -rank:]
+    return one_by_one(jnp.linalg.eigh)(gram)[1][:, -rank:]
 
 
 @_leading_subspace.defjvp
@@ -39,7 +40,7 @@ def _subspace_derivative(rank: int, primals: tuple, tangents: tuple) -> tuple:
     The terms among the kept ones only turn the basis, which changes no product `φ(x)·φ(y)`, and
     are infinite where eigenvalues tie. A gap within rounding counts for nothing.
     """
-    values, vectors = jnp.linalg.eigh(primals[0])
+    values, vectors = one_by_one(jnp.linalg.eigh)(primals[0])
     kept, dropped = vectors[:, -rank:], vectors[:, :-rank]
     gaps = values[-rank:] - values[:-rank, None]
     turns = matmul(dropped.T, matmul(tangents[0], kept))
@@ -58,8 +59,8 @@ def map_through(
         basis = jnp.diag(real.astype(gram.dtype))
     inner = matmul(basis.T, matmul(gram, basis))
     jitter = 1e-6 * jnp.trace(gram) + 1e-12
-    factor = jnp.linalg.cholesky(inner + jitter * jnp.eye(len(inner)))
-    projection = jax.scipy.linalg.solve_triangular(factor, basis.T, lower=True).T
+    factor = cholesky(inner + jitter * jnp.eye(len(inner)))
+    projection = solve_triangular(factor, basis.T).T
     return FeatureMap(kernel, points, projection)
 
 

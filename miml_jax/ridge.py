@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import cho_solve, solve_triangular
 from jaxtyping import Bool, Float, Int, Shaped
 
 from miml_jax import nystrom
@@ -29,6 +28,7 @@ from miml_jax.bags import (
 )
 from miml_jax.capacity import Capacity, checked_capacity
 from miml_jax.kernels import Kernel, as_pytree, default_kernel
+from miml_jax.linalg import cholesky, solve_triangular
 from miml_jax.status import Status, warn
 from miml_jax.tracing import is_traced, largest_in_batch
 
@@ -170,12 +170,12 @@ def tag_observation(
 def _factor(precision: Float[Array, "rank rank"], prior: float = 1.0) -> Float[Array, "rank rank"]:
     # The second term stands above rounding, so that a kernel with huge values stays definite.
     floor = prior + 1e-7 * jnp.trace(precision)
-    return jnp.linalg.cholesky(precision + floor * jnp.eye(len(precision)))
+    return cholesky(precision + floor * jnp.eye(len(precision)))
 
 
 def _covariance(precision: Float[Array, "rank rank"]) -> Float[Array, "rank rank"]:
     """`(I + precision)⁻¹`."""
-    root = solve_triangular(_factor(precision), jnp.eye(len(precision)), lower=True)
+    root = solve_triangular(_factor(precision), jnp.eye(len(precision)))
     return matmul(root.T, root)
 
 
@@ -186,8 +186,8 @@ def _conditioned(
 ) -> Float[Array, "rank rank"]:
     """Woodbury's form for a few more observations: `Σ − Σ Φᵀ (Φ Σ Φᵀ + noise)⁻¹ Φ Σ`."""
     pull = matmul(means, covariance)
-    factor = jnp.linalg.cholesky(matmul(pull, means.T) + jnp.diag(noise))
-    half = solve_triangular(factor, pull, lower=True)
+    factor = cholesky(matmul(pull, means.T) + jnp.diag(noise))
+    half = solve_triangular(factor, pull)
     return covariance - matmul(half.T, half)
 
 
@@ -197,7 +197,8 @@ def _void_model(observed: Observations) -> Float[Array, "rank+1"]:
     weights = observed.weights * (observed.classes != UNLABELLED)
     rate = (jnp.sum(weights * is_void) + _VOID_RATE * 4) / (weights.sum() + 4)
     factor = _factor(matmul(means.T * weights, means), _VOID_NOISE)
-    return jnp.append(cho_solve((factor, True), matmul(means.T * weights, is_void - rate)), rate)
+    half = solve_triangular(factor, matmul(means.T * weights, is_void - rate))
+    return jnp.append(solve_triangular(factor.T, half, lower=False), rate)
 
 
 def _answered_regions(space: Space, annotations: Annotations, capacity: int) -> Observations:

@@ -15,6 +15,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Bool, Float, Int, Real
 
+from miml_jax import linalg
 from miml_jax.arrays import Array, Integer, Scalar, matmul
 
 _BLOCK = 8  # steps between two checks of convergence
@@ -202,5 +203,5 @@ def _tangents(primals: tuple, tangents: tuple) -> tuple:
     system = jnp.block([[inner, on[:, None]], [on, jnp.where(free.any(), 0.0, 1.0)[None]]])
     bracket = _bias_weights(problem, a, problem.target - matmul(gram, a))
     last = jnp.where(free.any(), -jnp.sum(d_bound), jnp.sum(bracket * d_residual))
-    d_free = jnp.linalg.solve(system, jnp.append(on * d_residual, last))
+    d_free = linalg.solve(system, jnp.append(on * d_residual, last))
     return differentiable(problem, a, bias), (d_free[:-1] + d_bound, d_free[-1])

@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Bool, Float, Int
 
+from miml_jax import linalg
 from miml_jax.arrays import Array, Scalar, matmul
 from miml_jax.svm.dual import Problem, Solution, differentiable, free_set
 
@@ -64,7 +65,8 @@ def tableau(problem: Problem, coefficients: Float[Array, "example"], bias: Scala
     touching = real & (jnp.abs(errors) < 1e-6) & ~free.any()
     on_margin = jnp.append(free | (touching & (jnp.cumsum(touching) == 1)), True)
     both = on_margin & on_margin[:, None]
-    inverse = jnp.linalg.inv(jnp.where(both, bordered, jnp.eye(count + 1))) * both
+    identity = jnp.eye(count + 1)
+    inverse = linalg.solve(jnp.where(both, bordered, identity), identity) * both
     across = matmul(inverse, bordered) * ~on_margin
     rest = (bordered - matmul(bordered, across)) * (~on_margin & ~on_margin[:, None])
     swept = rest + across + across.T - inverse
