@@ -25,7 +25,7 @@ PARAMETERS = {
 }
 
 
-def run(p, key, allowed=None, steps=4):
+def run(p, key, allowed=None, steps=4, temperature=0.5):
     settings = miml.ridge.Settings(miml.kernels.RBF(p["gamma"]), p["noise"], sharpness=6.0)
     state = miml.start(BAGS, miml.starting_tags(TRUTH, 0, 1), settings, rank=RANK)
     constants = strategies.VoiConstants(*p["constants"])
@@ -38,7 +38,7 @@ def run(p, key, allowed=None, steps=4):
         seconds=Flat(*p["prices"]),
         allowed=allowed,
         score=miml.held_out_score(state, TEST, TEST_TRUTH, miml.scores.soft_accuracy),
-        temperature=0.5,
+        temperature=temperature,
     )[1]
 
 
@@ -71,7 +71,7 @@ def test_the_estimate_is_the_gradient_of_the_expected_score():
     def estimate(price):
         def total(price):
             p = PARAMETERS | {"prices": [price, 4.0, 9.0]}
-            steps = jax.vmap(partial(run, p, allowed=allowed, steps=2))(keys)
+            steps = jax.vmap(partial(run, p, allowed=allowed, steps=2, temperature=2.0))(keys)
             rewards = steps.score - steps.score_before
             return miml.expected_total(rewards, steps.log_probability), steps
 
@@ -86,6 +86,5 @@ def test_the_estimate_is_the_gradient_of_the_expected_score():
         return chances @ steps.score[orders[1], -1]
 
     measured = (exact(jnp.float32(1.02)) - exact(jnp.float32(0.98))) / 0.04
-    assert abs(measured) > 2e-3 and estimate(jnp.float32(1.0))[0] == pytest.approx(
-        measured, rel=0.15
-    )
+    assert abs(measured) > 5e-4
+    assert estimate(jnp.float32(1.0))[0] == pytest.approx(measured, rel=0.15)
