@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 from experiments.helpers import common, protocol
 from experiments.helpers.protocol import Trial
-from experiments.helpers.tables import table_set
+from experiments.helpers.tables import table_split
 from miml_jax.active import loop
 from miml_jax.bags import ABSENT, UNLABELLED, unannotated
 from miml_jax.learners import LEARNERS
@@ -32,21 +32,13 @@ STRATEGIES = {
 
 
 @cache
-def _split() -> common.Split:
-    dataset = table_set(SET.value)
-    order = np.random.default_rng(0).permutation(len(dataset.names))
-    test, pool = np.split(order, [len(order) // 4])
-    return common.Split(dataset.subset(pool), dataset.subset(test))
-
-
-@cache
 def _empty() -> loop.State:
-    pool = _split().pool
+    pool = table_split(SET.value).pool
     return loop.start(pool.bags, unannotated(pool.bags, len(pool.classes)))
 
 
 def _passive(learner: str, supervision: str) -> dict[str, float]:
-    (pool, test), (fit, settings, _) = _split(), LEARNERS[learner]
+    (pool, test), (fit, settings, _) = table_split(SET.value), LEARNERS[learner]
     known = pool.truth
     if supervision == "tags":
         known = known._replace(regions=np.full_like(known.regions, UNLABELLED))
@@ -64,7 +56,9 @@ def _passive(learner: str, supervision: str) -> dict[str, float]:
 
 
 def _active(name: str, seed: int) -> dict[str, Any]:
-    return protocol.run_on(_split(), _empty(), Trial(SET.value, *STRATEGIES[name]), seed)
+    return protocol.run_on(
+        table_split(SET.value), _empty(), Trial(SET.value, *STRATEGIES[name]), seed
+    )
 
 
 def _cell(compute: Any, *arguments: Any) -> Any:

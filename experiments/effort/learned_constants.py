@@ -16,16 +16,21 @@ from jaxtyping import Int
 from matplotlib.figure import Figure
 
 from experiments.helpers import common, traced
+from experiments.helpers.tables import table_split
 from miml_jax.arrays import Array, Scalar
 from miml_jax.strategies import VoiConstants, unceasing_voi
 
-SETS = flags.DEFINE_list("sets", ["msrc", "stanford", "camvid"], "Image sets.")
+SETS = flags.DEFINE_list("sets", ["msrc", "stanford", "hja"], "Image sets, or `hja`.")
 UPDATES = flags.DEFINE_integer("updates", 120, "Steps of Adam.", lower_bound=1)
 
 SET_BY_SEARCH = VoiConstants(0.75, 0.5, 0.5, 1.0, 2.4, 1.5)
 _BUDGET, _STEPS, _BATCH = 400.0, 64, 16  # of the training runs
 _POOL, _RANK, _SPLITS = 96, 96, 4
 _TEMPERATURE = 0.15  # it is learned too, or the constants would take on its job of sharpening
+
+
+def _split(data: str) -> common.Split:
+    return table_split(data) if data == "hja" else common.image_set(data)
 
 
 def _objective(logs: Any, seeds: Int[Array, "run"], task: traced.Task) -> Scalar:
@@ -38,7 +43,7 @@ def _objective(logs: Any, seeds: Int[Array, "run"], task: traced.Task) -> Scalar
 
 def learned(sets: list[str]) -> VoiConstants:
     def train() -> VoiConstants:
-        pools = [common.image_set(data).pool for data in sets]
+        pools = [_split(data).pool for data in sets]
         splits = [traced.halves(pool, seed, _POOL) for seed in range(_SPLITS) for pool in pools]
         tasks = [traced.task_of(*split, _RANK) for split in splits]
         logs = jax.tree.map(jnp.log, (SET_BY_SEARCH, _TEMPERATURE))
@@ -54,7 +59,7 @@ def learned(sets: list[str]) -> VoiConstants:
 def areas(data: str, constants: VoiConstants) -> np.ndarray:
     def score() -> Any:
         budget = 30.0 if common.TINY.value else 1200.0
-        task, seeds = traced.task_of(*common.image_set(data)), np.array(common.seeds())
+        task, seeds = traced.task_of(*_split(data)), np.array(common.seeds())
         strategy = jax.tree_util.Partial(unceasing_voi, constants=constants)
         return traced.areas(traced.runs(task, seeds, strategy, budget, int(budget / 3)), budget)
 

@@ -1,4 +1,4 @@
-"""The ready-made bags that the `bags_*` scripts and `vg_binary` learn from."""
+"""The ready-made bags that experiments learn from."""
 
 from functools import cache
 from pathlib import Path
@@ -40,6 +40,15 @@ def table_set(name: str) -> Dataset:
     if not Path(name).exists():
         raise InputError(f"{name!r} is neither a file nor one of {', '.join(_FILES)}.")
     return read_table(name)
+
+
+@cache
+def table_split(name: str) -> common.Split:
+    """A fixed quarter of the bags is the test set."""
+    dataset = table_set(name)
+    order = np.random.default_rng(0).permutation(len(dataset.names))
+    test, pool = np.split(order, [len(order) // 4])
+    return common.Split(dataset.subset(pool), dataset.subset(test))
 
 
 def ragged(dataset: Dataset) -> np.ndarray:
