@@ -1,10 +1,13 @@
 """Every script runs at its tiny setting, and leaves a table and a figure."""
 
-import subprocess
+import runpy
 import sys
 from pathlib import Path
 
+import jax
 import pytest
+from absl import flags
+from absl.testing import flagsaver
 
 ROOT = Path(__file__).parent.parent
 SCRIPTS = sorted(
@@ -20,12 +23,27 @@ def out(tmp_path_factory):
     return tmp_path_factory.mktemp("results")
 
 
+@pytest.fixture
+def launch(monkeypatch):
+    """Runs a script in this process, where it shares compiled programs, but with its own flags."""
+
+    def run(script, *arguments):
+        monkeypatch.setattr(sys, "argv", [script, *arguments])
+        with flagsaver.flagsaver(), pytest.raises(SystemExit) as end:
+            runpy.run_module(f"experiments.{script}", run_name="__main__", alter_sys=True)
+        return end.value.code
+
+    yield run
+    for name in [name for name in sys.modules if name.startswith("experiments")]:
+        del sys.modules[name]
+    flags.FLAGS.unparse_flags()
+    jax.config.update("jax_enable_compilation_cache", True)
+
+
 @pytest.mark.parametrize("script", SCRIPTS)
-def test_tiny_run(script, out):
+def test_tiny_run(script, out, launch):
     before = set(out.glob("tiny/*.*"))
-    command = [sys.executable, "-m", f"experiments.{script}", "--tiny", "--seeds=1", f"--out={out}"]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr[-3000:]
+    assert not launch(script, "--tiny", "--seeds=1", f"--out={out}")
     written = set(out.glob("tiny/*.*")) - before
     assert {".csv", ".png"} <= {path.suffix for path in written}
     assert all(len(path.read_bytes().splitlines()) > 1 for path in written)

@@ -66,7 +66,7 @@ def _cell(compute: Any, *arguments: Any) -> Any:
     return common.cell(f"bags_hja{compute.__name__}", key, partial(compute, *arguments))
 
 
-def main() -> None:
+def experiment() -> None:
     fits = FITS[-2:] if common.TINY.value else FITS
     rows = [{"learner": fit[0], "labels": fit[1], **_cell(_passive, *fit)} for fit in fits]
     common.write_table("bags_hja_instances", rows)
@@ -93,4 +93,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    common.launch(main)
+    common.launch(experiment)

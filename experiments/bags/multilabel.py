@@ -58,7 +58,7 @@ def _held_out(name: str, method: str, seed: int) -> dict[str, Any]:
     return {"scores": scores, "chosen": search.best_params_}
 
 
-def main() -> None:
+def experiment() -> None:
     rows, figure = [], Figure((4.5 * len(SETS.value), 2.4), layout="constrained")
     grid = figure.subplots(1, len(SETS.value), squeeze=False, sharey=True)[0]
     for name, axes in zip(SETS.value, grid, strict=True):
@@ -83,4 +83,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    common.launch(main)
+    common.launch(experiment)

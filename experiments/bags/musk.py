@@ -77,7 +77,7 @@ def _seconds(estimator: Any) -> tuple[float, float]:
     return times[0], min(times[1:])
 
 
-def main() -> None:
+def experiment() -> None:
     estimators: dict[str, Any] = {"miml-jax": BagClassifier()}
     if all(importlib.util.find_spec(package) for package in ("sawmil", "osqp")):
         estimators["sawmil"] = Sawmil()
@@ -116,4 +116,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    common.launch(main)
+    common.launch(experiment)

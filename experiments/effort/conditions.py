@@ -12,7 +12,7 @@ SETS = flags.DEFINE_list("sets", ["msrc", "stanford"], "The image sets.")
 _BEST_KIND = {"msrc": "tag"}
 
 
-def main() -> None:
+def experiment() -> None:
     rows, figure = [], Figure((5 * len(SETS.value), 3.8), layout="constrained")
     for data, axes in zip(
         SETS.value, figure.subplots(1, len(SETS.value), squeeze=False)[0], strict=True
@@ -42,4 +42,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    common.launch(main)
+    common.launch(experiment)

@@ -21,11 +21,10 @@ from miml_jax.arrays import Array, Scalar
 from miml_jax.strategies import VoiConstants, unceasing_voi
 
 SETS = flags.DEFINE_list("sets", ["msrc", "stanford", "hja"], "Image sets, or `hja`.")
-UPDATES = flags.DEFINE_integer("updates", 120, "Steps of Adam.", lower_bound=1)
+UPDATES = flags.DEFINE_integer("updates", 72, "Steps of Adam.", lower_bound=1)
 
 SET_BY_SEARCH = VoiConstants(0.75, 0.5, 0.5, 1.0, 2.4, 1.5)
-_BUDGET, _STEPS, _BATCH = 400.0, 64, 16  # of the training runs
-_POOL, _RANK, _SPLITS = 96, 96, 4
+_POOL, _SPLITS = 96, 4
 _TEMPERATURE = 0.15  # it is learned too, or the constants would take on its job of sharpening
 
 
@@ -35,22 +34,17 @@ def _split(data: str) -> common.Split:
 
 def _objective(logs: Any, seeds: Int[Array, "run"], task: traced.Task) -> Scalar:
     constants, temperature = jax.tree.map(jnp.exp, logs)
-    strategy = jax.tree_util.Partial(unceasing_voi, constants=constants, shortlist=24)
-    steps = 3 if common.TINY.value else _STEPS
-    info = traced.runs(task, seeds, strategy, _BUDGET, steps, temperature=temperature)
-    return traced.area_objective(info, _BUDGET)
+    return traced.area_objective(task, seeds, constants, temperature=temperature)
 
 
 def learned(sets: list[str]) -> VoiConstants:
     def train() -> VoiConstants:
         pools = [_split(data).pool for data in sets]
         splits = [traced.halves(pool, seed, _POOL) for seed in range(_SPLITS) for pool in pools]
-        tasks = [traced.task_of(*split, _RANK) for split in splits]
+        tasks = [traced.task_of(*split, **traced.TRAINING_START) for split in splits]
         logs = jax.tree.map(jnp.log, (SET_BY_SEARCH, _TEMPERATURE))
         updates = 2 if common.TINY.value else UPDATES.value
-        return jax.tree.map(
-            jnp.exp, traced.ascend(_objective, logs, tasks, updates, _BATCH, 0.05)[0]
-        )
+        return jax.tree.map(jnp.exp, traced.ascend(_objective, logs, tasks, updates, 0.05)[0])
 
     key = {"sets": ["scenes"] if common.TINY.value else sets, "updates": UPDATES.value}
     return VoiConstants(*common.cell("learned_constants", key, train))

@@ -63,7 +63,7 @@ def _measure(data: str) -> list[dict]:
     return rows
 
 
-def main() -> None:
+def experiment() -> None:
     rows = [
         row
         for data in SETS.value
@@ -81,4 +81,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    common.launch(main)
+    common.launch(experiment)

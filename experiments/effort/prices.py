@@ -32,7 +32,7 @@ def _single_kinds(data: str, prices: tuple[float, ...]) -> dict[str, np.ndarray]
     return found
 
 
-def main() -> None:
+def experiment() -> None:
     rows, figure = [], Figure((4.5 * len(SETS.value), 3.2), layout="constrained")
     for data, axes in zip(
         SETS.value, figure.subplots(1, len(SETS.value), squeeze=False)[0], strict=True
@@ -66,4 +66,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    common.launch(main)
+    common.launch(experiment)

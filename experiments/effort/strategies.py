@@ -35,7 +35,7 @@ def _seconds_needed(trial: Trial, level: float, longest: float) -> float:
     return seconds
 
 
-def main() -> None:
+def experiment() -> None:
     rows, figure = [], Figure((5.5 * len(SETS.value), 6), layout="constrained")
     grid = figure.subplots(2, len(SETS.value), squeeze=False, sharex=True, height_ratios=(3, 1.2))
     for data, (top, bottom) in zip(SETS.value, grid.T, strict=True):
@@ -83,4 +83,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    common.launch(main)
+    common.launch(experiment)

@@ -1,6 +1,7 @@
 """Runs of the region protocol as one compiled function, and training by gradient through them."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -10,12 +11,17 @@ import optax
 from jaxtyping import Float, Int
 
 import miml_jax as miml
+from experiments.helpers import common
 from miml_jax.active.state import State
 from miml_jax.active.step import Info
 from miml_jax.arrays import Array, Scalar
 from miml_jax.bags import Annotations
 from miml_jax.io.dataset import Dataset
+from miml_jax.strategies import VoiConstants, unceasing_voi
 
+# Training runs are short and small, as there are thousands of them.
+TRAINING_START = {"rank": 64, "capacity": (256, 96)}
+_BUDGET, _STEPS, _BATCH, _SHORTLIST = 240.0, 48, 12, 16
 _DISCOUNT = 0.8  # a choice is credited with about the next five answers
 
 
@@ -25,8 +31,9 @@ class Task(NamedTuple):
     score: Callable[[State], Scalar]  # class accuracy on other bags
 
 
-def task_of(pool: Dataset, held_out: Dataset, rank: int = miml.ridge.RANK) -> Task:
-    empty = miml.start(pool.bags, miml.unannotated(pool.bags, len(pool.classes)), rank=rank)
+def task_of(pool: Dataset, held_out: Dataset, **options: Any) -> Task:
+    """`options` go to `miml.start`."""
+    empty = miml.start(pool.bags, miml.unannotated(pool.bags, len(pool.classes)), **options)
     return Task(empty, pool.truth, miml.held_out_score(empty, held_out.bags, held_out.pixels))
 
 
@@ -56,19 +63,28 @@ def areas(info: Info, budget: float) -> Float[Array, "run"]:
     return info.score_at(np.linspace(0, budget, 9)[1:]).mean(axis=-1)
 
 
-def area_objective(info: Info, budget: float) -> Scalar:
+def area_objective(
+    task: Task, seeds: Int[Array, "run"], constants: VoiConstants, **options: Any
+) -> Scalar:
     """A value whose gradient estimates that of the expected area, for runs at a temperature.
 
     An answer's reward is what it adds to the score beyond what the mean run adds in the same
     seconds, times the share of the budget that is left. So slow answers pay for their time at once.
     """
-    times = np.linspace(0, budget, 9)
+    strategy = jax.tree_util.Partial(unceasing_voi, constants=constants, shortlist=_SHORTLIST)
+    info = runs(task, seeds, strategy, _BUDGET, 3 if common.TINY.value else _STEPS, **options)
+    times = np.linspace(0, _BUDGET, 9)
     mean_curve = info.score_at(times).mean(axis=0)
     before, after = (
         jnp.interp(t, times, mean_curve) for t in (info.spent - info.seconds, info.spent)
     )
-    rewards = (info.score - info.score_before - (after - before)) * (1 - info.spent / budget)
+    rewards = (info.score - info.score_before - (after - before)) * (1 - info.spent / _BUDGET)
     return miml.expected_total(jax.lax.stop_gradient(rewards), info.log_probability, _DISCOUNT)
+
+
+@partial(jax.jit, static_argnums=0)
+def _gradient(objective: Callable[..., Scalar], *arguments: Any) -> Any:
+    return jax.grad(objective)(*arguments)
 
 
 def ascend(
@@ -76,15 +92,15 @@ def ascend(
     parameters: Any,
     cases: list[Any],
     updates: int,
-    batch: int,
     rate: float,
 ) -> Any:
     """Raises `objective(parameters, seeds, case)` with Adam, on new seeds, case by case."""
     optimiser = optax.adam(optax.cosine_decay_schedule(rate, updates, 0.1))
-    gradient, memory = jax.jit(jax.grad(objective)), optimiser.init(parameters)
+    parameters = jax.tree.map(jnp.float32, parameters)  # as after an update, to compile once
+    memory = optimiser.init(parameters)
     for update in range(updates):
-        seeds = 1000 + batch * update + np.arange(batch)
-        slope = gradient(parameters, seeds, cases[update % len(cases)])
+        seeds = 1000 + _BATCH * update + np.arange(_BATCH)
+        slope = _gradient(objective, parameters, seeds, cases[update % len(cases)])
         step, memory = optimiser.update(jax.tree.map(jnp.negative, slope), memory)
         parameters = optax.apply_updates(parameters, step)
     return parameters

@@ -132,7 +132,7 @@ def _correlations(pool: Dataset, network: Network) -> None:
     common.write_figure("mtml_network", network_figure(network, pool.classes, pool.colours))
 
 
-def main() -> None:
+def experiment() -> None:
     measured = {name: _measure(name) for name in SETS.value[: 1 if common.TINY.value else None]}
     rows = [
         {"set": name, "learner": kind}
@@ -154,4 +154,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    common.launch(main)
+    common.launch(experiment)

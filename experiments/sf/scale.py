@@ -97,7 +97,7 @@ def _measure(function: Callable[..., dict[str, float]], *arguments: Any) -> dict
     return common.cell("mtml_scale", {function.__name__: arguments}, apart)
 
 
-def main() -> None:
+def experiment() -> None:
     classes, sizes = (3, [240]) if common.TINY.value else (98, [int(size) for size in SIZES.value])
     ours, rows = (
         [{"learner": name, "instances": size} | _measure(run, size, classes) for size in own]
@@ -125,4 +125,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    common.launch(main)
+    common.launch(experiment)

@@ -77,7 +77,7 @@ def _trial(split: common.Split, condition: str, seed: int) -> dict[str, Any]:
     }
 
 
-def main() -> None:
+def experiment() -> None:
     split = common.image_set("msrc", FEATURES.value, REGIONS.value)
     conditions = CONDITIONS[-1:] if common.TINY.value else CONDITIONS
     values: dict[str, dict[str, Float[np.ndarray, "seed score"]]] = {}  # by condition and variant
@@ -126,4 +126,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    common.launch(main)
+    common.launch(experiment)

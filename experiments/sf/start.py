@@ -36,7 +36,7 @@ def _trial(pool: Dataset, seed: int) -> list[list[float]]:
     return rows
 
 
-def main() -> None:
+def experiment() -> None:
     rows: list[dict[str, Any]] = []
     figure = Figure((7, 3), layout="constrained")
     axes = figure.subplots()
@@ -61,4 +61,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    common.launch(main)
+    common.launch(experiment)

@@ -52,7 +52,7 @@ def _apart(regions: int) -> dict:
         return process.submit(_measure, regions).result()
 
 
-def main() -> None:
+def experiment() -> None:
     sizes = [200] if common.TINY.value else [int(size) for size in SIZES.value]
     rows = [common.cell("speed_pool", {"regions": size}, partial(_apart, size)) for size in sizes]
     figure = Figure((8, 3), layout="constrained")
@@ -66,4 +66,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    common.launch(main)
+    common.launch(experiment)

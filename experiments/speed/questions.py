@@ -84,7 +84,7 @@ def _paper(pool: Dataset) -> list[dict]:
     return found
 
 
-def main() -> None:
+def experiment() -> None:
     (pool, _), empty = protocol.embedded("msrc", "dinov2", "auto")
     rows = common.cell("speed_questions", {"of": "voi"}, lambda: _ours(pool, empty) + _peer(pool))
     for row in rows:
@@ -101,4 +101,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    common.launch(main)
+    common.launch(experiment)

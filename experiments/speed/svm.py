@@ -87,7 +87,7 @@ def _measure() -> list[dict]:
     return rows
 
 
-def main() -> None:
+def experiment() -> None:
     if not common.TINY.value:
         timing.without_compile_cache()
     rows = common.cell("speed_svm", {}, _measure)
@@ -100,4 +100,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    common.launch(main)
+    common.launch(experiment)

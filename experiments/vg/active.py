@@ -140,7 +140,7 @@ def _queries(trial: Trial, result: dict) -> Figure:
     return figure
 
 
-def main() -> None:
+def experiment() -> None:
     rows = []
     for setup in ["default"] if common.TINY.value else SETUPS.value:
         trial = _TRIALS[setup]
@@ -173,4 +173,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    common.launch(main)
+    common.launch(experiment)

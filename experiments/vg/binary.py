@@ -219,7 +219,7 @@ def _results(names: list[str]) -> dict[str, list[dict]]:
     return results
 
 
-def main() -> None:
+def experiment() -> None:
     groups = {"SIVAL": SIVAL.value} if SIVAL.value else {name: [name] for name in SETS.value}
     rows, marks = [], _sizes()[1]
     figure = Figure((5 * len(groups), 9), layout="constrained")
@@ -256,4 +256,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    common.launch(main)
+    common.launch(experiment)

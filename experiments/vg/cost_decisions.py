@@ -20,11 +20,11 @@ from miml_jax.arrays import Array, Scalar
 from miml_jax.cost.models import Parts
 from miml_jax.io.dataset import Dataset
 from miml_jax.questions import PerQuestion
-from miml_jax.strategies import unceasing_voi
+from miml_jax.strategies import VoiConstants, unceasing_voi
 
-UPDATES = flags.DEFINE_integer("updates", 40, "Steps of Adam through runs.", lower_bound=1)
+UPDATES = flags.DEFINE_integer("updates", 30, "Steps of Adam through runs.", lower_bound=1)
 
-_BUDGET, _STEPS, _BATCH, _RANK, _TEMPERATURE = 300.0, 64, 16, 96, 0.15  # of the training runs
+_TEMPERATURE = 0.15  # at first; it is learned too
 _JUDGED_BUDGET, _JUDGED_RUNS = 600.0, 8
 
 
@@ -48,14 +48,11 @@ class Prices(NamedTuple):
 
 def _objective(change: Any, seeds: Int[Array, "run"], case: tuple[Half, Prices]) -> Scalar:
     half, start = case
-    strategy = jax.tree_util.Partial(unceasing_voi, shortlist=24)
     options = {"seconds": _changed(start, change).of(half), "charged": half.true_prices()}
-    steps = 3 if common.TINY.value else _STEPS
     temperature = _TEMPERATURE * jnp.exp(change["temperature"])
-    info = traced.runs(
-        half.task, seeds, strategy, _BUDGET, steps, temperature=temperature, **options
+    return traced.area_objective(
+        half.task, seeds, VoiConstants(), temperature=temperature, **options
     )
-    return traced.area_objective(info, _BUDGET)
 
 
 def _changed(prices: Prices, change: Any) -> Prices:
@@ -67,7 +64,7 @@ def _changed(prices: Prices, change: Any) -> Prices:
 def _through_runs(start: Prices, half: Half) -> Prices:
     change = {"layers": start.layers, "factors": start.log_factors, "temperature": 0.0}
     none, updates = jax.tree.map(jnp.zeros_like, change), 2 if common.TINY.value else UPDATES.value
-    return _changed(start, traced.ascend(_objective, none, [(half, start)], updates, _BATCH, 0.1))
+    return _changed(start, traced.ascend(_objective, none, [(half, start)], updates, 0.1))
 
 
 def _compare(seed: int) -> dict[str, float]:
@@ -75,13 +72,13 @@ def _compare(seed: int) -> dict[str, float]:
     timed = costs.timed_images("msrc", pool.names)
     inputs = costs.network_inputs(timed)
 
-    def half(part: Dataset, held_out: Dataset, **options: int) -> Half:
+    def half(part: Dataset, held_out: Dataset, **options: Any) -> Half:
         rows = [pool.names.index(name) for name in part.names]
         seconds = timed.seconds[rows].astype(np.float32)
         return Half(traced.task_of(part, held_out, **options), inputs[rows], seconds)
 
     first, second = traced.halves(pool, seed)
-    training, judged = half(first, second, rank=_RANK), half(second, test)
+    training, judged = half(first, second, **traced.TRAINING_START), half(second, test)
 
     def area(seconds: PerQuestion) -> float:
         budget, count = (30.0, 2) if common.TINY.value else (_JUDGED_BUDGET, _JUDGED_RUNS)
@@ -95,7 +92,9 @@ def _compare(seed: int) -> dict[str, float]:
     # With its inputs at zero, the same network has one price for each kind.
     for model, sight in {"network": 1.0, "one price a kind": 0.0}.items():
         seen, unseen = (part._replace(inputs=sight * part.inputs) for part in (training, judged))
-        layers = costs.new_network(jax.random.key(seed), inputs.shape[1], np.median(seen.seconds))
+        layers = costs.new_network(
+            jax.random.key(seed), inputs.shape[1], float(np.median(seen.seconds))
+        )
         layers = costs.train(costs.regression_loss, layers, *seen[1:], seen.seconds > 0)
         regressed = Prices(layers, jnp.zeros(3))
         areas[f"{model}, by regression"] = area(regressed.of(unseen))

@@ -50,7 +50,7 @@ def _kernels(data: str) -> dict:
     return row | {group.name: x for group, x in zip(timed.groups, weights, strict=True)}
 
 
-def main() -> None:
+def experiment() -> None:
     sets = {"msrc": "MSRC, simulated seconds", "archery": "archery, real seconds"}
     figure, errors, kernels = Figure(figsize=(10, 4.8)), [], []
     for (data, title), axes in zip(sets.items(), figure.subplots(1, 2), strict=True):
@@ -76,4 +76,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    common.launch(main)
+    common.launch(experiment)

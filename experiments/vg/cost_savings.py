@@ -70,7 +70,7 @@ def _saving(flat: list[dict], other: list[dict], level: float) -> str:
     return f"{saved(np.arange(len(flat))):.0f} ± {np.std([saved(seeds) for seeds in draws]):.0f}%"
 
 
-def main() -> None:
+def experiment() -> None:
     figure, savings, areas = Figure(figsize=(11, 4)), [], []
     for setting, axes in zip(SETTINGS, figure.subplots(1, 2), strict=True):
         # With one kind of question, all flat prices choose alike.
@@ -102,4 +102,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    common.launch(main)
+    common.launch(experiment)

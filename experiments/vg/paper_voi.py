@@ -9,7 +9,7 @@ from experiments.helpers.protocol import Trial
 SETS = flags.DEFINE_list("sets", ["msrc"], "The image sets.")
 
 
-def main() -> None:
+def experiment() -> None:
     rows, figure = [], Figure((5.5, 4), layout="constrained")
     axes = figure.subplots()
     for data in SETS.value:
@@ -30,4 +30,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    common.launch(main)
+    common.launch(experiment)

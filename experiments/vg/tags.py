@@ -44,7 +44,7 @@ def _fold(dataset: Dataset, method: str, fold: int) -> dict[str, float]:
     return metrics.score(*posteriors, test.truth, test.pixels)
 
 
-def main() -> None:
+def experiment() -> None:
     rows, figure = [], Figure((7, 4), layout="constrained")
     axes = figure.subplots()
     for features in FEATURES.value:
@@ -67,4 +67,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    common.launch(main)
+    common.launch(experiment)
