@@ -7,7 +7,6 @@ from pathlib import Path
 import jax
 import pytest
 from absl import flags
-from absl.testing import flagsaver
 
 ROOT = Path(__file__).parent.parent
 SCRIPTS = sorted(
@@ -29,13 +28,16 @@ def launch(monkeypatch):
 
     def run(script, *arguments):
         monkeypatch.setattr(sys, "argv", [script, *arguments])
-        with flagsaver.flagsaver(), pytest.raises(SystemExit) as end:
+        with pytest.raises(SystemExit) as end:
             runpy.run_module(f"experiments.{script}", run_name="__main__", alter_sys=True)
         return end.value.code
 
     yield run
     for name in [name for name in sys.modules if name.startswith("experiments")]:
         del sys.modules[name]
+    for module, defined in list(flags.FLAGS.flags_by_module_dict().items()):
+        for flag in list(defined) if "experiments" in module else ():
+            delattr(flags.FLAGS, flag.name)
     flags.FLAGS.unparse_flags()
     jax.config.update("jax_enable_compilation_cache", True)
 
