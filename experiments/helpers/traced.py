@@ -20,7 +20,7 @@ from miml_jax.io.dataset import Dataset
 from miml_jax.strategies import VoiConstants, unceasing_voi
 
 # Training runs are short and small, as there are thousands of them.
-TRAINING_START = {"rank": 64, "capacity": (256, 96)}
+TRAINING_START: dict[str, Any] = {"rank": 64, "capacity": (256, 96)}
 _BUDGET, _STEPS, _BATCH, _SHORTLIST = 240.0, 48, 12, 16
 _DISCOUNT = 0.8  # a choice is credited with about the next five answers
 
