@@ -94,14 +94,18 @@ def _mapped(
     return np.concatenate(parts)[: len(marks.labels)]
 
 
+def with_same_map(pool: PixelPool, marked: Marked) -> PixelPool:
+    """`pool` under other marks, which choose neither the kernel nor the landmarks."""
+    return pool._replace(marked=marked, mapped=_mapped(pool.space.feature_map, marked.marks, pool))
+
+
 def mapped_pool(
     pixels: Pixels, settings: PixelSettings, marked: Marked, before: PixelPool | None = None
 ) -> PixelPool:
     """A function of its first three arguments. `before` only saves time."""
     teachers = _teachers(marked.marks)
     if before is not None and all(map(np.array_equal, teachers, before.teachers)):
-        mapped = _mapped(before.space.feature_map, marked.marks, before)
-        return before._replace(marked=marked, mapped=mapped)
+        return with_same_map(before, marked)
     feature_map, shape = _feature_map(pixels, teachers, settings), pixels.regions.shape
     instances = Bags(pixels.features, np.ones(shape, bool), np.full(shape, 1 / shape[1], "f4"))
     space = ridge.embed_in(instances, feature_map)

@@ -192,6 +192,13 @@ def revise(state: State, annotations: Annotations, marked: Marked | None = None)
     return _learned_on_pixels(state.bags, annotations, images, space)
 
 
+def previewed(state: State, annotations: Annotations, marked: Marked) -> State:
+    """A quick `revise` of a pool of images, which keeps the kernel as it is."""
+    assert state.images is not None
+    images = pixel_pool.with_same_map(state.images, marked)
+    return _learned_on_pixels(state.bags, annotations, images, state.space)
+
+
 @jax.jit
 def first_fault(earlier: Integer, later: Integer) -> Integer:
     return jnp.where(earlier != int(Status.OK), earlier, later).astype(jnp.int32)

@@ -15,7 +15,7 @@ FLAGS = flags.FlagValues()
 define_sources(FLAGS)
 define_positive(FLAGS, "budget", None, "Seconds of work that the page counts against.")
 flags.DEFINE_integer(
-    "port", None, f"0 is any free one. Default: {DEFAULT_PORT}, if free.", 0, 65535, FLAGS
+    "port", None, f"0 is any free one. Default: the run's last, or {DEFAULT_PORT}.", 0, 65535, FLAGS
 )
 flags.DEFINE_string("host", "127.0.0.1", "Any but a loopback address needs a token.", FLAGS)
 

@@ -26,6 +26,7 @@ COMMANDS = {
     "annotate": "answer questions about a folder of images, in the browser",
     "ask": "write a batch of questions as Label Studio tasks",
     "tell": "take in the answers that Label Studio exports",
+    "classes": "list, rename, recolour, merge or remove a labelled run's classes",
     "export": "write a labelled folder as masks, COCO or tags",
 }
 

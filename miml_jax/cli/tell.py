@@ -14,7 +14,7 @@ flags.DEFINE_string("answers", None, "Label Studio's export, as JSON.", FLAGS, r
 
 def run() -> None:
     with open_run(Path(FLAGS.run)) as (store, pool):
-        answers = read_answers(Path(FLAGS.answers), pool, store.classes().names)
+        answers = read_answers(Path(FLAGS.answers), pool, store.catalogue())
         added = store.add(answers)
         labelling = load_labelling(pool, store)
         if labelling.has_model():

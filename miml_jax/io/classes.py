@@ -1,6 +1,6 @@
 """Class names, with the colours and indices that stand for them in masks."""
 
-import colorsys
+import functools
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import UInt8
+from skimage.color import rgb2lab
 
 from miml_jax.errors import InputError
 from miml_jax.io.names import fold
@@ -34,13 +35,27 @@ class Classes(NamedTuple):
     coloured: bool  # whether the colours were given, and so can be looked for in masks
 
 
+@functools.cache
+def _palette(count: int) -> UInt8[np.ndarray, "count 3"]:
+    """Each next colour is the farthest in CIELAB from those before it.
+
+    Greys, and colours too dark or too pale for one of the page's two themes, are left out.
+    """
+    grid = (17 * np.indices((16, 16, 16)).reshape(3, -1).T).astype(np.uint8)
+    lab = rgb2lab(grid)
+    usable = (abs(lab[:, 0] - 66) < 24) & (np.hypot(lab[:, 1], lab[:, 2]) > 25)
+    grid, lab = grid[usable], lab[usable] * (1.5, 1, 1)
+    chosen = [int(np.abs(grid - np.array([68, 153, 238])).sum(axis=1).argmin())]
+    distances = np.full(len(grid), np.inf)
+    while len(chosen) < count:
+        distances = np.minimum(distances, np.linalg.norm(lab - lab[chosen[-1]], axis=1))
+        chosen.append(int(distances.argmax()))
+    return grid[chosen]
+
+
 def default_colours(count: int) -> UInt8[np.ndarray, "count 3"]:
-    """Distinct colours. A class keeps its colour when more are added."""
-    colours = [
-        colorsys.hsv_to_rgb((0.58 + 0.382 * i) % 1, (0.7, 0.85, 0.5)[i // 5 % 3], 0.95 - i % 3 / 8)
-        for i in range(count)
-    ]
-    return np.round(255 * np.reshape(colours, (count, 3))).astype(np.uint8)
+    """Colours that are easy to tell apart. A class keeps its colour when more are added."""
+    return _palette(max(count, MAX_CLASSES + 1))[:count].copy()
 
 
 def named_classes(names: Sequence[str]) -> Classes:

@@ -1,5 +1,6 @@
 """Work done while people answer: learning the likely answer, decoding, compiling and saving."""
 
+import contextlib
 import functools
 import hashlib
 import logging
@@ -18,6 +19,8 @@ from miml_jax.labelling.pool import Pool
 from miml_jax.labelling.run import Labelling
 from miml_jax.questions import Question
 from miml_jax.questions.values import Values
+from miml_jax.store.answers import Answer
+from miml_jax.vision.pixel_describer import UnreadableImage
 
 _IMAGE_SIDE = 1600
 _SAVE_SECONDS = 20.0
@@ -44,7 +47,9 @@ def _fingerprint(labelling: Labelling) -> bytes:
 
 
 def _compile_new_class(labelling: Labelling) -> None:
-    more = labelling.with_classes(labelling.classes._replace(names=(*labelling.classes.names, "")))
+    more = labelling.with_classes(
+        labelling.classes._replace(names=(*labelling.classes.names, "")), ()
+    )
     offer(more._replace(state=_refit_and_score(more).state), Question("tag", 0), "")
 
 
@@ -76,10 +81,12 @@ class Ahead:
         hit = pending.get(_fingerprint(updated))
         return hit.result() if hit and not hit.cancelled() else _refit_and_score(updated)
 
-    def score_ahead(self, updated: Labelling) -> None:
-        self._pending[_fingerprint(updated)] = self._next_question_thread.submit(
-            _refit_and_score, updated
-        )
+    def score_ahead(self, current: Labelling, expected: Answer) -> None:
+        with contextlib.suppress(UnreadableImage):
+            updated = current.with_answers([expected])
+            self._pending[_fingerprint(updated)] = self._next_question_thread.submit(
+                _refit_and_score, updated
+            )
 
     def decode_ahead(self, bags: Iterable[int]) -> None:
         self._decoding += [self._next_question_thread.submit(self.jpeg_of, bag) for bag in bags]

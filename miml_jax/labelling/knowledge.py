@@ -21,6 +21,8 @@ from miml_jax.store.answers import Answer
 from miml_jax.store.drawings import Drawing, pack_drawing, pack_labels, unpack_drawing
 from miml_jax.vision.pooling import histograms
 
+ERASED = -4  # in strokes that are not stored yet: the model's label is to show here
+
 
 class BagAnnotations(NamedTuple):
     """One bag's row of the annotations, and of the questions that may still be asked."""
@@ -67,6 +69,14 @@ def with_strokes(answer: Answer, strokes: Strokes, size: tuple[int, int]) -> Ans
     return with_tags(answer._replace(pixels=pixels), shown_classes(labels))
 
 
+def confirmed(mask: LabelMap, given: LabelMap, strokes: Drawing | None) -> LabelMap:
+    """The model's `mask` beneath the `given` labels and the new `strokes`, which may erase some."""
+    own = np.where(is_named(given), given, ERASED)
+    if strokes:
+        np.copyto(own, new := resized(strokes, given.shape), where=new != UNLABELLED)
+    return np.where(own == ERASED, rescale_labels(mask, given.shape), own)
+
+
 def without_example(answer: Answer, sought: int, absent: bool) -> Answer:
     """No example was marked: the class is `absent`, or it is a skip that lists the class sought."""
     if absent:
@@ -81,10 +91,29 @@ def in_effect(answers: Sequence[Answer]) -> list[Answer]:
     return live[max(corrections, default=0) :]
 
 
-def _resized(drawing: Drawing, size: tuple[int, ...]) -> LabelMap:
+def last_correction(answers: Sequence[Answer]) -> Answer | None:
+    """The latest of an image's answers in which somebody painted."""
+    painted = (a for a in reversed(in_effect(answers)) if a.pixels and not a.skipped)
+    return next((answer for answer in painted if answer.kind in ("segmentation", "fix")), None)
+
+
+def revision(answers: Sequence[Answer]) -> str:
+    """Changes whenever somebody paints in the image."""
+    return last.key if (last := last_correction(answers)) else ""
+
+
+def _can_erase(answer: Answer) -> bool:
+    """Strokes from the page say "can't tell" where they take earlier labels away."""
+    return answer.kind == "fix" and answer.source in ("page", "strokes")
+
+
+def resized(drawing: Drawing, size: tuple[int, ...]) -> LabelMap:
     if drawing.labels.shape == drawing.size:
         return rescale_labels(drawing.labels, size)
     labels, inside = np.full(size, UNLABELLED, np.int16), drawing.labels != UNLABELLED
+    if drawing.size == tuple(size):
+        labels[drawing.top :, drawing.left :][: len(inside), : inside.shape[1]] = drawing.labels
+        return labels
     places = np.argwhere(inside) + drawing.corner()
     labels[tuple(rescale_places(places, drawing.size, size).T)] = drawing.labels[inside]
     return labels
@@ -104,8 +133,8 @@ def _layered(
 ) -> Int[np.ndarray, "*shape"]:
     """Later answers lie on top, with three exceptions.
 
-    "Can't tell" covers no name. What a mask leaves out stays unasked. A region's label is only true
-    of most of it, so it leaves clicks and strokes standing.
+    "Can't tell" covers no name, unless it is the page's eraser. What a mask leaves out stays
+    unasked. A region's label is only true of most of it, so it leaves clicks and strokes standing.
     """
     labels, exact = np.full(shape, UNLABELLED, np.int16), np.zeros(shape, bool)
     for answer in answers:
@@ -114,13 +143,15 @@ def _layered(
             named = is_named(new) & ~exact if answer.kind == "region" else is_named(new)
             blank = (labels == UNLABELLED) & (answer.kind != "segmentation")
             np.copyto(labels, new, where=named | blank, casting="unsafe")
+            if _can_erase(answer):
+                labels[new == NO_ANSWER] = UNLABELLED
             exact[named] = answer.kind not in ("region", "segmentation")
     return labels
 
 
 def drawn(answers: Sequence[Answer], size: tuple[int, ...]) -> LabelMap:
     """The pixels of the answers in effect, as a label map of this `size`."""
-    return _layered(in_effect(answers), lambda drawing: _resized(drawing, size), size)
+    return _layered(in_effect(answers), lambda drawing: resized(drawing, size), size)
 
 
 def drawn_at(
@@ -158,6 +189,20 @@ def _denied(answer: Answer) -> list[int]:
     return list(answer.absent)
 
 
+def _still_named(answers: Sequence[Answer], index: int) -> Sequence[int]:
+    """The classes of one of `answers`, less those that later strokes have wholly covered."""
+    answer, later = answers[index], answers[index + 1 :]
+    if not (answer.pixels and any(one.pixels and _can_erase(one) for one in later)):
+        return answer.present
+    drawing, left = unpack_drawing(answer.pixels), []
+    for label in answer.present:
+        own = np.flatnonzero(drawing.labels == label)
+        places = np.column_stack(np.divmod(own[:: 1 + len(own) // 4096], drawing.labels.shape[1]))
+        if label in drawn_at([answer, *later], places + drawing.corner(), drawing.size):
+            left.append(label)
+    return left
+
+
 def bag_annotations(
     answers: Sequence[Answer], region_map: RegionMap, width: int, classes: int
 ) -> BagAnnotations:
@@ -170,12 +215,12 @@ def bag_annotations(
         labels = drawn(answers, region_map.shape[1:])
         present += shown_classes(labels)
         labelled = majorities(region_map, labels, width)
-    for answer in answers:
+    for index, answer in enumerate(answers):
         tags[_denied(answer)] = ABSENT
         if answer.kind == "example" and answer.skipped:
             examples[list(answer.present)] = False
         elif answer.kind != "region":  # a region's class lasts only as long as its pixels do
-            present += answer.present
+            present += _still_named(answers, index)
         elif answer.skipped and answer.pixels:
             outline = unpack_drawing(answer.pixels).labels
             regions &= majorities(region_map, outline, width) == UNLABELLED

@@ -1,5 +1,6 @@
 """Chooses the pixels of an answer that the learner takes, and finds their features."""
 
+import math
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -10,17 +11,19 @@ from scipy import ndimage
 
 from miml_jax.bags import NO_ANSWER, NO_CLASS, UNLABELLED
 from miml_jax.io.images import LabelMap, Places, rescale_places
-from miml_jax.labelling.knowledge import drawn_at, is_named
+from miml_jax.labelling.knowledge import drawn_at, is_named, labels_at
 from miml_jax.labelling.pool import Pool
 from miml_jax.pixels import Marks, make_marks
 from miml_jax.questions import MODULES
 from miml_jax.store.answers import Answer
-from miml_jax.store.drawings import unpack_drawing
+from miml_jax.store.drawings import Drawing, unpack_drawing
 
 _ALL_MASKS = 32768  # marks that a run's masks share
 _FEWEST = 32  # of one mask
 _OUTLINE_SHARE, _OUTLINE_WIDTH = 0.25, 3  # of a mask's marks, and in pixels
 _SPACING = 5  # pixels of a stroke for each mark
+_CELLS, _IN_A_CELL, _MOST_OF_LONG_STROKES = 24, 4, 256  # along a side; and marks of one class
+_PIXELS_LOOKED_AT = 500_000
 
 
 class Sample(NamedTuple):
@@ -57,15 +60,36 @@ def _from_mask(labels: LabelMap, random: np.random.Generator) -> Int[np.ndarray,
     return np.concatenate(chosen)[np.argsort(np.concatenate(turns), kind="stable")]
 
 
-def _from_strokes(
-    labels: LabelMap, kind: str, random: np.random.Generator
-) -> Int[np.ndarray, "pixel"]:
-    chosen = []
-    for label in np.unique(labels[labels != UNLABELLED]):
+def _by_cell(places: Places, size: tuple[int, int]) -> Int[np.ndarray, "pixel"]:
+    """A few from each cell of a grid, so that a thin stroke counts beside a wide one."""
+    cells = (places // max(1, round(math.sqrt(math.prod(size)) / _CELLS))) @ (size[1], 1)
+    order = np.argsort(cells, kind="stable")
+    cell, starts, counts = np.unique(cells[order], return_index=True, return_counts=True)
+    wanted, turn = np.minimum(-(-counts // _SPACING), _IN_A_CELL), np.arange(_IN_A_CELL)[:, None]
+    picks = (starts + (2 * turn + 1) * counts // (2 * wanted))[turn < wanted]
+    # If there are too many, the same cells keep theirs whatever else is drawn.
+    ranks = (turn + cell * 0.6180339887 % 1)[turn < wanted]
+    return order[picks[np.argsort(ranks)[:_MOST_OF_LONG_STROKES]]]
+
+
+def stroke_places(
+    drawing: Drawing, kind: str, random: np.random.Generator
+) -> tuple[Places, Int[np.ndarray, "pixel"]]:
+    """The pixels to mark of a drawing that is not a whole mask, and their labels."""
+    painted, most = np.flatnonzero(drawing.labels != UNLABELLED), MODULES[kind].MARKING.most
+    painted = painted[:: 1 + len(painted) // _PIXELS_LOOKED_AT]
+    labels, chosen = drawing.labels.ravel()[painted], [np.zeros(0, int)]
+    places = np.column_stack(np.divmod(painted, drawing.labels.shape[1])) + drawing.corner()
+    for label in np.unique(labels):
         own = np.flatnonzero(labels == label)
-        count = min(MODULES[kind].MARKING.most, -(-len(own) // _SPACING))
-        chosen.append(own[((np.arange(count) + random.random()) * len(own) / count).astype(int)])
-    return np.concatenate(chosen)
+        if (count := -(-len(own) // _SPACING)) > most and kind == "fix":
+            chosen.append(own[_by_cell(places[own], drawing.size)])
+        else:
+            count = min(count, most)
+            chosen.append(
+                own[((np.arange(count) + random.random()) * len(own) / count).astype(int)]
+            )
+    return places[np.concatenate(chosen)], labels[np.concatenate(chosen)]
 
 
 def sample_of(pool: Pool, answer: Answer, per_mask: int) -> Sample | None:
@@ -80,17 +104,25 @@ def sample_of(pool: Pool, answer: Answer, per_mask: int) -> Sample | None:
         return None
     if answer.kind == "segmentation":
         chosen = _from_mask(labels, random)[:per_mask]
+        places = np.column_stack(np.unravel_index(chosen, labels.shape)) + drawing.corner()
+        marked = labels.ravel()[chosen]
     else:
-        chosen = _from_strokes(labels, answer.kind, random)
-    places = np.column_stack(np.unravel_index(chosen, labels.shape)) + drawing.corner()
+        places, marked = stroke_places(drawing._replace(labels=labels), answer.kind, random)
     places = rescale_places(places, drawing.size, pool.images[bag].size)
-    return Sample(places, labels.ravel()[chosen], pool.features_at(bag, places))
+    return Sample(places, marked, pool.features_at(bag, places))
 
 
 def marks_of(
-    pool: Pool, answers: Sequence[Answer], samples: Mapping[str, Sample | None], per_mask: int
+    pool: Pool,
+    answers: Sequence[Answer],
+    samples: Mapping[str, Sample | None],
+    per_mask: int,
+    on_top: Drawing | None = None,
 ) -> Iterator[tuple[str, Marks]]:
-    """The marks of each of one image's `answers`, less those that later answers contradict."""
+    """The marks of each of one image's `answers`, less those that later answers contradict.
+
+    Strokes `on_top` count as the latest answer.
+    """
     taken = [
         (answer, Sample(*(part[:per_mask] for part in sample)))
         if answer.kind == "segmentation"
@@ -102,7 +134,10 @@ def marks_of(
         return
     bag, start = pool.bag_by_content[answers[0].picture], 0
     places = np.concatenate([sample.places for _, sample in taken])
-    final = drawn_at(answers, places, pool.images[bag].size) if len(answers) > 1 else None
+    size = pool.images[bag].size
+    final = drawn_at(answers, places, size) if len(answers) > 1 or on_top else None
+    if on_top and final is not None:
+        final = np.where((over := labels_at(on_top, places, size)) == UNLABELLED, final, over)
     for answer, (_, labels, features) in taken:
         kept = slice(None) if final is None else final[start : start + len(labels)] == labels
         _, weight, pooled = MODULES[answer.kind].MARKING

@@ -14,8 +14,10 @@ from miml_jax.bags import NO_ANSWER, NO_CLASS, UNLABELLED
 from miml_jax.errors import InputError
 from miml_jax.io.images import LabelMap, RGBImage, rescale_places, resize
 from miml_jax.labelling.knowledge import (
+    ERASED,
     drawn,
     is_named,
+    shown_classes,
     with_pixels,
     with_strokes,
     with_tags,
@@ -27,6 +29,7 @@ from miml_jax.pixels import presence
 from miml_jax.questions import WHOLE_IMAGE, Question
 from miml_jax.questions.values import Strokes
 from miml_jax.store.answers import Answer
+from miml_jax.store.drawings import Drawing, pack_drawing, unpack_drawing
 from miml_jax.vision.paint import with_cross
 from miml_jax.vision.pooling import PartMap
 
@@ -34,7 +37,7 @@ MAX_SHEET = 800 * 600  # pixels of the label map on which a whole image is label
 _CLOSE_ENOUGH = 0.9  # the share of a guessed mask that must stand for it to count as right
 _OTHER_IMAGES = 11  # that an `example` offers beside its own
 
-Reply = int | LabelMap | Strokes | None  # a label, a label map, some pixels, or nothing
+Reply = int | LabelMap | Strokes | Drawing | None  # a label, a whole map, some pixels, or nothing
 
 
 class Offer(NamedTuple):
@@ -44,8 +47,9 @@ class Offer(NamedTuple):
     # How likely each is to be the answer, or to be part of it.
     probabilities: Float[np.ndarray, "classes"]
     parts: tuple[PartMap, ...] = ()  # a segmentation's maps of regions and of superpixels
-    undone: LabelMap | None = None  # the person's own segmentation, to go on from
+    undone: Drawing | None = None  # the person's own pixels, to go on from
     others: tuple[int, ...] = ()  # more bags in which to look for an example
+    more: tuple[Question, ...] = ()  # points with the same guess, to confirm along with this one
 
 
 def jpeg(image: RGBImage) -> bytes:
@@ -108,8 +112,11 @@ def _likely_bags(labelling: Labelling, question: Question) -> tuple[int, ...]:
     return tuple(order[possible & (order != question.bag)][:_OTHER_IMAGES].tolist())
 
 
-def offer(labelling: Labelling, question: Question, key: str) -> Offer:
-    """`question` with the model's guess, unless that is a class of which it has seen nothing."""
+def offer(labelling: Labelling, question: Question, key: str, with_mask: bool = True) -> Offer:
+    """`question` with the model's guess, unless that is a class of which it has seen nothing.
+
+    The page asks for a whole image's mask by itself, so it needs none here.
+    """
     kind, bag, _ = question
     seen = np.asarray(labelling.state.belief.counts)[:-1] > 0
     probabilities = seen * _answer_probabilities(labelling, question)
@@ -119,15 +126,34 @@ def offer(labelling: Labelling, question: Question, key: str) -> Offer:
         label = int(loop.guess(labelling.state, question))
         has_evidence = seen[label] if label >= 0 else labelling.has_model()
         return Offer(key, question, label if has_evidence else None, probabilities)
+    survey = labelling.pool.describer.survey(labelling.pool.file(bag))
+    parts = (
+        (survey.region_map[0], survey.fine_map) if kind == "segmentation" or not with_mask else ()
+    )
+    if not with_mask:
+        return Offer(key, question, None, probabilities, parts)
     size = sheet_size(labelling.pool, bag)
     labels = (
         labelling.mask(bag, size)[0]
         if labelling.has_model()
         else drawn(labelling.answers.get(bag, ()), size)
     )
-    survey = labelling.pool.describer.survey(labelling.pool.file(bag))
-    parts = (survey.region_map[0], survey.fine_map) if kind == "segmentation" else ()
     return Offer(key, question, np.where(is_named(labels), labels, NO_ANSWER), probabilities, parts)
+
+
+def question_of(pool: Pool, answer: Answer) -> Question | None:
+    """The question that `answer` was given to. None if the pool no longer samples its point."""
+    question = Question(answer.kind, pool.bag_by_content[answer.picture])
+    if answer.kind == "example":
+        sought = (*answer.present, *answer.absent)
+        return question._replace(region=sought[0]) if sought else None
+    if answer.kind in WHOLE_IMAGE or not answer.pixels:
+        return question
+    drawing = unpack_drawing(answer.pixels)
+    if answer.kind == "region":
+        return question._replace(region=pool.region_of(question.bag, drawing.labels != UNLABELLED))
+    same = (pool.points(question.bag) == drawing.corner()).all(axis=1)
+    return question._replace(region=int(same.argmax())) if same.any() else None
 
 
 def was_right(guess: Reply, reply: Reply) -> bool | None:
@@ -149,6 +175,10 @@ def answer_to(
     kind, bag = question.kind, reply.bag if isinstance(reply, Strokes) else question.bag
     content, _, size = labelling.pool.images[bag]
     answer = Answer(key, content, kind, "page", person, skipped=reply is None)
+    if isinstance(reply, Drawing):
+        strokes = reply._replace(labels=np.where(reply.labels == ERASED, NO_ANSWER, reply.labels))
+        answer = answer._replace(kind="fix", pixels=pack_drawing(strokes))
+        return with_tags(answer, shown_classes(strokes.labels))
     given = reply.labels if isinstance(reply, Strokes) else reply
     labels = np.asarray(NO_ANSWER if given is None else given)
     classes = range(len(labelling.classes.names))

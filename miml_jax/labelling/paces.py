@@ -9,6 +9,7 @@ from miml_jax.active import loop
 from miml_jax.active.pixel_gains import outline_seconds
 from miml_jax.arrays import capacity
 from miml_jax.cost import online
+from miml_jax.io.names import fold
 from miml_jax.questions import MODULES, PIXEL_KINDS, PerPixelQuestion
 from miml_jax.questions.values import Values
 from miml_jax.store.answers import Answer
@@ -22,14 +23,18 @@ class Paces:
             self.note(answer)
 
     def _row(self, person: str) -> int:
-        row = self._rows.setdefault(person, len(self._rows))
+        row = self._rows.setdefault(fold(person), len(self._rows))
         if spare := max(0, capacity(row + 1) - len(self._pace.answers)):
             self._pace = jax.tree.map(lambda sums: np.pad(sums, ((0, spare), (0, 0))), self._pace)
         return row
 
     def note(self, answer: Answer) -> None:
         """The time of a skip or a correction does not say how long a question takes."""
-        if answer.seconds is not None and answer.source != "gallery" and not answer.skipped:
+        if (
+            answer.seconds is not None
+            and answer.source not in ("gallery", "strokes")
+            and not answer.skipped
+        ):
             times = np.float32(min(answer.seconds, 1e30)), np.float32(MODULES[answer.kind].SECONDS)
             row = self._row(answer.person)
             self._pace = online.update(self._pace, PIXEL_KINDS.index(answer.kind), *times, row)

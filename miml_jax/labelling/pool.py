@@ -8,14 +8,12 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from miml_jax.bags import Bags, pack
-from miml_jax.errors import InputError
 from miml_jax.io.bags_file import PackedMaps
 from miml_jax.io.dataset import Recipe
 from miml_jax.io.images import (
     Places,
     RegionMap,
     RGBImage,
-    content_hash,
     read_image,
     rescale_places,
     resize_labels,
@@ -26,6 +24,7 @@ from miml_jax.vision.pixel_describer import (
     SAMPLE,
     ImageFile,
     PixelDescriber,
+    UnreadableImage,
     image_file,
     leaving_out,
 )
@@ -61,8 +60,8 @@ class Pool(NamedTuple):
     def read(self, bag: int, longest: int) -> RGBImage:
         """The image, no more than `longest` pixels high or wide."""
         path, content, _ = self.file(bag)
-        if content_hash(path) != content:
-            raise InputError(f"{path} has changed since the folder was read.")
+        if image_file(path).content != content:
+            raise UnreadableImage(f"{path} has changed since the folder was read.")
         return read_image(path, self.size_within(bag, longest))
 
     def size_within(self, bag: int, longest: int) -> tuple[int, int]:

@@ -3,15 +3,16 @@
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from miml_jax.active import loop, voi
 from miml_jax.arrays import Array
+from miml_jax.bags import PRESENT, UNKNOWN
 from miml_jax.cost.online import LONGEST
 from miml_jax.labelling.knowledge import in_effect
 from miml_jax.labelling.run import Labelling
+from miml_jax.pixels import presence
 from miml_jax.questions import best
 from miml_jax.questions.values import Values, like
 from miml_jax.store.answers import Answer
@@ -20,17 +21,19 @@ _RECENT_GUESSES = 20
 
 
 def seconds_spent(history: Sequence[Answer]) -> float:
-    """By everyone, on answers that were undone or skipped too."""
+    """By everyone, in their answers: the undone and the skipped ones too."""
     return sum(answer.seconds for answer in history if answer.seconds and answer.seconds <= LONGEST)
 
 
-def progress(labelling: Labelling, history: Sequence[Answer], seconds: Values) -> dict[str, Any]:
+def progress(
+    labelling: Labelling, history: Sequence[Answer], seconds: Values, gains: Values
+) -> dict[str, Any]:
     """`seconds` are those expected of the person who wants to know whether to go on."""
     given = [a for own in labelling.answers.values() for a in in_effect(own) if not a.skipped]
     named = np.array([label for answer in given for label in answer.present], int)
     guessed = [a.guessed for a in history if a.guessed is not None and not a.undone]
     allowed: Any = like(seconds, labelling.candidates())
-    gains = like(seconds, jax.device_get(voi.every_gain(labelling.state)))
+    gains = like(seconds, gains)
     worth = best(voi.savings(labelling.state.of_regions(), gains, seconds), allowed)
     unseen = np.flatnonzero(np.asarray(labelling.state.belief.counts)[:-1] == 0)
     return {
@@ -38,7 +41,7 @@ def progress(labelling: Labelling, history: Sequence[Answer], seconds: Values) -
         "answers": len(given),
         "by_class": np.bincount(named, minlength=len(labelling.classes.names)).tolist(),
         "lately": [bool(right) for right in guessed[-_RECENT_GUESSES:]],
-        "worth_asking": worth is not None,
+        "worth_asking": worth is not None or bool(len(unseen) and any(map(np.any, allowed))),
         "next_minute": voi.minute_of(gains, seconds, allowed) if labelling.has_model() else None,
         "unseen": [labelling.classes.names[label] for label in unseen],
     }
@@ -47,3 +50,12 @@ def progress(labelling: Labelling, history: Sequence[Answer], seconds: Values) -
 def doubts(labelling: Labelling) -> Float[Array, "bag"]:
     """The share of each image that the model expects to get wrong."""
     return loop.image_summaries(labelling.state)[1]
+
+
+def likely_classes(labelling: Labelling) -> Bool[np.ndarray, "bag classes"]:
+    """Those that a person has named in each image, and those that the model finds there."""
+    tags = labelling.annotations.tags
+    if not labelling.has_model():
+        return np.asarray(tags == PRESENT)
+    posteriors = np.asarray(labelling.state.model().posteriors(labelling.pool.pixels.features))
+    return np.where(tags == UNKNOWN, presence(posteriors) > 0.5, tags == PRESENT)

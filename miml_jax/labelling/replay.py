@@ -5,9 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import UInt8
 
+from miml_jax.bags import UNLABELLED
 from miml_jax.io.images import RGBImage, read_image, rescale_places, resize, resize_labels
 from miml_jax.io.labelled import LabelledFolder
 from miml_jax.labelling.knowledge import drawn
+from miml_jax.labelling.offers import point_image
 from miml_jax.labelling.pool import Pool
 from miml_jax.reports.prediction import predicted_masks
 from miml_jax.reports.report import QUESTIONS_SHOWN, ReportImages, spread
@@ -15,7 +17,7 @@ from miml_jax.reports.simulation import Asked, Outcome, Row
 from miml_jax.store.answers import Answer
 from miml_jax.store.checkpoint import Run
 from miml_jax.store.drawings import unpack_drawing
-from miml_jax.vision.paint import overlay, with_cross
+from miml_jax.vision.paint import overlay
 
 _QUESTION_SIDE, _MASK_SIDE = 240, 640
 _WITHOUT_A_CLASS = {"tag": "nothing more", "fix": "under 1% wrong"}
@@ -40,19 +42,24 @@ def _shown_size(size: tuple[int, ...], side: int) -> tuple[int, int]:
     return max(1, round(size[0] * side / max(size))), max(1, round(size[1] * side / max(size)))
 
 
-def _answer_image(answer: Answer, pool: Pool, colours: UInt8[np.ndarray, "classes 3"]) -> RGBImage:
+def answer_image(
+    answer: Answer, pool: Pool, colours: UInt8[np.ndarray, "classes 3"], side: int = _QUESTION_SIDE
+) -> RGBImage:
+    """The image with what the answer has marked. A click also comes close up."""
     bag = pool.bag_by_content[answer.picture]
-    size = _shown_size(pool.images[bag].size, _QUESTION_SIDE)
-    image = resize(pool.read(bag, _QUESTION_SIDE), size)
+    size = _shown_size(pool.images[bag].size, side)
     if answer.pixels and answer.kind in ("point", "example"):
         drawing = unpack_drawing(answer.pixels)
-        return with_cross(image, rescale_places(drawing.corner(), drawing.size, size))
-    return overlay(image, drawn([answer], size), colours)
+        first = np.argwhere(drawing.labels != UNLABELLED)[0] + drawing.corner()
+        return point_image(
+            pool, bag, rescale_places(first, drawing.size, pool.images[bag].size), side
+        )
+    return overlay(resize(pool.read(bag, side), size), drawn([answer], size), colours)
 
 
 def pixel_images(outcome: Outcome, pool: Pool, run: Run, test: LabelledFolder) -> ReportImages:
     answers = [asked.answer for asked in outcome.asked[:QUESTIONS_SHOWN]]
-    found = ReportImages([_answer_image(answer, pool, run.colours) for answer in answers], [])
+    found = ReportImages([answer_image(answer, pool, run.colours) for answer in answers], [])
     masked = [name for name in test.names if name in test.masks]
     names = [masked[index] for index in spread(len(masked))]
     for name, labels, _ in predicted_masks(run, test.folder, names, cache=pool.describer.cache):

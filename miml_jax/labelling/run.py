@@ -52,6 +52,7 @@ class Labelling(NamedTuple):
     marked: Marked
     allowed: PerPixelQuestion  # all but what was skipped
     state: loop.State
+    class_ids: tuple[int, ...]  # what the store calls each class, whatever is merged or removed
 
     def has_model(self) -> bool:
         """Whether any answer has taught it something."""
@@ -77,14 +78,14 @@ class Labelling(NamedTuple):
         updated = self._replace(
             history=history, answers=answers, annotations=annotations, allowed=allowed
         )
-        if _per_mask(history) != _per_mask(self.history):
+        if updated.marks_per_mask() != self.marks_per_mask():
             bags = set(answers)
         return updated._with_marks(bags, settled)
 
     def _with_marks(
         self, bags: Collection[int], settled: Bool[np.ndarray, "bag pixel"]
     ) -> "Labelling":
-        pool, count = self.pool, _per_mask(self.history)
+        pool, count = self.pool, self.marks_per_mask()
         samples, marks = dict(self.samples), dict(self.marks)
         live = {bag: in_effect(self.answers[bag]) for bag in bags}
         fresh = [answer for own in live.values() for answer in own if answer.key not in samples]
@@ -97,16 +98,21 @@ class Labelling(NamedTuple):
         marked = Marked(join_marks(in_order, len(pool.pixels.is_filter)), settled)
         return self._replace(samples=samples, marks=marks, marked=marked)
 
-    def with_classes(self, classes: Classes) -> "Labelling":
-        """With more classes after those that it has. `state` is left to `learned`."""
+    def with_classes(self, classes: Classes, ids: Sequence[int]) -> "Labelling":
+        """With new names and colours, or more classes at the end. `state` is left to `learned`."""
         more = (0, 0), (0, len(classes.names) - len(self.classes.names))
         annotations = self.annotations._replace(tags=np.pad(self.annotations.tags, more))
         examples = np.pad(self.allowed.example, more, constant_values=True)
         return self._replace(
             classes=classes,
+            class_ids=tuple(ids),
             annotations=annotations,
             allowed=self.allowed._replace(example=examples),
         )
+
+    def marks_per_mask(self) -> int:
+        """Undone masks count too, so that this only ever falls."""
+        return marks_per_mask(sum(a.kind == "segmentation" for a in self.history.values()))
 
     def learned(self) -> "Labelling":
         return self._replace(state=loop.revise(self.state, self.annotations, self.marked))
@@ -119,7 +125,7 @@ class Labelling(NamedTuple):
         )
         return PerPixelQuestion(*map(np.logical_and, still_open, allowed))
 
-    def _model_for(self, bag: int) -> ridge.Model | None:
+    def model_for(self, bag: int) -> ridge.Model | None:
         """Without the classes that the image is known to lack. None if that leaves none."""
         model = self.state.model()
         possible = np.asarray(model.seen) & np.append(self.annotations.tags[bag] != ABSENT, True)
@@ -131,7 +137,7 @@ class Labelling(NamedTuple):
         """Each pixel's class or NO_CLASS, and whether a person gave it."""
         given = drawn(self.answers.get(bag, ()), size)
         named = is_named(given)
-        if named.all() or (model := self._model_for(bag)) is None:
+        if named.all() or (model := self.model_for(bag)) is None:
             return np.where(named, given, NO_CLASS), named
         labels = paint_pixels(self.pool.describer, self.pool.file(bag), model.posteriors, size)[0]
         np.copyto(labels, given, where=named)
@@ -142,7 +148,7 @@ class Labelling(NamedTuple):
         describer, image, places = self.pool.describer, self.pool.file(bag), self.pool.sampled[bag]
         given = drawn_at(self.answers.get(bag, ()), places, image.size)
         guessed = np.full(len(places), NO_CLASS)
-        if (model := self._model_for(bag)) is not None:
+        if (model := self.model_for(bag)) is not None:
             responses = describer.survey(image).responses[: len(places)]
             guessed = likeliest(
                 np.asarray(model.posteriors(describer.features(image, places, responses)))
@@ -162,11 +168,6 @@ class Labelling(NamedTuple):
     def named(self, bag: int) -> list[int]:
         """The classes that people have said the image shows."""
         return np.flatnonzero(self.annotations.tags[bag] == PRESENT).tolist()
-
-
-def _per_mask(history: dict[str, Answer]) -> int:
-    """How many marks each mask gives. Undone masks count too, so that this only ever falls."""
-    return marks_per_mask(sum(answer.kind == "segmentation" for answer in history.values()))
 
 
 def _samples(pool: Pool, answers: list[Answer], count: int) -> Iterator[tuple[str, Sample | None]]:
@@ -193,21 +194,29 @@ def labelling_of(
         np.ones_like, open_pixel_questions(pool.bags, annotations, marked.covered)
     )
     state = loop.start_on_pixels(pool.bags, pool.pixels, annotations, marked, settings)
-    blank = Labelling(pool, classes, {}, {}, {}, {}, annotations, marked, allowed, state)
+    ids = tuple(range(len(classes.names)))
+    blank = Labelling(pool, classes, {}, {}, {}, {}, annotations, marked, allowed, state, ids)
     return blank.with_answers(answers).learned() if answers else blank
+
+
+def strays(pool: Pool, store: Store, answers: Sequence[Answer]) -> list[str]:
+    """The names, as last seen, of the images that have answers and are not in the pool."""
+    gone = {answer.picture for answer in answers if not answer.undone} - pool.bag_by_content.keys()
+    names = store.settings("name") if gone else {}
+    return sorted(names.get(content, f"the image with SHA-256 {content}") for content in gone)
 
 
 def load_labelling(pool: Pool, store: Store) -> Labelling:
     """Replays the stored answers."""
-    answers, classes = store.answers(), store.classes()  # so that no answer is ahead of the classes
-    answered = {answer.picture for answer in answers if not answer.undone}
-    if strays := answered - pool.bag_by_content.keys():
+    catalogue, answers = store.contents()
+    if gone := strays(pool, store, answers):
         logging.getLogger(__name__).warning(
-            "%d pictures with answers are not in %s any more, or were edited. Their answers are "
-            "kept, and count again when they return.",
-            *(len(strays), pool.folder),
+            "%d pictures with answers are not in %s any more, or were edited: %s. They are left "
+            "out. Their answers are kept, and count again when they return.",
+            *(len(gone), pool.folder, ", ".join(gone[:10]) + "…" * (len(gone) > 10)),
         )
-    return labelling_of(pool, classes, [a for a in answers if a.picture in pool.bag_by_content])
+    own = [answer for answer in answers if answer.picture in pool.bag_by_content]
+    return labelling_of(pool, catalogue.classes(), own)._replace(class_ids=tuple(catalogue.ids()))
 
 
 def require_answers(run: Path) -> None:

@@ -1,50 +1,33 @@
-"""Offers questions to the people at the page, and takes their answers."""
+"""Takes the answers of the people at the page, and keeps the model level with them."""
 
-import functools
-import logging
+import contextlib
 import threading
 import uuid
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
 
-import jax
-import numpy as np
-
-from miml_jax.active import loop, voi
-from miml_jax.active.batch import without
-from miml_jax.bags import UNLABELLED
-from miml_jax.errors import InputError
-from miml_jax.io.classes import named_classes
+from miml_jax.io.names import fold
 from miml_jax.labelling.ahead import Ahead, Saver
-from miml_jax.labelling.offers import Offer, Reply, answer_to, offer, was_right
+from miml_jax.labelling.dealer import Dealer, fresh
+from miml_jax.labelling.holds import Holds, Seat
+from miml_jax.labelling.knowledge import last_correction, revision
+from miml_jax.labelling.offers import Offer, Reply, answer_to, question_of, was_right
 from miml_jax.labelling.paces import Paces
 from miml_jax.labelling.pool import Pool
 from miml_jax.labelling.run import Labelling, load_labelling
-from miml_jax.questions import KINDS, PIXEL_KINDS, WHOLE_IMAGE, PerPixelQuestion, Question
+from miml_jax.questions import KINDS, PIXEL_KINDS, Question
 from miml_jax.questions.values import Values
-from miml_jax.store.answers import Answer, Store
-from miml_jax.store.drawings import unpack_drawing
+from miml_jax.store.answers import Answer, Store, StoreError
+from miml_jax.store.catalogue import Catalogue
+from miml_jax.store.drawings import Drawing, unpack_drawing
+from miml_jax.vision.pixel_describer import UnreadableImage
 
-_LIKELY_IMAGES = 5
+_OWN_SOURCES = ("page", "gallery", "strokes")
+_BESIDE = "/beside-"  # in the keys of the points that were answered along with another
+_TRUSTED = 10  # guesses at points in a row that were right, before several are offered at once
 
 
-def _promising_bags(scores: Values, candidates: PerPixelQuestion) -> list[int]:
-    open_scores = [row * is_open for row, is_open in zip(scores, candidates, strict=False)]
-    return np.argsort(-np.column_stack(open_scores).max(axis=1))[:_LIKELY_IMAGES].tolist()
-
-
-def _question_of(pool: Pool, answer: Answer) -> Question | None:
-    """The question that `answer` was given to. None if the pool no longer samples its point."""
-    question = Question(answer.kind, pool.bag_by_content[answer.picture])
-    if answer.kind == "example":
-        sought = (*answer.present, *answer.absent)
-        return question._replace(region=sought[0]) if sought else None
-    if answer.kind in WHOLE_IMAGE or not answer.pixels:
-        return question
-    drawing = unpack_drawing(answer.pixels)
-    if answer.kind == "region":
-        return question._replace(region=pool.region_of(question.bag, drawing.labels != UNLABELLED))
-    same = (pool.points(question.bag) == drawing.corner()).all(axis=1)
-    return question._replace(region=int(same.argmax())) if same.any() else None
+class Overtaken(Exception):
+    """Someone has corrected the image since it was shown, and the answer would cover that."""
 
 
 class Session:
@@ -52,79 +35,80 @@ class Session:
 
     def __init__(self, store: Store, pool: Pool) -> None:
         self.store, self.pool, self.ahead = store, pool, Ahead(pool)
-        self._lock = threading.RLock()
-        self._history: dict[str, Answer] = {}
-        self._open_offers: dict[str, Offer] = {}
-        self._unreadable: set[int] = set()
-        self._paces = Paces()
+        self.lock = threading.RLock()
+        self.dealer = Dealer(Holds(store.path.parent, pool), self.ahead)
+        self.changes = 0  # counts up whenever the model or the classes do
+        self.run_id: str = store.settings().get("id") or uuid.uuid4().hex
+        store.set({"id": self.run_id})
         self._saver = Saver(store.path.parent)
-        for answer in store.answers():
-            self._record(answer)
-        self._set_current(load_labelling(pool, store))
+        self._load()
+        self._paces = Paces(self._history.values())
+
+    def _load(self) -> None:
+        self.catalogue, answers = self.store.contents()
+        self._history = {answer.key: answer for answer in answers}
+        self._unlearned: dict[str, Answer] = {}  # stored while their images could not be read
+        self._set_current(load_labelling(self.pool, self.store))
 
     def close(self) -> None:
         """Waits for the work in hand, and saves the model."""
-        with self._lock:
+        with self.lock:
             self.ahead.close()
             self._saver.close()
 
     def history(self) -> list[Answer]:
-        with self._lock:
+        with self.lock:
             return list(self._history.values())
+
+    def spelling(self, person: str) -> str:
+        """The name as its owner first typed it."""
+        names = dict.fromkeys(answer.person for answer in self.history())
+        return next((name for name in names if fold(name) == fold(person)), person)
 
     def _set_current(self, updated: Labelling) -> None:
         """Refits the model to `updated`, which becomes the current labelling."""
-        state, self._gains = self.ahead.scored_state(updated)
+        state, self.gains = self.ahead.scored_state(updated)
         self.current = updated._replace(state=state)
+        self.changes += 1
         self._saver.note(self.current)
 
-    def _record(self, answer: Answer) -> None:
-        self._history[answer.key] = answer
-        self._paces.note(answer)
+    def _learn(self, stored: Sequence[Answer]) -> None:
+        """Takes in answers that are on the disk, and any that had to wait for their images."""
+        self._history |= {answer.key: answer for answer in stored}
+        waiting, self._unlearned = self._unlearned | {a.key: a for a in stored}, {}
+        updated = self.current
+        for picture in dict.fromkeys(answer.picture for answer in waiting.values()):
+            own = {key: answer for key, answer in waiting.items() if answer.picture == picture}
+            try:
+                if picture in self.pool.bag_by_content:
+                    updated = updated.with_answers(list(own.values()))
+            except UnreadableImage as error:
+                self._unlearned |= own
+                self.dealer.leave_out(self.pool.bag_by_content[picture], error)
+        if updated is not self.current:
+            self._set_current(updated)
 
     def expected_seconds(self, person: str, kinds: Collection[str] = KINDS) -> Values:
         """The seconds that each question should take this person."""
-        with self._lock:
+        with self.lock:
             return self._paces.seconds(self.current.state, person, kinds)
 
-    def _candidates(self, person: str, kinds: Collection[str]) -> PerPixelQuestion:
-        """The open questions that overlap nobody else's."""
-        taken = [held.question for name, held in self._open_offers.items() if name != person]
-        candidates = functools.reduce(without, taken, self.current.candidates(kinds))
-        for rows in candidates:
-            rows[list(self._unreadable)] = False
-        return candidates
-
-    def question(self, person: str, kinds: Collection[str] = KINDS) -> Offer | None:
-        """The person's question, which stays theirs until they answer it. None if none is left."""
-        with self._lock:
-            held, candidates = self._open_offers.get(person), self._candidates(person, kinds)
-            if held and candidates.at(held.question):
-                return held
-            self._open_offers.pop(person, None)
-            seconds, key = self.expected_seconds(person, kinds), jax.random.key(0)
-            scores = voi.per_second(self._gains, seconds)  # `voi.unceasing`, from the kept gains
-            state = self.current.state
-            while question := loop.ask(state, lambda *_: scores, key, seconds, kinds, candidates):
-                if offered := self._offer(person, question):
-                    self.ahead.decode_ahead(_promising_bags(scores, candidates))
-                    return offered
-                candidates = self._candidates(person, kinds)
-            return None
-
-    def _offer(self, person: str, question: Question) -> Offer | None:
-        try:
-            self.ahead.jpeg_of(question.bag)
-            offered = self._open_offers[person] = offer(self.current, question, uuid.uuid4().hex)
-        except InputError as error:
-            logging.getLogger(__name__).warning("%s It is left out.", error)
-            self._unreadable.add(question.bag)
-            return None
-        if isinstance(offered.guess, int):
-            expected = answer_to(self.current, question, offered.guess, "", person)
-            self.ahead.score_ahead(self.current.with_answers([expected]))
-        self.ahead.compile(self.current)
-        return offered
+    def question(
+        self,
+        person: str,
+        kinds: Collection[str] = KINDS,
+        tab: str = "",
+        several: bool = False,
+        wish: Question | None = None,
+    ) -> Offer | None:
+        """The person's question, which stays theirs until they answer it. None if there is none."""
+        with self.lock:
+            self._learn([])
+            guesses = [a.guessed for a in self._own(person) if a.kind == "point"]
+            lately = [right for right in guesses if right is not None][-_TRUSTED:]
+            several = several or (bool(tab) and sum(lately) == _TRUSTED)
+            priced = self.gains, self.expected_seconds(person, kinds)
+            return self.dealer.deal(self.current, Seat(person, tab), kinds, priced, several, wish)
 
     def answer(
         self,
@@ -134,62 +118,149 @@ class Session:
         reply: Reply,
         seconds: float | None = None,
         correction: bool = False,
+        *,
+        tab: str = "",
+        shown: tuple[str | None, Collection[int] | None] = (None, None),
+        beside: Sequence[Question] = (),
     ) -> bool:
-        """Stores a reply, even to a question from before a restart. False for a duplicate."""
-        with self._lock:
-            held = self._open_offers.get(person)
-            guess = held.guess if held and held.question == question and not correction else None
-            answer = answer_to(self.current, question, reply, key, person)._replace(
-                source="gallery" if correction else "page",
-                seconds=seconds,
-                guessed=was_right(guess, reply),
-            )
+        """Stores a reply, even to a question from before a restart. False for a duplicate.
+
+        Args:
+            shown: the image's revision and the classes' ids as the person saw them. By default
+                they are those of the question that the person holds.
+            beside: more points that have the same reply.
+        """
+        with self.lock:
+            seat, current = Seat(person, tab), self.current
+            held, offered = self.dealer.holds.of(seat), self.dealer.offer_to(seat)
+            if held and (correction or not (held.questions[0] == question or held.key == key)):
+                held = None
+            guess = offered.guess if held and offered and offered.question == question else None
+            each = seconds and seconds / (1 + len(beside))
+            keyed = [(point, f"{key}{_BESIDE}{at}") for at, point in enumerate(beside)]
+            answers = [
+                answer_to(current, asked, reply, own, self.spelling(person))._replace(seconds=each)
+                for asked, own in (*keyed, (question, key))
+            ]
             if key in self._history:
                 return False
-            updated = self.current.with_answers([answer])
-            if not self.store.add([answer]):
-                return False
-            if held and (held.question == question or held.key == key):
-                del self._open_offers[person]
-            self._record(answer)
-            self._set_current(updated)
-            return True
+            if reply is not None and question.kind in ("region", "segmentation", "fix"):
+                self._refuse_if_overtaken(
+                    question.bag, held.revision if held and shown[0] is None else shown[0]
+                )
+            ids = shown[1] or (held.class_ids if held else current.class_ids)
+            answers[-1] = answers[-1]._replace(
+                source=_source(question, reply, correction),
+                guessed=was_right(guess, reply),
+                absent=tuple(c for c in answers[-1].absent if current.class_ids[c] in ids),
+            )
+            added = self.store.add(answers)
+            if held or correction:
+                self.dealer.holds.free(seat, correction)
+            for answer in added:
+                self._paces.note(answer)
+            self._learn(added)
+            return bool(added)
+
+    def _refuse_if_overtaken(self, bag: int, shown: str | None) -> None:
+        last = last_correction(self.current.answers.get(bag, ()))
+        if last and shown is not None and last.key != shown:
+            raise Overtaken(
+                f"{last.person or 'Someone'} has corrected this image since you opened it."
+            )
+
+    def _own(self, person: str) -> list[Answer]:
+        names = {name for name in {a.person for a in self.history()} if fold(name) == fold(person)}
+        return [
+            answer
+            for answer in self.history()
+            if answer.person in names and answer.source in _OWN_SOURCES and not answer.undone
+            if answer.picture in self.pool.bag_by_content
+        ]
 
     def last_answer(self, person: str) -> Answer | None:
         """The one that the person would undo."""
-        own = (
-            answer
-            for answer in reversed(self.history())
-            if answer.person == person and answer.source in ("page", "gallery")
-        )
-        return next(
-            (a for a in own if not a.undone and a.picture in self.pool.bag_by_content), None
-        )
+        return next(reversed(self._own(person)), None)
 
-    def undo(self, person: str, key: str) -> None:
-        """Takes back the person's last answer, if it still is `key`, and asks it again."""
-        with self._lock:
-            answer = self.last_answer(person)
-            if answer is None or answer.key != key:
-                return
-            self.store.undo(key)
-            self._history[key] = answer._replace(undone=True)
-            self._set_current(self.current.with_answers([self._history[key]]))
-            if answer.source == "page":
-                self._ask_again(answer)
+    def set_undone(self, keys: Iterable[str], undone: bool) -> list[Answer]:
+        """Takes answers back or restores them. Returns those that it has changed."""
+        with self.lock:
+            asked = (self._history.get(key) for key in dict.fromkeys(keys))
+            changed = [a._replace(undone=undone) for a in asked if a and bool(a.undone) != undone]
+            self.store.set_undone([answer.key for answer in changed], undone)
+            self._learn(changed)
+            return changed
 
-    def _ask_again(self, answer: Answer) -> None:
-        question = _question_of(self.pool, answer)
-        free = question and self._candidates(answer.person, PIXEL_KINDS).at(question)
-        if question and free and (offered := self._offer(answer.person, question)):
-            redrawn = answer.kind == "segmentation"
-            labels = unpack_drawing(answer.pixels).labels if answer.pixels and redrawn else None
-            self._open_offers[answer.person] = offered._replace(undone=labels)
+    def with_beside(self, key: str) -> list[str]:
+        """`key`, and those of the points that were answered along with it."""
+        return [*(a.key for a in self.history() if a.key.startswith(key + _BESIDE)), key]
+
+    def undo(self, person: str, key: str) -> Answer | None:
+        """Takes back the person's last answer, if it still is `key`."""
+        with self.lock:
+            if (answer := self.last_answer(person)) is None or answer.key != key:
+                return None
+            return self.set_undone(self.with_beside(key), True)[-1]
+
+    def ask_again(
+        self, answer: Answer, kinds: Collection[str] = PIXEL_KINDS, tab: str = ""
+    ) -> bool:
+        """Makes the question of an undone answer its person's next, while they ask for `kinds`."""
+        with self.lock:
+            question = question_of(self.pool, answer) if answer.source == "page" else None
+            seat = Seat(answer.person, tab)
+            offered = question and self.dealer.give(self.current, seat, fresh(question, kinds))
+            if offered and answer.pixels and answer.kind in ("segmentation", "fix"):
+                self.dealer.keep_undone(seat, unpack_drawing(answer.pixels))
+            return bool(offered)
+
+    def open_image(self, seat: Seat, bag: int) -> None:
+        """Keeps questions about an image from others while the seat corrects it."""
+        with self.lock:
+            self.dealer.holds.put(seat, fresh(Question("segmentation", bag)), correcting=True)
+
+    def open_by(self, seat: Seat, bag: int) -> list[str]:
+        """The others who have the image open."""
+        with self.lock:
+            holds = self.dealer.holds.others(seat)
+        return sorted({hold.person for hold in holds if hold.questions[0].bag == bag})
+
+    def revision(self, bag: int) -> str:
+        return revision(self.current.answers.get(bag, ()))
+
+    def note_other_seconds(self, tab: str, seconds: float) -> None:
+        """A tab's time that is in no answer: browsing, and work that was left or is in hand."""
+        with contextlib.suppress(StoreError):  # the next sign of life brings the sum again
+            self.store.set({tab: round(seconds, 1)}, "seconds")
 
     def add_class(self, name: str) -> int:
-        """The index of the class, which may exist already."""
-        with self._lock:
-            [index] = self.store.add_classes(named_classes([" ".join(name.split())]))
-            if index == len(self.current.classes.names):
-                self._set_current(self.current.with_classes(self.store.classes()))
-            return index
+        """The index of the class, which may exist already. A removed one comes back."""
+        with self.lock:
+            catalogue = self.catalogue.with_new([name], [None])
+            own = catalogue.ids_by_name()[fold(name)]
+            if catalogue.indices()[own] is None:
+                catalogue = catalogue.changed("restore", own)
+            self.set_catalogue(catalogue)
+            return catalogue.index_of(own)
+
+    def set_catalogue(self, catalogue: Catalogue) -> None:
+        with self.lock:
+            before = self.catalogue.indices()
+            if catalogue == self.catalogue:
+                return
+            if catalogue.indices()[: len(before)] == before:
+                self.store.set_catalogue(catalogue)
+                self.catalogue = catalogue
+                self._set_current(self.current.with_classes(catalogue.classes(), catalogue.ids()))
+                return
+            if not self.pool.folder.is_dir():
+                raise UnreadableImage(f"{self.pool.folder} is away. Try again when it is back.")
+            self.store.set_catalogue(catalogue)
+            self.dealer.forget_offers()
+            self._load()
+
+
+def _source(question: Question, reply: Reply, correction: bool) -> str:
+    if isinstance(reply, Drawing) and (correction or question.kind != "fix"):
+        return "strokes"
+    return "gallery" if correction else "page"

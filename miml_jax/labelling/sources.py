@@ -6,8 +6,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from miml_jax.bags import NO_ANSWER
 from miml_jax.errors import InputError
 from miml_jax.io.bags_file import recipe_from_json, recipe_to_json
@@ -18,6 +16,7 @@ from miml_jax.io.masks import report_unknown
 from miml_jax.labelling.knowledge import with_pixels, with_tags
 from miml_jax.labelling.pool import Pool, describe_pool
 from miml_jax.store.answers import Answer, Store
+from miml_jax.store.catalogue import relabel
 from miml_jax.vision.backbones import backbone_name, checked_weights, dinov2, identified
 from miml_jax.vision.folder import make_recipe
 
@@ -61,19 +60,21 @@ def recipe_for(source: LabelledFolder, given: Sources, stored: Recipe | None = N
     return dataclasses.replace(recipe, regions=regions, options=options)
 
 
-def given_answers(source: LabelledFolder, pool: Pool, indices: Sequence[int]) -> Iterator[Answer]:
-    """The tags and masks of `source`. `indices` are the run's own for its classes."""
-    unknown = set[str]()
+def given_answers(
+    source: LabelledFolder, pool: Pool, indices: Sequence[int | None]
+) -> Iterator[Answer]:
+    """The tags and masks of `source`. `indices` are the run's own for its classes, or None."""
+    unknown, listed = set[str](), sorted({index for index in indices if index is not None})
     for content, names, size in pool.images:
         if tagged := [name for name in names if name in source.tags]:
-            present = sorted({indices[label] for name in tagged for label in source.tags[name]})
+            named = {indices[label] for name in tagged for label in source.tags[name]}
             answer = Answer(uuid.uuid4().hex, content, "tag", "file", origin=f"tags/{content}")
-            yield with_tags(answer, present, indices)
+            yield with_tags(answer, [index for index in listed if index in named], listed)
         masked = next((name for name in names if name in source.masks), None)
         if masked and (labels := source.read_mask(masked, size, unknown)) is not None:
             answer = Answer(uuid.uuid4().hex, content, "segmentation", "file")
-            labels = np.array([*indices, NO_ANSWER], np.int16)[labels]
-            yield with_pixels(answer._replace(origin=f"masks/{content}"), labels, indices)
+            labels = relabel(labels, indices, NO_ANSWER)
+            yield with_pixels(answer._replace(origin=f"masks/{content}"), labels, listed)
     report_unknown(unknown)
 
 
@@ -103,7 +104,13 @@ def open_pool(store: Store, given: Sources | None = None) -> Pool:
         indices = store.add_classes(source.classes)
         own: dict[str, Any] = {"images": str(pool.folder), "not_images": sorted(masks)}
         store.set(own | {"cache": cache, "recipe": recipe_to_json(recipe)})
-        kept = {answer._replace(key="") for answer in store.answers() if not answer.undone}
+        store.set({image.content: image.names[0] for image in pool.images}, "name")
+        # A file's labels that are as they were are not taken in again, even if they were undone.
+        latest = {answer.origin: _said(answer) for answer in store.answers()}
         answers = given_answers(source, pool, indices)
-        store.add([answer for answer in answers if answer._replace(key="") not in kept])
+        store.add([answer for answer in answers if latest.get(answer.origin) != _said(answer)])
     return pool
+
+
+def _said(answer: Answer) -> tuple[set[int], set[int], bytes | None]:
+    return set(answer.present), set(answer.absent), answer.pixels

@@ -6,15 +6,18 @@ import sqlite3
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 from filelock import FileLock, Timeout
 
 from miml_jax.errors import InputError
-from miml_jax.io.classes import MAX_CLASSES, VOID_NAMES, Classes, default_colours, named_classes
+from miml_jax.io.classes import Classes
 from miml_jax.io.names import fold
+from miml_jax.store.answer import Answer, with_ids, with_indices
+from miml_jax.store.catalogue import Catalogue, Entry
 from miml_jax.store.checkpoint import ANSWERS
+
+__all__ = ["Answer", "Store", "StoreError", "sole_writer"]
 
 APPLICATION, VERSION = int.from_bytes(b"miml"), 2
 _SCHEMA = f"""
@@ -36,24 +39,6 @@ COMMIT;
 
 class StoreError(InputError):
     """The disk is full, or the file cannot be used. Whatever was stored before is untouched."""
-
-
-class Answer(NamedTuple):
-    """It names pixels and no region, so it outlives any way of cutting up the image."""
-
-    key: str  # an answer that comes twice has one key, and counts once
-    picture: str  # the SHA-256 of the image file
-    kind: str  # one of `questions.PIXEL_KINDS`
-    source: str  # "page", "gallery", "label-studio" or "file"
-    person: str = ""
-    present: tuple[int, ...] = ()
-    absent: tuple[int, ...] = ()
-    pixels: bytes | None = None  # from `drawings.pack_drawing`
-    seconds: float | None = None
-    guessed: bool | None = None  # whether the model's guess was right, if it made one
-    skipped: bool = False
-    origin: str | None = None  # what it was imported from; a later import of that replaces it
-    undone: bool = False
 
 
 @contextlib.contextmanager
@@ -116,50 +101,72 @@ class Store:
         if self._rows("PRAGMA user_version") != [(VERSION,)]:
             self.connection.execute(f"PRAGMA user_version = {VERSION}")
 
-    def settings(self) -> dict[str, Any]:
-        return {name: json.loads(value) for name, value in self._rows("SELECT * FROM settings")}
+    def settings(self, group: str = "") -> dict[str, Any]:
+        """Those without a `group`, or those whose names start with `group/`, less that start."""
+        chosen = f"name GLOB '{group}/*'" if group else "name NOT GLOB '*/*'"
+        rows = self._rows(f"SELECT * FROM settings WHERE {chosen}")
+        return {name.removeprefix(f"{group}/"): json.loads(value) for name, value in rows}
 
-    def set(self, settings: Mapping[str, Any]) -> None:
-        stored = self.settings()
-        rows = [(k, json.dumps(value)) for k, value in settings.items() if stored.get(k) != value]
+    def set(self, settings: Mapping[str, Any], group: str = "") -> None:
         with self._explained(), self.connection:
-            self._upgrade()
-            self.connection.executemany("INSERT OR REPLACE INTO settings VALUES (?, ?)", rows)
+            self._set(settings, group)
+
+    def _set(self, settings: Mapping[str, Any], group: str) -> None:
+        stored, start = self.settings(group), f"{group}/" if group else ""
+        rows = [(start + k, json.dumps(v)) for k, v in settings.items() if stored.get(k) != v]
+        self._upgrade()
+        self.connection.executemany("INSERT OR REPLACE INTO settings VALUES (?, ?)", rows)
+
+    def catalogue(self) -> Catalogue:
+        with self._lock:
+            changes, entries = self.settings("class"), []
+            for own, name, colour in self._rows("SELECT * FROM classes ORDER BY id"):
+                counts_as, former = changes.get(str(own)) or (own, ())
+                entries.append(Entry(name, colour, counts_as, tuple(former)))
+        return Catalogue(tuple(entries))
+
+    def set_catalogue(self, catalogue: Catalogue) -> None:
+        numbered = list(enumerate(catalogue.entries))
+        changes = {
+            str(own): [counts_as, list(former)] if former or counts_as != own else None
+            for own, (_, _, counts_as, former) in numbered
+        }
+        with self._explained(), self.connection:
+            if catalogue != self.catalogue():
+                self._set(changes, "class")
+                self.connection.execute("DELETE FROM classes")
+                rows = [(own, entry.name, entry.colour) for own, entry in numbered]
+                self.connection.executemany("INSERT INTO classes VALUES (?, ?, ?)", rows)
 
     def classes(self) -> Classes:
-        rows = self._rows("SELECT name, colour FROM classes ORDER BY id")
-        colours = np.array([list(bytes.fromhex(row[1])) for row in rows], np.uint8).reshape(-1, 3)
-        return named_classes([row[0] for row in rows])._replace(colours=colours)
+        return self.catalogue().classes()
 
-    def add_classes(self, given: Classes) -> list[int]:
-        """The index of each given class. New names go last, so no index ever changes."""
+    def add_classes(self, given: Classes) -> list[int | None]:
+        """The index of each given class, by any name that it had. None for a removed one."""
+        colours = [one.tobytes().hex() if given.coloured else None for one in given.colours]
+        with self._lock:
+            self.set_catalogue(catalogue := self.catalogue().with_new(given.names, colours))
+        ids, indices = catalogue.ids_by_name(), catalogue.indices()
+        return [indices[ids[fold(name)]] for name in given.names]
+
+    def contents(self) -> tuple[Catalogue, list[Answer]]:
+        """The classes and all answers in order, the undone ones too, as of one moment."""
         with self._explained(), self.connection:
-            stored = self.classes()
-            indices = {fold(name): index for index, name in enumerate(stored.names)}
-            taken = [colour.tobytes().hex() for colour in stored.colours]
-            spare = [colour.tobytes().hex() for colour in default_colours(2 * MAX_CLASSES)]
-            for name, colour in zip(given.names, given.colours, strict=True):
-                if fold(name) in indices:
-                    continue
-                if not fold(name) or fold(name) in VOID_NAMES:
-                    raise InputError(f"{name!r} cannot be the name of a class.")
-                if len(indices) == MAX_CLASSES:
-                    raise InputError(f"A run holds up to {MAX_CLASSES} classes.")
-                wanted = [colour.tobytes().hex()] * given.coloured + spare[len(indices) :]
-                taken.append(next(code for code in wanted if code not in taken))
-                self.connection.execute(
-                    "INSERT INTO classes VALUES (?, ?, ?)", (len(indices), name, taken[-1])
-                )
-                indices[fold(name)] = len(indices)
-        return [indices[fold(name)] for name in given.names]
-
-    def answers(self) -> list[Answer]:
-        """All of them, the undone ones too, in the order they were given."""
-        rows = self._rows(f"SELECT {', '.join(Answer._fields)} FROM answers ORDER BY id")
-        return [
+            self.connection.execute("BEGIN")
+            rows = self._rows(f"SELECT {', '.join(Answer._fields)} FROM answers ORDER BY id")
+            catalogue = self.catalogue()
+        stored = [
             Answer(*row[:5], *(tuple(json.loads(listed)) for listed in row[5:7]), *row[7:])  # type: ignore[arg-type]
             for row in rows
         ]
+        return catalogue, with_indices(stored, catalogue)
+
+    def answers(self) -> list[Answer]:
+        return self.contents()[1]
+
+    def times(self) -> dict[str, str]:
+        """When each answer was stored, by key, in ISO 8601."""
+        return dict(self._rows("SELECT key, strftime('%Y-%m-%dT%H:%M:%SZ', time) FROM answers"))
 
     def add(self, answers: Iterable[Answer]) -> list[Answer]:
         """Stores all the answers whose keys are new, or none of them. Returns those."""
@@ -173,15 +180,17 @@ class Store:
         with self._explained(), self.connection:
             self._upgrade()
             [(before,)] = self._rows("SELECT max(id) FROM answers")
+            catalogue = self.catalogue()
             for answer in answers:
-                lists = {"present": json.dumps(answer.present), "absent": json.dumps(answer.absent)}
-                row = answer._asdict() | lists
+                row = with_ids(answer, catalogue)._asdict()
+                row |= {listed: json.dumps(row[listed]) for listed in ("present", "absent")}
                 if self.connection.execute(insert, row).rowcount:
                     self.connection.execute(replace, {"origin": answer.origin, "before": before})
                     added.append(answer)
         return added
 
-    def undo(self, key: str) -> None:
-        """The row stays, so that a late copy of its request still counts as a duplicate."""
+    def set_undone(self, keys: Iterable[str], undone: bool) -> None:
+        """The rows stay, so that a late copy of a request still counts as a duplicate."""
         with self._explained(), self.connection:
-            self.connection.execute("UPDATE answers SET undone = 1 WHERE key = ?", (key,))
+            rows = [(undone, key) for key in keys]
+            self.connection.executemany("UPDATE answers SET undone = ? WHERE key = ?", rows)

@@ -1,6 +1,7 @@
 """From a model of pixels to an image's mask, in bounded memory."""
 
 import itertools
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from miml_jax.vision.pixel_describer import ImageFile, PixelDescriber
 _CROP = 512  # the side of the crops that are filtered
 _ROWS = 4096  # the model always gets this many pixels, so it compiles once
 _KEPT = 16384  # pixels whose probabilities say which classes the image shows
+Size = tuple[int, ...]  # a height and a width
 
 
 class Painting(NamedTuple):
@@ -38,6 +40,24 @@ def likeliest(posteriors: Float[np.ndarray, "*pixel classes"]) -> Int[np.ndarray
     return np.where(none, NO_CLASS, posteriors.argmax(axis=-1)).astype(np.int16)
 
 
+def _feature_rows(
+    describer: PixelDescriber, image: ImageFile, grid: Size, corner: Size, shape: Size
+) -> Iterator[Float[np.ndarray, "pixel feature"]]:
+    pixels = describer.pixels(image)
+    centres = (np.indices(shape).reshape(2, -1).T + np.add(corner, 0.5)) / grid
+    responses = filters.responses_at(pixels, *(centres * pixels.shape[:2]).astype(int).T)
+    for start in range(0, len(centres), _ROWS):
+        rows = slice(start, start + _ROWS)
+        yield describer.features(image, centres[rows] * image.size - 0.5, responses[rows])
+
+
+def grid_features(
+    describer: PixelDescriber, image: ImageFile, grid: Size, corner: Size, shape: Size
+) -> Float[np.ndarray, "pixel feature"]:
+    """Row by row, for a box with this `corner` and `shape` in the image at the size `grid`."""
+    return np.concatenate(list(_feature_rows(describer, image, grid, corner, shape)))
+
+
 def paint_pixels(
     describer: PixelDescriber,
     image: ImageFile,
@@ -53,12 +73,8 @@ def paint_pixels(
     labels, kept, step = np.empty(shape, np.int16), [], max(1, shape.prod() // _KEPT)
     for top, left in itertools.product(*(range(0, side, _CROP) for side in shape)):
         crop = labels[top : top + _CROP, left : left + _CROP]
-        centres = (np.indices(crop.shape).reshape(2, -1).T + np.add((top, left), 0.5)) / shape
-        responses = filters.responses_at(pixels, *(centres * pixels.shape[:2]).astype(int).T)
         found = []
-        for start in range(0, crop.size, _ROWS):
-            rows = slice(start, start + _ROWS)
-            features = describer.features(image, centres[rows] * image.size - 0.5, responses[rows])
+        for features in _feature_rows(describer, image, tuple(shape), (top, left), crop.shape):
             probabilities = pixel_posteriors(posteriors, features)
             found.append(likeliest(probabilities))
             kept.append(probabilities[::step].copy())

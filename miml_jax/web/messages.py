@@ -1,7 +1,7 @@
 """The JSON that passes between the page and the server."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,41 +9,54 @@ from flask import abort
 from jaxtyping import Shaped
 from skimage.draw import line
 
-from miml_jax.bags import NO_CLASS
+from miml_jax.bags import NO_ANSWER, NO_CLASS
 from miml_jax.cost.online import LONGEST
 from miml_jax.errors import InputError
 from miml_jax.io.classes import MAX_CLASSES
 from miml_jax.io.images import LabelMap
+from miml_jax.labelling.holds import Seat
+from miml_jax.labelling.knowledge import resized, revision
 from miml_jax.labelling.offers import MAX_SHEET, Offer, Reply, layout, region_pixels
 from miml_jax.labelling.pool import Pool
 from miml_jax.labelling.run import Labelling
+from miml_jax.labelling.session import Session
 from miml_jax.questions import KINDS, PIXEL_KINDS, Question, check_kinds
 from miml_jax.questions.values import Strokes
+from miml_jax.store.catalogue import relabel
+
+Numbering = Sequence[int | None]  # from `read_numbering`
 
 _LONGEST_TEXT = 80
+_INVISIBLE_IN_NAMES = range(0x200B, 0x2010)  # the joiners and direction marks of many scripts
 _MOST_CORNERS = 20_000  # of the strokes of one answer
 _MOST_PIXELS = 1_000_000
 
 
 def to_runs(labels: Shaped[np.ndarray, "height width"]) -> dict[str, Any]:
     """A map of whole numbers, row by row: each value, and how often it repeats."""
-    flat = labels.ravel().astype(int)
-    starts = np.flatnonzero(np.diff(flat, prepend=flat[0] - 1))
-    lengths = np.diff(starts, append=len(flat))
-    return {"size": labels.shape, "values": flat[starts].tolist(), "lengths": lengths.tolist()}
+    flat = labels.ravel()
+    starts = np.append(0, 1 + np.flatnonzero(flat[1:] != flat[:-1]))
+    values, lengths = flat[starts].astype(int), np.diff(starts, append=len(flat))
+    return {"size": labels.shape, "values": values.tolist(), "lengths": lengths.tolist()}
 
 
-def from_runs(runs: Any) -> LabelMap:
+def read_runs(runs: Any, most: int, lowest: int = NO_CLASS) -> tuple[list[int], ...]:
+    """The size, values and lengths of a map of up to `most` pixels."""
     size, values, lengths = (field(runs, name, list) for name in ("size", "values", "lengths"))
     if not (
         all(type(number) is int for number in (*size, *values, *lengths))
         and len(size) == 2
         and len(values) == len(lengths)
         and min(*size, *lengths) > 0
-        and sum(lengths) == math.prod(size) <= 2 * MAX_SHEET
-        and NO_CLASS <= min(values) <= max(values) < MAX_CLASSES
+        and sum(lengths) == math.prod(size) <= most
+        and lowest <= min(values) <= max(values) < MAX_CLASSES
     ):
         raise InputError("The labels are not a picture in runs of values.")
+    return size, values, lengths
+
+
+def from_runs(runs: Any, most: int = 2 * MAX_SHEET) -> LabelMap:
+    size, values, lengths = read_runs(runs, most)
     return np.repeat(np.array(values, np.int16), lengths).reshape(size)
 
 
@@ -56,9 +69,34 @@ def field(message: Any, name: str, *kinds: type) -> Any:
 
 def text(message: Any, name: str) -> str:
     value = " ".join(field(message, name, str).split())
-    if not 0 < len(value) <= _LONGEST_TEXT or not value.replace("\u200d", "").isprintable():
+    shown = value.translate(dict.fromkeys(_INVISIBLE_IN_NAMES))
+    if not shown.strip() or len(value) > _LONGEST_TEXT or not shown.isprintable():
         raise InputError(f"A {name} has 1 to {_LONGEST_TEXT} printable characters.")
     return value
+
+
+def read_seat(message: Any, session: Session) -> Seat:
+    tab = text(message, "tab") if isinstance(message, dict) and "tab" in message else ""
+    return Seat(session.spelling(text(message, "person")), tab)
+
+
+def read_numbering(message: Any, session: Session) -> list[int | None]:
+    """The index that each class of the sender's has now. None if it was removed since."""
+    ids, indices = field(message, "class_ids", list, type(None)), session.catalogue.indices()
+    if ids is None:
+        return list(range(len(session.catalogue.ids())))
+    if not all(type(own) is int and 0 <= own < len(indices) for own in ids):
+        raise InputError("The request's 'class_ids' are not this run's.")
+    return [indices[own] for own in ids]
+
+
+def renumbered(label: int, numbering: Numbering) -> int:
+    """Negative codes are left for others to check."""
+    if label >= len(numbering):
+        raise InputError(f"There is no class {label}.")
+    if (now := label if label < 0 else numbering[label]) is None:
+        abort(409, "That class has been removed.")
+    return now
 
 
 def bag_of(pool: Pool, content: str) -> int:
@@ -77,15 +115,14 @@ def read_kinds(kinds: Any) -> Collection[str]:
     return kinds
 
 
-def read_question(message: Any, labelling: Labelling) -> Question:
+def read_question(message: Any, pool: Pool, numbering: Numbering = ()) -> Question:
     """The page sends its question back, so that an answer can outlive the server that asked."""
-    pool = labelling.pool
     kind, bag = field(message, "kind", str), bag_of(pool, field(message, "picture", str))
     check_kinds([kind], PIXEL_KINDS)
     if kind == "example":
-        if not 0 <= (sought := field(message, "sought", int)) < len(labelling.classes.names):
+        if (sought := field(message, "sought", int)) < 0:
             raise InputError(f"There is no class {sought}.")
-        return Question(kind, bag, sought)
+        return Question(kind, bag, renumbered(sought, numbering))
     if kind == "point":
         if (place := field(message, "place", list)) not in (points := pool.points(bag).tolist()):
             abort(409, "That point is not on offer any more.")
@@ -100,7 +137,9 @@ def read_question(message: Any, labelling: Labelling) -> Question:
     return Question(kind, bag, region)
 
 
-def read_strokes(strokes: list[Any], bag: int, size: tuple[int, int]) -> Strokes:
+def read_strokes(
+    strokes: list[Any], bag: int, size: tuple[int, int], numbering: Numbering
+) -> Strokes:
     """Each stroke is a `label`, and a `path` of rows and columns of the image at its own size."""
     paths = [field(stroke, "path", list) for stroke in strokes]
     if not (paths and all(paths) and sum(map(len, paths)) <= _MOST_CORNERS) or not all(
@@ -120,21 +159,29 @@ def read_strokes(strokes: list[Any], bag: int, size: tuple[int, int]) -> Strokes
             raise InputError(f"There is no label {label}.")
         legs = zip(path, [*path[1:], path[-1]], strict=True)
         places.append(np.hstack([line(*start, *end) for start, end in legs]).T)
-        labels.append(np.full(len(places[-1]), label))
+        labels.append(np.full(len(places[-1]), renumbered(label, numbering)))
     return Strokes(bag, np.concatenate(places), np.concatenate(labels))
 
 
-def read_reply(message: Any, question: Question, pool: Pool) -> Reply:
+def read_labels(runs: Any, size: tuple[int, int], numbering: Numbering) -> LabelMap:
+    """A label map of an image of this `size`, at that size or a smaller one."""
+    labels = from_runs(runs, max(math.prod(size), 2 * MAX_SHEET))
+    if labels.max() >= len(numbering):
+        raise InputError(f"There is no class {labels.max()}.")
+    return relabel(labels, numbering, NO_ANSWER)
+
+
+def read_reply(message: Any, question: Question, pool: Pool, numbering: Numbering) -> Reply:
+    size = pool.images[question.bag].size
     if message.get("skip") is True:
         return None
     if question.kind in ("example", "fix"):
         if message.get("label") == NO_CLASS:
             return NO_CLASS
-        size = pool.images[question.bag].size
-        return read_strokes(field(message, "strokes", list), question.bag, size)
+        return read_strokes(field(message, "strokes", list), question.bag, size, numbering)
     if question.kind == "segmentation":
-        return from_runs(field(message, "labels", dict))
-    return field(message, "label", int)
+        return read_labels(field(message, "labels", dict), size, numbering)
+    return renumbered(field(message, "label", int), numbering)
 
 
 def read_seconds(message: Any) -> float | None:
@@ -142,9 +189,17 @@ def read_seconds(message: Any) -> float | None:
     return float(seconds) if seconds and 0 < seconds <= LONGEST else None
 
 
-def show_classes(labelling: Labelling) -> list[dict[str, str]]:
-    pairs = zip(labelling.classes.names, labelling.classes.colours, strict=True)
-    return [{"name": name, "colour": f"#{colour.tobytes().hex()}"} for name, colour in pairs]
+def show_classes(session: Session) -> dict[str, Any]:
+    """With each one's id, and for every id that there ever was, the index that it counts as."""
+    catalogue = session.catalogue
+    shown = [{"name": name, "colour": f"#{colour}"} for name, colour, *_ in catalogue.entries]
+    ids = catalogue.ids()
+    return {
+        "classes": [shown[own] for own in ids],
+        "class_ids": ids,
+        "class_indices": catalogue.indices(),
+        "former_classes": [one | {"id": own} for own, one in enumerate(shown) if own not in ids],
+    }
 
 
 def show_image(pool: Pool, bag: int) -> dict[str, Any]:
@@ -152,11 +207,17 @@ def show_image(pool: Pool, bag: int) -> dict[str, Any]:
     return {"picture": content, "name": names[0], "size": size}
 
 
+def _show_point(pool: Pool, point: Question) -> dict[str, Any]:
+    place = pool.points(point.bag)[point.region].tolist()
+    return show_image(pool, point.bag) | {"kind": "point", "place": place}
+
+
 def show_offer(labelling: Labelling, offered: Offer) -> dict[str, Any]:
     kind, bag, region = offered.question
     shown = show_image(labelling.pool, bag) | {
         "key": offered.key,
         "kind": kind,
+        "revision": revision(labelling.answers.get(bag, ())),
         "named": labelling.named(bag),
         "chances": np.round(offered.probabilities.astype(float), 4).tolist(),
         "guess": to_runs(offered.guess) if isinstance(offered.guess, np.ndarray) else offered.guess,
@@ -165,12 +226,13 @@ def show_offer(labelling: Labelling, offered: Offer) -> dict[str, Any]:
         outline = to_runs(region_pixels(labelling.pool, offered.question))
         return shown | {"region": region, "layout": layout(labelling.pool, bag), "outline": outline}
     if kind == "point":
-        return shown | {"place": labelling.pool.points(bag)[region].tolist()}
+        beside = [_show_point(labelling.pool, point) for point in offered.more]
+        return shown | _show_point(labelling.pool, offered.question) | {"beside": beside}
     if kind == "example":
         return shown | {
             "sought": region,
             "others": [show_image(labelling.pool, b) for b in offered.others],
         }
     if offered.undone is not None:
-        shown["undone"] = to_runs(offered.undone)
+        shown["undone"] = to_runs(resized(offered.undone, offered.undone.size))
     return shown | {"parts": [to_runs(parts) for parts in offered.parts]}

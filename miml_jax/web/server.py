@@ -15,16 +15,18 @@ from miml_jax.errors import InputError
 from miml_jax.labelling.run import open_run
 from miml_jax.labelling.session import Session
 from miml_jax.labelling.sources import Sources
-from miml_jax.web.app import MAX_REQUEST, create_app
+from miml_jax.web.app import create_app
 from miml_jax.web.guard import token_for
+from miml_jax.web.painting import MAX_PAINTING
 
 DEFAULT_PORT = 8765
 
 
-def _listen(host: str, port: int | None) -> socket.socket:
+def _listen(host: str, port: int | None, last: int = DEFAULT_PORT) -> socket.socket:
+    """Without a `port`, on the run's `last` one, where open pages look for it; or on any."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((host, DEFAULT_PORT if port is None else port), family=family)
+        return socket.create_server((host, last if port is None else port), family=family)
     except OSError as error:
         if port is None:
             return _listen(host, 0)
@@ -46,7 +48,7 @@ def _running(app: Flask, listener: socket.socket) -> Iterator[None]:
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # a gallery always queues
     channels: dict[int, Any] = {}
     server: Any = create_server(
-        app, channels, sockets=[listener], threads=12, max_request_body_size=MAX_REQUEST
+        app, channels, sockets=[listener], threads=12, max_request_body_size=MAX_PAINTING
     )
     thread = threading.Thread(target=server.run, daemon=True)
     thread.start()
@@ -67,9 +69,16 @@ def serve(
     budget: float | None = None,
 ) -> Iterator[str]:
     """Serves in the background, and gives the address. Leaving saves the model."""
-    with open_run(run, sources) as (store, pool), _listen(host, port) as listener:
-        if budget is not None:
-            store.set({"budget": budget})
+    with (
+        open_run(run, sources) as (store, pool),
+        _listen(host, port, (last := store.settings().get("port")) or DEFAULT_PORT) as listener,
+    ):
+        own = listener.getsockname()[1]
+        if port is None and last not in (None, own):
+            logging.getLogger(__name__).warning(
+                "Port %d is taken, so pages that are still open there cannot reconnect.", last
+            )
+        store.set({"port": own} | ({} if budget is None else {"budget": budget}))
         token = token_for(host, run)
         with (
             contextlib.closing(Session(store, pool)) as session,

@@ -205,7 +205,7 @@ def test_a_shortlist_of_bags_finds_a_question_nearly_as_good_as_the_best():
         assert gains.at(question) > 0.8 * getattr(gains, kind).max()
     only = jax.tree.map(np.zeros_like, seconds).updated(Question("region", 7, 1), 1)
     score = strategies.unceasing_voi(state, seconds, jax.tree.map(np.bool_, only), KEY)
-    assert score.region[7, 1] == pytest.approx(gains.region[7, 1] / 10, rel=0.2)
+    assert score.region[7, 1] == pytest.approx(float(gains.region[7, 1]) / 10, rel=0.2)
 
 
 def test_a_strategys_integer_settings_are_compiled_in(state):

@@ -68,7 +68,7 @@ def test_new_kinds_resume_undo_and_close_as_they_should(scenes):
     with opened(scenes) as session:
         point = session.question("ann", ["point"])
         session.answer("ann", point.key, point.question, 0)
-        session.undo("ann", point.key)
+        session.ask_again(session.undo("ann", point.key))
         assert session.question("ann", PIXEL_KINDS).question == point.question
         session.answer("ann", "again", point.question, 0)
         session.answer("ann", "found", Question("example", 0, 1), click(3, 100, 20, 1))
@@ -83,7 +83,7 @@ def test_new_kinds_resume_undo_and_close_as_they_should(scenes):
         assert candidates.example[:, 4].sum() == 7 and not candidates.example[:, 5].any()
         assert np.flatnonzero(~candidates.fix).tolist() == [6] and not candidates.at(point.question)
         endless = type(candidates)(*(1e9 * x for x in session.expected_seconds("ann", PIXEL_KINDS)))
-        shown = progress(session.current, session.history(), endless)
+        shown = progress(session.current, session.history(), endless, session.gains)
         assert shown["worth_asking"] and shown["unseen"] == NAMES[2:]
 
 

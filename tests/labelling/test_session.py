@@ -87,11 +87,11 @@ def test_skips_teach_nothing_and_undo_asks_again(scenes, session, kind):
     session.answer("ann", offered.key, offered.question, reply)
     session.undo("bob", offered.key)
     assert not same(session.current.annotations, blank)
-    for _ in range(2):
-        session.undo("ann", offered.key)
+    assert session.ask_again(session.undo("ann", offered.key))
+    assert session.undo("ann", offered.key) is None
     again = session.question("ann")
     assert same(session.current.annotations, blank) and again.question == offered.question
-    assert kind != "segmentation" or np.array_equal(again.undone, reply)
+    assert kind != "segmentation" or np.array_equal(again.undone.labels, reply)
     assert not session.answer("ann", offered.key, offered.question, reply)
     assert session.last_answer("ann").key == skipped.key
 
@@ -101,7 +101,9 @@ def test_timings_set_each_persons_seconds(scenes, session):
     answer_truly(scenes, session, 6, ["region"], "slow", 25.0)
     quick, slow = (session.expected_seconds(name).region[0, 0] for name in ("quick", "slow"))
     assert quick < 5 < 15 < slow
-    shown = progress(session.current, session.history(), session.expected_seconds("quick"))
+    shown = progress(
+        session.current, session.history(), session.expected_seconds("quick"), session.gains
+    )
     assert (shown["seconds"], shown["answers"], sum(shown["by_class"])) == (162, 12, 12)
     assert shown["lately"] and np.isfinite(shown["next_minute"])
 

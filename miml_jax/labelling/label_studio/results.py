@@ -16,7 +16,7 @@ from miml_jax.cost.online import LONGEST
 from miml_jax.errors import InputError
 from miml_jax.io.files import read_json
 from miml_jax.io.label_studio import Json, image_names, result_shapes, results_to_labels
-from miml_jax.io.names import Names
+from miml_jax.io.names import Names, fold
 from miml_jax.io.shapes import expecting
 from miml_jax.labelling.knowledge import with_pixels, with_strokes, with_tags, without_example
 from miml_jax.labelling.label_studio.tasks import CODES, VERSION
@@ -24,6 +24,7 @@ from miml_jax.labelling.pool import Pool
 from miml_jax.questions import PIXEL_KINDS
 from miml_jax.questions.values import Strokes
 from miml_jax.store.answers import Answer
+from miml_jax.store.catalogue import Catalogue
 from miml_jax.store.drawings import unpack_labels
 
 _WHAT = "a Label Studio export in the format JSON (not JSON-MIN, nor the tasks themselves)"
@@ -64,12 +65,27 @@ def _by_authority(annotations: Sequence[Json]) -> list[Json]:
 
 
 class _Reader:
-    def __init__(self, pool: Pool, classes: Sequence[str]) -> None:
-        self.pool, self.classes = pool, range(len(classes))
-        self.words = Names([*classes, *CODES.values()], "class")
-        self.labels = np.array([*self.classes, *CODES, UNLABELLED], np.int16)
+    """Tasks may be older than a change of the classes, so every name that one had is known."""
+
+    def __init__(self, pool: Pool, catalogue: Catalogue) -> None:
+        self.pool, self.ids = pool, catalogue.ids()
+        self.classes, indices = range(len(self.ids)), catalogue.indices()
+        spelled = {
+            fold(n): n for entry in catalogue.entries for n in (*entry.former_names, entry.name)
+        }
+        known = {spelled[name]: indices[own] for name, own in catalogue.ids_by_name().items()}
+        self.words = Names([*known, *CODES.values()], "class")
+        labels = [NO_ANSWER if index is None else index for index in known.values()]
+        self.labels = np.array([*labels, *CODES, UNLABELLED], np.int16)
         files = {name: image.content for image in pool.images for name in image.names}
         self.image_names, self.contents = Names(list(files)), list(files.values())
+
+    def _label(self, word: str, where: str) -> int:
+        return int(self.labels[self.words.find(word, where)])
+
+    def _offered(self, asked: Json) -> list[int]:
+        """The classes that the run had when the task was written."""
+        return [label for label, own in enumerate(self.ids) if own < asked.get("classes", own + 1)]
 
     def asked(self, task: Json, where: str) -> Json | None:
         """What the task asks; of one that was made elsewhere, just its image."""
@@ -110,7 +126,9 @@ class _Reader:
                 raise ValueError("a point lies outside its image")
             return with_strokes(blank, Strokes(bag, place, np.array([label])), size)
         if blank.kind == "example" and label < 0:
-            return without_example(blank, self.words.find(asked["class"], where), label == NO_CLASS)
+            if (sought := self._label(asked["class"], where)) < 0:
+                return blank._replace(skipped=True)
+            return without_example(blank, sought, label == NO_CLASS)
         if blank.kind == "fix" and label < 0:
             return blank._replace(skipped=label != NO_CLASS)
         if blank.kind == "region":
@@ -119,22 +137,20 @@ class _Reader:
         if blank.kind == "segmentation" and labels in ([], [NO_ANSWER]):
             return blank._replace(skipped=True)
         present = [label for label in labels if label >= 0]
-        named = [self.words.find(name, where) for name in asked.get("named", ())]
-        offered = [label for label in self.classes[: asked.get("classes")] if label not in named]
+        named = [self._label(name, where) for name in asked.get("named", ())]
+        offered = [label for label in self._offered(asked) if label not in named]
         complete = NO_CLASS in labels or ("kind" not in asked and bool(present))
         return with_tags(blank._replace(kind="tag"), present, offered if complete else ())
 
     def answers(self, asked: Json, annotation: Json, where: str) -> Iterator[Answer]:
         kind, person = asked.get("kind", "segmentation"), _person(annotation)
         results = [] if annotation.get("was_cancelled") else annotation["result"] or []
-        labels = [
-            int(self.labels[self.words.find(w, where)]) for w in _choices({"result": results})
-        ]
+        labels = [self._label(word, where) for word in _choices({"result": results})]
         blank, parts = Answer("", asked["picture"], kind, "label-studio", person), {}
         # A point's image is a montage, so what is drawn on it has no place in the image.
         if shapes := result_shapes(results) if kind != "point" else []:
             drawing = self._drawing(blank, results, kind == "segmentation", where)
-            absent = tuple(c for c in drawing.absent if c in self.classes[: asked.get("classes")])
+            absent = tuple(c for c in drawing.absent if c in self._offered(asked))
             parts["drawing"] = drawing._replace(absent=absent)
         if not shapes or (labels and kind not in _DRAWN):
             parts["choice"] = self._chosen(blank._replace(skipped=not labels), asked, labels, where)
@@ -147,9 +163,9 @@ class _Reader:
             )
 
 
-def read_answers(path: Path, pool: Pool, classes: Sequence[str]) -> list[Answer]:
+def read_answers(path: Path, pool: Pool, catalogue: Catalogue) -> list[Answer]:
     """Keys come from the file, so storing the same export again adds nothing."""
-    export, reader, strays = read_json(path), _Reader(pool, classes), 0
+    export, reader, strays = read_json(path), _Reader(pool, catalogue), 0
     answers: list[Answer] = []
     tasks = export if isinstance(export, list) else [export]
     with expecting(str(path), _WHAT):

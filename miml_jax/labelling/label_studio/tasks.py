@@ -68,7 +68,7 @@ def _task(labelling: Labelling, question: Question) -> dict[str, Any]:
     named = [words[label] for label in labelling.named(question.bag)]
     version = 1 if question.kind in KINDS else VERSION
     asked = {"version": version, "picture": content, "kind": question.kind, "named": named}
-    asked["classes"] = len(labelling.classes.names)
+    asked["classes"] = labelling.class_ids[-1] + 1
     results = []
     if question.kind == "fix":
         prompt = f"Brush the right class where the tint is wrong, or choose {CODES[NO_CLASS]}."

@@ -1,63 +1,66 @@
-// Keys and the pointer. The text box keeps the focus, so that typing always finds a class.
+// The keys. The text box keeps the focus, so that typing always finds a class.
 
 import { byId } from "./dom.js";
-import { NEW_CLASS } from "./picker.js";
-import { nextTool, painter, question } from "./question.js";
-import { canvas, peek } from "./stage.js";
+import * as picker from "./picker.js";
+import { editor, question } from "./question.js";
+import * as stage from "./stage.js";
+import * as toolbar from "./toolbar.js";
+
+const PAN_PX = 120;
+const ARROWS = { ArrowLeft: [1, 0], ArrowRight: [-1, 0], ArrowUp: [0, 1], ArrowDown: [0, -1] };
+const REPEATING = ["ArrowUp", "ArrowDown", "+", "=", "-", ",", "."];
 
 // On a tablet, the focus would raise the keyboard over the picture.
-export const focus = () => matchMedia("(pointer: coarse)").matches || byId("filter").focus();
+export const focus = () => matchMedia("(pointer: coarse)").matches || picker.input.focus();
 
-function actionFor({ key, shiftKey, ctrlKey, metaKey, altKey }, picker, actions) {
-  if ((ctrlKey && !altKey) || metaKey) return key === "z" && !picker.typed && actions.undo;
-  if (key === "Enter") return shiftKey && picker.typed ? () => actions.pick(NEW_CLASS) : actions.confirm;
+function withControl({ key, shiftKey }, actions) {
+  if (picker.isTyping()) return undefined;
+  return { z: shiftKey ? actions.redo : actions.undo, y: actions.redo, s: editor && actions.other }[key.toLowerCase()];
+}
+
+function plain({ key, shiftKey }, actions) {
+  if (key === "Enter") return shiftKey && picker.typed() ? () => actions.pick(picker.NEW_CLASS) : actions.confirm;
+  if (shiftKey && ARROWS[key] && !picker.isTyping()) return () => stage.pan(...ARROWS[key].map((way) => way * PAN_PX));
   if (key === "ArrowDown" || key === "ArrowUp") return () => picker.step(key === "ArrowUp" ? -1 : 1);
-  if (picker.typed) return key === "Escape" && (() => picker.choose(picker.chosen));
-  const row = picker.shortcut(key);
-  if (row) return () => actions.pick(row.label);
+  if (picker.isTyping()) return key === "Escape" && picker.stopTyping;
+  if (picker.shortcut(key)) return () => actions.pick(picker.shortcut(key).label);
   return {
     ArrowLeft: actions.undo,
     ArrowRight: actions.skip,
-    Escape: question?.correction && actions.skip,
-    " ": () => peek(true),
-    "[": painter && (() => nextTool(-1)),
-    "]": painter && (() => nextTool(1)),
+    Escape: editor?.isDrawingPolygon ? () => editor.drop() : question?.correction && actions.skip,
+    " ": () => stage.peek(true),
+    "+": () => stage.zoom(1.5),
+    "=": () => stage.zoom(1.5),
+    "-": () => stage.zoom(1 / 1.5),
+    Home: stage.fit,
+    "[": editor && (() => toolbar.nextTool(-1)),
+    "]": editor && (() => toolbar.nextTool(1)),
+    ",": editor && (() => toolbar.growSize(-1)),
+    ".": editor && (() => toolbar.growSize(1)),
   }[key];
 }
 
-export function listen(picker, actions) {
+export function listen(actions) {
   document.addEventListener("keydown", (event) => {
-    if (byId("work").hidden || document.querySelector("dialog[open]") || event.isComposing) return;
-    const pressesControl = event.target.matches("button") && ["Enter", " "].includes(event.key);
-    if (pressesControl || event.target.matches("select")) return;
-    const action = actionFor(event, picker, actions);
+    const { target, key } = event;
+    const controlled = (event.ctrlKey && !event.altKey) || event.metaKey;
+    if (document.querySelector("dialog[open]") || event.isComposing || (byId("work").hidden && !controlled)) return;
+    if (target.matches("#size") && key === "Enter") return void focus();
+    const isElsewhere = target.matches("select, input:not(#filter, [type=checkbox], [type=range])");
+    const pressesControl = target.matches("button, input:not(#filter)") && /^(Enter| |Arrow.*)$/.test(key);
+    if (isElsewhere || (pressesControl && !(target.matches("button") && ARROWS[key]))) return;
+    const action = controlled ? withControl(event, actions) : plain(event, actions);
     if (action) {
       event.preventDefault();
       // A key that is held down must not answer questions that nobody has seen.
-      if (!event.repeat || ["ArrowDown", "ArrowUp"].includes(event.key)) action();
-    } else if (event.key.length === 1 && !event.ctrlKey && !event.metaKey) {
+      if (!event.repeat || REPEATING.includes(key) || (event.shiftKey && ARROWS[key])) action();
+    } else if (key.length === 1 && !controlled) {
       picker.input.focus();
     }
   });
-  document.addEventListener("keyup", ({ key }) => key === " " && peek(false));
-  addEventListener("blur", () => peek(false));
+  document.addEventListener("keyup", ({ key }) => key === " " && stage.peek(false));
+  addEventListener("blur", () => stage.peek(false));
   byId("work").addEventListener("click", ({ target, detail }) => {
-    if (detail && !target.closest("label")) focus();
+    if (detail && !target.closest("#standing label, label:has(#size)")) focus();
   });
-
-  canvas.onpointerdown = (event) => {
-    if (!painter || byId("work").ariaBusy === "true") return;
-    if (event.button === 2) return picker.choose(painter.labelAt(event) ?? picker.chosen);
-    if (picker.typed && Number.isInteger(picker.highlighted)) picker.choose(picker.highlighted);
-    canvas.setPointerCapture(event.pointerId);
-    painter.press(event, question.sought ?? picker.chosen);
-  };
-  canvas.onpointermove = (event) => painter?.move(event, picker.chosen);
-  canvas.onpointerup = canvas.onpointercancel = () => {
-    painter?.release();
-    picker.onChange();
-    if (question?.kind === "example" && painter.strokes.length) actions.confirm();
-  };
-  canvas.onpointerleave = () => painter?.leave();
-  canvas.oncontextmenu = () => !painter;
 }

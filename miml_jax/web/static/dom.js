@@ -2,6 +2,9 @@
 
 export const byId = (id) => document.getElementById(id);
 
+// Text without the differences that people do not mean: capitals, accents, spacing.
+export const fold = (text) => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase().replace(/\s+/g, " ").trim();
+
 export function make(tag, properties = {}, ...children) {
   const element = Object.assign(document.createElement(tag), properties);
   element.append(...children);
@@ -22,5 +25,5 @@ let fading;
 export function toast(text) {
   byId("toast").textContent = text;
   clearTimeout(fading);
-  fading = setTimeout(() => byId("toast").replaceChildren(), 3500);
+  fading = setTimeout(() => byId("toast").replaceChildren(), 5000);
 }

@@ -10,10 +10,14 @@ async function download({ format, file }) {
   status.textContent = "Labelling every image. A large folder takes a few minutes.";
   buttons.forEach((button) => (button.disabled = true));
   try {
-    const href = URL.createObjectURL(await (await request(`/api/export/${format}`)).blob());
+    const response = await request(`/api/export/${format}${byId("name-people").checked ? "?people" : ""}`);
+    const href = URL.createObjectURL(await response.blob());
     make("a", { href, download: file }).click();
     setTimeout(() => URL.revokeObjectURL(href), 60000);
-    status.textContent = `${file} is in your downloads.`;
+    const { count, names } = JSON.parse(response.headers.get("Miml-Left-Out"));
+    const more = count > names.length ? ` and ${count - names.length} more` : "";
+    const without = `It leaves out ${names.join(", ")}${more}: moved, renamed or edited. Restart the server to read the folder again.`;
+    status.textContent = `${file} is in your downloads. ${count ? without : ""}`;
   } catch (error) {
     status.textContent = error.message;
   }

@@ -1,7 +1,11 @@
-// Pictures of whole numbers, {width, height, values}, and the outlines in them.
+// Pictures of labels: plain maps {width, height, values}, and layers, which are mostly blank.
 
+export const BLANK = -1;
 export const NO_ANSWER = -2;
 export const NO_CLASS = -3;
+export const ERASED = -4;
+
+export const isNamed = (label) => label >= 0 || label === NO_CLASS;
 
 export function fromRuns({ size: [height, width], values, lengths }) {
   const flat = new Int16Array(width * height);
@@ -10,87 +14,74 @@ export function fromRuns({ size: [height, width], values, lengths }) {
   return { width, height, values: flat };
 }
 
-export function toRuns({ width, height, values: flat }) {
-  const values = [];
-  const lengths = [];
-  for (const value of flat) {
-    if (value === values.at(-1)) {
-      lengths[lengths.length - 1]++;
-    } else {
-      values.push(value);
-      lengths.push(1);
-    }
+// Calls `visit(start, end, value)` for each stretch of equal values.
+export function eachRun(values, visit) {
+  for (let start = 0, end = 1; start < values.length; start = end++) {
+    const value = values[start];
+    while (end < values.length && values[end] === value) end++;
+    visit(start, end, value);
+  }
+}
+
+// `rowAt(y)` gives a row's values, or nothing for a blank one.
+function encode(width, height, rowAt) {
+  const [values, lengths] = [[], []];
+  const add = (start, end, value) => {
+    if (value === values.at(-1)) return (lengths[lengths.length - 1] += end - start);
+    values.push(value);
+    return lengths.push(end - start);
+  };
+  for (let y = 0; y < height; y++) {
+    const row = rowAt(y);
+    if (row) eachRun(row, add);
+    else add(0, width, BLANK);
   }
   return { size: [height, width], values, lengths };
 }
 
+export const rowOf = ({ width, values }, y) => values.subarray(y * width, (y + 1) * width);
+export const toRuns = (map) => encode(map.width, map.height, (y) => rowOf(map, y));
+
+// The index, among `from` pixels, of the one under the centre of pixel `at` of `to`.
+export const nearest = (at, to, from) => Math.floor(((at + 0.5) * from) / to);
+
 export function resized(map, width, height) {
   const values = new Int16Array(width * height);
+  const columns = Int32Array.from({ length: width }, (_, x) => nearest(x, width, map.width));
   for (let y = 0; y < height; y++) {
-    const row = Math.floor(((y + 0.5) * map.height) / height) * map.width;
-    for (let x = 0; x < width; x++) {
-      values[y * width + x] = map.values[row + Math.floor(((x + 0.5) * map.width) / width)];
-    }
+    const row = rowOf(map, nearest(y, height, map.height));
+    for (let x = 0; x < width; x++) values[y * width + x] = row[columns[x]];
   }
   return { width, height, values };
 }
 
-// For each value, the pixel edges that lead clockwise around it: corner -> next corners.
-function edges({ width, height, values }) {
-  const found = new Map();
-  const stride = width + 1;
-  const link = (value, from, to) => {
-    if (!found.has(value)) found.set(value, new Map());
-    const onward = found.get(value);
-    onward.set(from, [...(onward.get(from) ?? []), to]);
-  };
-  for (let y = 0, at = 0; y < height; y++) {
-    for (let x = 0; x < width; x++, at++) {
-      const value = values[at];
-      const corner = y * stride + x;
-      const below = corner + stride;
-      if (y === 0 || values[at - width] !== value) link(value, corner, corner + 1);
-      if (x === width - 1 || values[at + 1] !== value) link(value, corner + 1, below + 1);
-      if (y === height - 1 || values[at + width] !== value) link(value, below + 1, below);
-      if (x === 0 || values[at - 1] !== value) link(value, below, corner);
-    }
+// Labels at the image's own size. A row takes memory once something is painted in it.
+export class Layer {
+  constructor([height, width]) {
+    Object.assign(this, { width, height, rows: new Array(height) });
   }
-  return found;
-}
 
-// Rounds off the stairs of the pixels. Points on the picture's border stay there.
-function smoothed(points, { width, height }) {
-  for (let pass = 0; pass < 4; pass++) {
-    points = points.map(([x, y], index, all) => {
-      if (x % width === 0 || y % height === 0) return [x, y];
-      const [before, after] = [all.at(index - 1), all[(index + 1) % all.length]];
-      return [(before[0] + 2 * x + after[0]) / 4, (before[1] + 2 * y + after[1]) / 4];
-    });
+  at(x, y) {
+    return this.rows[y]?.[x] ?? BLANK;
   }
-  return points;
-}
 
-// A Path2D for each value, in a picture that is one unit wide and high.
-export function outlines(map) {
-  const paths = new Map();
-  const stride = map.width + 1;
-  for (const [value, onward] of edges(map)) {
-    const path = new Path2D();
-    for (const [start, ways] of onward) {
-      while (ways.length) {
-        const points = [];
-        let corner = start;
-        do {
-          points.push([corner % stride, Math.floor(corner / stride)]);
-          corner = onward.get(corner).pop();
-        } while (corner !== start);
-        smoothed(points, map).forEach(([x, y], index) =>
-          path[index ? "lineTo" : "moveTo"](x / map.width, y / map.height),
-        );
-        path.closePath();
-      }
-    }
-    paths.set(value, path);
+  fill(y, left, right, label) {
+    if (y < 0 || y >= this.height || Math.max(left, 0) >= Math.min(right, this.width)) return;
+    (this.rows[y] ??= new Int16Array(this.width).fill(BLANK)).fill(label, Math.max(left, 0), right);
   }
-  return paths;
+
+  // Stretches a map of any size over the layer, with each value as `labelFor` has it.
+  paste(map, labelFor = (value) => value) {
+    const edge = (x) => Math.ceil((x * this.width) / map.width - 0.5);
+    for (let y = 0; y < this.height; y++) {
+      eachRun(rowOf(map, nearest(y, this.height, map.height)), (start, end, value) => {
+        if (labelFor(value) !== BLANK) this.fill(y, edge(start), edge(end), labelFor(value));
+      });
+    }
+    return this;
+  }
+
+  toRuns(rowAt = (y) => this.rows[y]) {
+    return encode(this.width, this.height, rowAt);
+  }
 }

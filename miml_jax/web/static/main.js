@@ -1,163 +1,117 @@
-// The flow of the page: who is answering, which view is up, and what each action sends.
+// Starts the page, and ties its controls to the actions, which run one at a time.
 
-import { Refused, insist } from "./api.js";
+import * as api from "./api.js";
+import { openClasses } from "./class-list.js";
+import * as classes from "./classes.js";
 import * as clock from "./clock.js";
-import { focus, listen } from "./controls.js";
+import * as controls from "./controls.js";
 import { byId, toast } from "./dom.js";
 import { openExport } from "./exporting.js";
-import * as gallery from "./gallery.js";
-import { NEW_CLASS, Picker } from "./picker.js";
-import * as progress from "./progress.js";
-import { keepDraft, painter, present, question } from "./question.js";
+import * as flow from "./flow.js";
+import * as gestures from "./gestures.js";
+import * as memory from "./memory.js";
+import * as picker from "./picker.js";
+import { editor, question, shownAt, watchEdits } from "./question.js";
+import * as stage from "./stage.js";
+import * as team from "./team.js";
+import { settings } from "./toolbar.js";
 
-let person = sessionStorage.getItem("person") ?? localStorage.getItem("person");
-let lastAnswer = null;
-let busy = false;
+const UNSEEN_MS = 300; // an answer that comes this soon after its question is a slip of the finger
 
-const picker = new Picker((label) => actions.pick(label), showButtons);
-const kinds = [...byId("only").options].map(({ value }) => value).filter(Boolean);
-const send = (path, body) => insist(path, { person, kinds, only: byId("only").value || null, ...body });
+let queue = Promise.resolve();
+let queued = 0;
 
-function showButtons() {
-  const name = picker.nameOf(picker.highlighted);
-  const confirm = picker.highlighted >= 0 ? `Confirm ${name}` : name;
-  const fixed = painter?.strokes.length ? "Send these strokes" : "The mask is right";
-  const done = { segmentation: "Confirm this mask", fix: fixed, example: "Not in this image" };
-  const text = painter && !picker.typed ? done[question.kind] : confirm;
-  byId("confirm").firstChild.textContent = (question && name && text) || "Choose an answer";
-  byId("confirm").disabled = !question || !name;
+function showState() {
+  const [first, second] = flow.choices();
+  for (const [id, [text, action] = []] of [["confirm", first], ["other", second]]) {
+    byId(id).firstChild.textContent = text ?? "";
+    Object.assign(byId(id), { disabled: !action, hidden: !text });
+  }
+  byId("skip").firstChild.textContent = question?.correction ? "Back" : "Skip";
   byId("skip").disabled = !question;
-  byId("undo").disabled = !painter?.strokes.length && (!lastAnswer || question?.correction);
+  byId("undo").disabled = !(editor?.draft.strokes.length || editor?.isDrawingPolygon || flow.lastAnswer);
+  byId("redo").disabled = !(editor?.draft.undone.length || flow.undoneAnswers().length);
+  byId("work").ariaBusy = document.body.ariaBusy = queued > 0;
+  // A wait for the server is not the person's work.
+  clock.run(!queued && !document.querySelector("#welcome[open], #export[open]"));
 }
 
-function syncClock() {
-  const asking = !byId("work").hidden && !document.querySelector("dialog[open]");
-  clock.run(Boolean(question) && asking && !busy);
+function enqueue(action) {
+  queued++;
+  showState();
+  queue = queue.then(action).catch((error) => toast(error.message)).then(() => {
+    queued--;
+    showState();
+  });
 }
 
-// One action at a time, and off the clock: a wait for the server is not the person's work.
-const alone = (action) => async (argument) => {
-  if (busy) return;
-  byId("work").ariaBusy = busy = true;
-  syncClock();
-  try {
-    await action(argument);
-  } catch (error) {
-    toast(error.message);
-  }
-  byId("work").ariaBusy = busy = false;
-  syncClock();
-};
-
-function showView(name) {
-  byId("work").hidden = name === "gallery";
-  byId("gallery").hidden = name !== "gallery";
-  byId("show-questions").ariaPressed = name === "questions";
-  byId("show-gallery").ariaPressed = name !== "questions";
-  if (name !== "gallery") focus();
-}
-
-async function take(turn, inGallery = false) {
-  picker.classes = turn.classes;
-  lastAnswer = turn.undo;
-  if (inGallery) {
-    await showGallery();
-  } else {
-    await present(turn.question, picker);
-    showView("questions");
-  }
-  progress.refresh(person, kinds, (counts) => picker.showCounts(counts));
-}
-
-async function ask() {
-  keepDraft();
-  await take(await send("/api/question"));
-}
-
-async function showGallery() {
-  keepDraft();
-  await gallery.fill(picker.classes, correct);
-  showView("gallery");
-}
-
-const correct = alone(async (picture) => {
-  const turn = await insist(`/api/correction/${picture}`);
-  picker.classes = turn.classes;
-  await present(turn.question, picker);
-  showView("correction");
-});
-
-async function answer(reply) {
-  const { key, kind, picture, region, layout, place, sought, correction } = question;
-  const message = { key, kind, picture, region, layout, place, sought, correction, seconds: clock.seconds() };
-  let turn;
-  try {
-    turn = await send("/api/answer", { ...message, ...reply });
-  } catch (error) {
-    if (error instanceof Refused) await ask();
-    throw error;
-  }
-  progress.addSeconds(message.seconds);
-  clock.reset();
-  if (!turn.counted) toast("That question had its answer already.");
-  await take(turn, correction);
-}
-
-async function pick(label) {
-  if (label === NEW_CLASS) {
-    ({ label, classes: picker.classes } = await send("/api/classes", { name: picker.typed }));
-  }
-  picker.choose(label);
-  if (question && !painter) await answer({ label });
-}
+const ifIdle = (action) => (argument) => queued || enqueue(() => action(argument));
+const ifSeen = (action) => (argument) => performance.now() - shownAt < UNSEEN_MS || ifIdle(action)(argument);
+const choice = (at) => ifSeen(() => flow.choices()[at]?.[1] && flow.choices()[at][1]());
 
 const actions = {
-  pick: alone(pick),
-  confirm: alone(async () => {
-    if (painter && !picker.typed) await answer(painter.reply());
-    else if (picker.highlighted !== null) await pick(picker.highlighted);
-  }),
-  skip: alone(async () => {
-    if (question?.correction) showView("gallery");
-    else if (question) await answer({ skip: true });
-  }),
-  undo: alone(async () => {
-    if (painter?.strokes.length) {
-      painter.undo();
-      showButtons();
-    } else if (lastAnswer && !question?.correction) {
-      await take(await send("/api/undo", { key: lastAnswer.key }));
-      toast("Your last answer is taken back.");
-    }
-  }),
+  pick: (label) => (editor ? ifIdle : ifSeen)(flow.pick)(label),
+  confirm: choice(0),
+  other: choice(1),
+  skip: ifSeen(flow.skip),
+  undo: ifIdle(flow.undo),
+  redo: ifIdle(flow.redo),
 };
 
-function askName() {
-  byId("name").value = person ?? "";
+function askName(trouble = "") {
+  byId("name").value = team.person ?? "";
+  byId("name-trouble").textContent = trouble;
   byId("welcome").showModal();
-  syncClock();
 }
 
-function begin() {
-  if (!person) return askName();
-  for (const storage of [sessionStorage, localStorage]) storage.setItem("person", person);
-  byId("person").textContent = person;
-  alone(ask)();
+async function begin() {
+  if (!team.person) return askName();
+  try {
+    await api.persevere(team.beat);
+  } catch (error) {
+    return askName(error.message);
+  }
+  team.setPerson(team.person);
+  await flow.deliverWaiting();
+  return flow.route().catch((error) => flow.go("").then(() => toast(error.message)));
 }
 
-listen(picker, actions);
-for (const name of ["confirm", "skip", "undo"]) byId(name).onclick = actions[name];
-byId("show-questions").onclick = byId("only").onchange = alone(ask);
-byId("show-gallery").onclick = alone(showGallery);
-byId("show-export").onclick = () => {
-  openExport();
-  syncClock();
+const about = await api.insist("/api/run");
+[api, memory].forEach((module) => module.belongTo(about.run));
+classes.update(about);
+clock.restore();
+byId("only").value = memory.ofTab.get("only") ?? "";
+
+controls.listen(actions);
+gestures.listen({
+  hand: () => (queued || stage.isPeeking() || settings.tool === "move" ? null : editor),
+  onTap: (place) => question?.kind === "example" && ifSeen(flow.clickExample)(place),
+  onPick: (place) => editor && editor.labelAt(place) !== null && picker.choose(editor.labelAt(place)),
+});
+picker.watch({ onPick: actions.pick, onChange: showState });
+watchEdits((isNewStroke) => {
+  if (isNewStroke) flow.forgetRedo();
+  showState();
+});
+for (const name of ["confirm", "other", "skip", "undo", "redo"]) byId(name).onclick = actions[name];
+for (const view of ["questions", "gallery", "history"]) {
+  byId(`show-${view}`).onclick = () => enqueue(() => flow.go(view === "questions" ? "" : `#${view}`));
+}
+byId("only").onchange = () => {
+  memory.ofTab.set("only", byId("only").value);
+  enqueue(() => flow.go(""));
 };
-byId("export").onclose = () => {
-  syncClock();
-  focus();
-};
-byId("person").onclick = askName;
-byId("welcome").onsubmit = () => (person = byId("name").value.trim());
-byId("welcome").onclose = begin;
-begin();
+addEventListener("popstate", () => enqueue(flow.route));
+byId("show-export").onclick = ifIdle(openExport);
+byId("show-classes").onclick = ifIdle(openClasses);
+byId("person").onclick = ifIdle(() => askName());
+byId("export").onclose = () => enqueue(controls.focus);
+byId("classes").onclose = () => enqueue(flow.route);
+byId("welcome").onsubmit = () => team.setPerson(byId("name").value.trim());
+byId("welcome").onclose = () => enqueue(begin);
+
+enqueue(begin);
+team.keepBeating(
+  () => queued > 0 || byId("welcome").open,
+  () => !question && !byId("work").hidden && enqueue(flow.route),
+);

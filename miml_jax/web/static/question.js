@@ -1,119 +1,152 @@
-// The question on the screen: its words, its marks on the photo, and the work done on it so far.
+// The question on the screen: its words, its marks on the photo, and its editor if it has one.
 
+import { call, loadImage, persevere, request } from "./api.js";
+import * as classes from "./classes.js";
 import * as clock from "./clock.js";
-import { byId, chip, make } from "./dom.js";
-import { fromRuns, outlines } from "./labels.js";
-import { Painter } from "./painter.js";
-import { Sketch } from "./sketch.js";
+import { byId, chip, make, toast } from "./dom.js";
+import { Editor } from "./editor.js";
+import { fromRuns, nearest, rowOf } from "./labels.js";
+import { Overlay, ink } from "./overlay.js";
+import * as picker from "./picker.js";
 import * as stage from "./stage.js";
+import * as toolbar from "./toolbar.js";
 
-const tools = [...byId("tools").children];
 export let question = null;
-export let painter = null;
-let tool = 0;
+export let editor = null;
+export let shownAt = 0;
+let onEdit = () => {};
+export const watchEdits = (listener) => (onEdit = listener);
 
-function wording(classes) {
-  if (!question) return ["Nothing is left to ask", "Check the masks in the gallery, or export them."];
-  if (question.kind === "region") return ["What is the outlined region?", "Name what covers most of it."];
-  if (question.kind === "point") return ["What is at the cross?", "Name the pixel at its very centre."];
-  if (question.kind === "example") {
-    return ["Click on an example", "Of", chip(classes[question.sought]), "in this image, or in one of those below."];
-  }
-  if (question.kind === "fix") return ["Fix what is wrong", "Pick the right class, and draw a short stroke inside a mistake."];
-  if (question.kind === "segmentation") {
-    const prompt = question.correction ? "Correct this mask" : "Label the whole image";
-    return [prompt, "Pick a class, then click or drag over what is wrong."];
-  }
-  if (!question.named.length) return ["Name an object in this image", "Any one will do."];
-  return ["Name another object", "So far:", ...question.named.map((label) => chip(classes[label]))];
+const WAITING = {
+  unreadable: ["The images cannot be read just now", "Their folder may be away. Questions go on by themselves when it is back."],
+  held: ["Others have the last questions open", "One that they leave comes to you within a few minutes."],
+  kind: ["No question of that kind is open", "Choose another kind under “Ask me for”."],
+  done: ["Nothing is left to ask", "Check the masks in the gallery, or export them."],
+};
+const KEYS = {
+  still: "Wheel or + − zooms · hold Space for the bare photo",
+  editing: "[ ] tool · , . size · right-click picks a class · hold Space to pan and see the photo",
+};
+
+function wording() {
+  const { kind, correction, sought, named } = question;
+  const chipOf = (id) => (classes.byId(id) ? chip(classes.byId(id)) : "");
+  if (kind === "region") return ["What is the outlined region?", "Name what covers most of it."];
+  if (kind === "point") return ["What is at the cross?", "Name the pixel at its very centre."];
+  if (kind === "example") return ["Click on an example", "Of", chipOf(sought), "in this image, or in one of those below."];
+  if (kind === "fix") return ["Fix what is wrong", "Pick the right class, and draw a short stroke inside a mistake."];
+  if (kind === "segmentation") return [correction ? "Correct this mask" : "Label the whole image", "Pick a class and draw. The mask follows your strokes."];
+  if (!named.length) return ["Name an object in this image", "Any one will do."];
+  return ["Name another object", "So far:", ...named.map(chipOf)];
 }
 
-export function useTool(index) {
-  tool = (index + tools.length) % tools.length;
-  tools.forEach((button, at) => (button.ariaPressed = at === tool));
-  if (painter) painter.tool = tool;
-  stage.redraw();
+function withIds(asked, ids) {
+  const chances = [];
+  asked.chances.forEach((chance, label) => (chances[ids[label]] = chance));
+  const named = asked.named.map((label) => ids[label]);
+  const [guess, sought] = [asked.guess, asked.sought].map((label) => classes.toId(label, ids));
+  return { ...asked, chances, named, guess, sought, undone: classes.runsToIds(asked.undone, ids), knownIds: classes.idCount() };
 }
 
-export const nextTool = (by) => useTool(tool + by);
+const closeUpPath = ({ picture, place }) => `/close-up/${picture}/${place.join("/")}`;
 
-// So that a reload, or a look at the gallery, loses neither the strokes nor the seconds.
-export function keepDraft() {
-  if (!question || question.correction) return;
-  const draft = { key: question.key, seconds: clock.seconds(), ...painter?.reply() };
-  sessionStorage.setItem("draft", JSON.stringify(draft));
+async function loadCloseUp(point, signal) {
+  await (await request(closeUpPath(point), null, signal)).blob(); // so that it shows at once
+  return make("img", { src: closeUpPath(point), alt: `The marked pixel of ${point.name}, enlarged` });
 }
 
-function painterFor(asked, draft) {
-  if (asked?.kind === "segmentation") return new Painter(draft.labels ?? asked.undone ?? asked.guess, asked.parts);
-  if (asked?.kind === "fix") return new Sketch(asked.size, asked.guess, draft.strokes);
-  return asked?.kind === "example" ? new Sketch(asked.size) : null;
-}
-
-async function loadCloseUp(asked) {
-  const image = Object.assign(byId("close-up").cloneNode(), { hidden: !asked?.place });
-  if (asked?.place) {
-    image.src = `/close-up/${asked.picture}/${asked.place.join("/")}`;
-    await image.decode();
-  }
-  return image;
+function spotlight({ outline, size }) {
+  const map = fromRuns(outline);
+  const readRow = (y, columns, codes) => {
+    const row = rowOf(map, nearest(y, size[0], map.height));
+    columns.forEach((x, at) => (codes[at] = row[nearest(x, size[1], map.width)]));
+  };
+  const yellow = ink("#ffd74a", 1);
+  return new Overlay(size, readRow, () => ({ inside: [ink("#14161b", 0.5), 0], edge: [yellow, yellow] }));
 }
 
 // An example may come from any image, so the likeliest few are a click away.
-function offerImages(asked) {
-  const { picture, name, size, others } = asked ?? {};
-  const buttons = (others ? [{ picture, name, size }, ...others] : []).map((image) => {
-    const button = make("button", { title: image.name }, make("img", { src: `/photo/${image.picture}`, alt: image.name }));
+function otherImages(asked) {
+  const { picture, name, size, others } = asked;
+  const buttons = [{ picture, name, size }, ...others].map((image) => {
+    const button = make("button", { title: image.name }, make("img", { src: `/photo/${image.picture}`, alt: image.name, loading: "lazy" }));
     button.ariaPressed = image.picture === picture;
     button.onclick = async () => {
-      const photo = await stage.load(image.picture);
-      if (question !== asked) return;
+      const photo = await loadImage(`/photo/${image.picture}`).catch((error) => toast(error.message));
+      if (question !== asked || !photo) return;
       Object.assign(question, image);
-      painter = new Sketch(image.size);
       buttons.forEach((other) => (other.ariaPressed = other === button));
       byId("file").textContent = image.name;
-      stage.show(photo);
+      stage.show({ ...image, photo });
     };
     return button;
   });
-  byId("elsewhere").replaceChildren(...buttons);
-  byId("elsewhere").hidden = !others;
+  return buttons;
 }
 
-export async function present(asked, picker) {
-  const [photo, closeUp] = await Promise.all([asked && stage.load(asked.picture), loadCloseUp(asked)]);
-  const kept = JSON.parse(sessionStorage.getItem("draft"));
-  const draft = asked && kept?.key === asked.key ? kept : {};
-  const whole = asked?.kind === "segmentation";
-  question = asked;
-  painter = painterFor(asked, draft);
-  useTool(tool);
-  clock.reset(draft.seconds);
+// Points with the same guess. Those that stay ticked are confirmed along with the guess.
+function otherPoints({ beside, guess }, closeUps) {
+  const buttons = beside.map((point, at) => {
+    const button = make("button", { className: "tick", title: point.name }, closeUps[at]);
+    button.ariaPressed = point.ticked = true;
+    button.onclick = () => {
+      button.ariaPressed = point.ticked = !point.ticked;
+      onEdit(false);
+    };
+    return button;
+  });
+  const name = classes.byId(guess)?.name ?? "none of the classes";
+  return buttons.length ? [make("p", {}, `Also ${name}? Click any that is not.`), ...buttons] : [];
+}
 
-  const [prompt, ...hint] = wording(picker.classes);
+// Nothing on the screen changes until all that the next question needs has come.
+export async function present({ question: next, class_ids: ids, waiting }) {
+  const asked = next && withIds(next, ids);
+  const points = asked?.place ? [asked, ...asked.beside] : [];
+  const [photo, given, closeUp, ...closeUps] = await persevere((signal) =>
+    Promise.all([
+      asked && loadImage(`/photo/${asked.picture}`, signal),
+      asked?.parts?.length && call(`/api/given/${asked.picture}`, null, signal),
+      ...points.map((point) => loadCloseUp(point, signal)),
+    ]),
+  );
+  putAway();
+  question = asked;
+  byId("work").dataset.mask = "";
+  if (given) {
+    question.revision = given.revision;
+    editor = new Editor(asked, classes.runsToIds(given.labels, given.class_ids), picker.paintLabel, onEdit);
+  }
+  clock.turnTo(asked && (asked.correction ? asked.picture : asked.key));
+
+  const [prompt, ...hint] = asked ? wording() : WAITING[waiting];
   byId("prompt").textContent = prompt;
   byId("hint").replaceChildren(...hint);
   byId("file").textContent = asked?.name ?? "";
-  byId("tools").hidden = !whole;
-  byId("skip").firstChild.textContent = asked?.correction ? "Cancel" : "Skip";
-  const peek = "Hold Space to see the bare photo";
-  const pick = `Right-click picks a class · ${peek}`;
-  const keys = { region: peek, fix: pick, segmentation: `[ ] change the tool · ${pick}` };
-  byId("keys").textContent = keys[asked?.kind] ?? "";
+  byId("keys").textContent = asked ? KEYS[editor ? "editing" : "still"] : "";
+  byId("toolbar").hidden = !editor;
+  byId("warning").textContent = "";
+  byId("close-up").replaceChildren(...(closeUp ? [closeUp] : []));
+  byId("elsewhere").replaceChildren(...(asked?.others ? otherImages(asked) : closeUp ? otherPoints(asked, closeUps) : []));
   Object.assign(byId("work").dataset, { kind: asked?.kind ?? "", key: asked?.key ?? "" });
-  stage.canvas.classList.toggle("painting", Boolean(painter));
-  byId("close-up").replaceWith(closeUp);
-  offerImages(asked);
 
-  const outline = asked?.outline && outlines(fromRuns(asked.outline)).get(1);
-  stage.show(photo, () => {
-    if (outline) stage.spotlight(outline);
-    else if (asked.place) stage.cross((asked.place[1] + 0.5) / asked.size[1], (asked.place[0] + 0.5) / asked.size[0]);
-    else painter?.draw(picker.classes);
-  });
-  const likeliest = asked?.chances.indexOf(Math.max(...asked.chances));
-  picker.ask(asked, asked?.sought ?? (painter ? likeliest : (asked?.guess ?? null)));
+  const outline = asked?.outline && spotlight(asked);
+  stage.peek(false);
+  stage.show(asked && { ...asked, photo }, () => (asked.place ? stage.cross(asked.place) : (outline ?? editor)?.draw()));
+  const likeliest = classes.list.map(({ id }) => id).sort((a, b) => asked?.chances[b] - asked?.chances[a])[0];
+  picker.ask(asked, asked?.sought ?? (editor ? likeliest : (asked?.guess ?? null)));
+  shownAt = performance.now();
 }
 
-tools.forEach((button, at) => (button.onclick = () => useTool(at)));
-addEventListener("pagehide", keepDraft);
+export function putAway() {
+  editor?.mask.close();
+  question = editor = null;
+  clock.turnTo(null);
+}
+
+toolbar.watch((changes) => {
+  if (changes.tool) editor?.finish();
+  if (changes.follow) editor?.mask.follow(editor.strokeRuns());
+  editor?.refresh();
+});
+classes.onChange(() => editor?.refresh());

@@ -1,0 +1,116 @@
+"""The routes of the editor: what people have painted, the mask that follows, and saving both."""
+
+import math
+import uuid
+from typing import Any
+
+import numpy as np
+from flask import Flask, request
+
+from miml_jax.bags import UNLABELLED
+from miml_jax.errors import InputError
+from miml_jax.labelling.following import TILE, Follower, mask_sizes
+from miml_jax.labelling.knowledge import ERASED, confirmed, drawn
+from miml_jax.labelling.offers import Reply, offer
+from miml_jax.labelling.session import Session
+from miml_jax.questions import Question
+from miml_jax.store.drawings import Drawing, unpack_drawing
+from miml_jax.web import messages
+from miml_jax.web.messages import Numbering, bag_of, field, to_runs
+from miml_jax.web.questions import take_answer
+
+MAX_PAINTING = 32 * 2**20  # bytes of a request to these routes
+
+
+def read_layer(runs: Any, size: tuple[int, int], numbering: Numbering) -> Drawing | None:
+    """Strokes as runs over the image at its own size. None if nothing is painted."""
+    if runs is None:
+        return None
+    shape, given, lengths = messages.read_runs(runs, math.prod(size), ERASED)
+    if tuple(shape) != size or max(given) >= len(numbering):
+        raise InputError("The strokes do not fit the image's size, or its classes.")
+    now = [value if value < 0 else numbering[value] for value in given]
+    values = np.array([UNLABELLED if value is None else value for value in now], np.int16)
+    ends, painted = np.cumsum(lengths), np.flatnonzero(values != UNLABELLED)
+    if not len(painted):
+        return None
+    top = int(ends[painted[0]] - lengths[painted[0]]) // size[1]
+    bottom = int(ends[painted[-1]] - 1) // size[1] + 1
+    inside = np.diff(ends.clip(top * size[1], bottom * size[1]), prepend=top * size[1])
+    rows = np.repeat(values, inside).reshape(-1, size[1])
+    left, right = np.flatnonzero((rows != UNLABELLED).any(axis=0))[[0, -1]].tolist()
+    return Drawing(rows[:, left : right + 1], top, left, size)
+
+
+def add_routes(app: Flask, session: Session) -> None:
+    pool, follower = session.pool, Follower(session.pool)
+
+    @app.get("/api/correction/<content>")
+    def correction(content: str) -> Any:
+        """The question that opens any image. `from` names an undone answer to go on from."""
+        bag, query = bag_of(pool, content), request.args.to_dict()
+        if "tab" in query:
+            session.open_image(messages.read_seat(query, session), bag)
+        with session.lock:
+            current, classes = session.current, messages.show_classes(session)
+        offered = offer(
+            current, Question("segmentation", bag), uuid.uuid4().hex, "tab" not in query
+        )
+        if (undone := current.history.get(query.get("from", ""))) and undone.pixels:
+            offered = offered._replace(undone=unpack_drawing(undone.pixels))
+        shown = messages.show_offer(current, offered) | {"correction": True, "run": session.run_id}
+        return classes | {"question": shown}
+
+    @app.get("/api/given/<content>")
+    def given(content: str) -> Any:
+        """The pixels that people have labelled, at the image's own size."""
+        bag = bag_of(pool, content)
+        with session.lock:
+            answers, shown = session.current.answers.get(bag, ()), session.revision(bag)
+            ids = session.current.class_ids
+        labels = to_runs(drawn(answers, pool.images[bag].size))
+        return {"labels": labels, "revision": shown, "class_ids": ids}
+
+    @app.post("/api/mask")
+    def mask() -> Any:
+        """The model's labels after the `strokes`: the overview, or a `tile` by row and column."""
+        request.max_content_length = MAX_PAINTING
+        message: Any = request.json
+        bag = bag_of(pool, field(message, "picture", str))
+        sizes, tile = mask_sizes(pool, bag), field(message, "tile", list, type(None))
+        if tile is not None and not (
+            [type(at) for at in tile] == [int, int]
+            and all(0 <= TILE * at < side for at, side in zip(tile, sizes.detail, strict=True))
+        ):
+            raise InputError("The image has no such tile.")
+        with session.lock:
+            current, numbering = session.current, messages.read_numbering(message, session)
+        strokes = read_layer(message.get("strokes"), pool.images[bag].size, numbering)
+        labels = to_runs(follower.mask(current, bag, strokes, tile and tuple(tile)))
+        return {
+            "labels": labels,
+            "detail": sizes.detail,
+            "tile": TILE,
+            "class_ids": current.class_ids,
+        }
+
+    @app.post("/api/painting")
+    def painting() -> Any:
+        """Stores the `strokes` alone, or with `mask`, the whole image as the person saw it."""
+        request.max_content_length = MAX_PAINTING
+        message: Any = request.json
+        whole = field(message, "mask", dict, type(None))
+        if message.get("kind") not in (["segmentation"] if whole else ["segmentation", "fix"]):
+            raise InputError("A mask answers a segmentation, and strokes that or a fix.")
+
+        def read(asked: Question, numbering: Numbering) -> Reply:
+            size = pool.images[asked.bag].size
+            strokes = read_layer(message.get("strokes"), size, numbering)
+            if whole:
+                before = drawn(session.current.answers.get(asked.bag, ()), size)
+                return confirmed(messages.read_labels(whole, size, numbering), before, strokes)
+            if strokes is None:
+                raise InputError("There are no strokes to save.")
+            return strokes
+
+        return take_answer(session, read)

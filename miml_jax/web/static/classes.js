@@ -1,0 +1,24 @@
+// The run's classes. The page names each by an id, which no merge or removal changes.
+
+export let list = []; // {id, name, colour} of those in use
+export let former = []; // of those that were merged or removed
+let indices = []; // for each id, the place in `list` of the class that it counts as
+let known = "";
+const listeners = [];
+
+export const onChange = (listener) => listeners.push(listener);
+export const byId = (id) => list[indices[id]];
+export const idCount = () => indices.length;
+
+// What tells the server that labels are ids, of which the page knew the first `count`.
+export const numbering = (count = idCount()) => ({ class_ids: Array.from({ length: count }, (_, id) => id) });
+
+export function update({ classes, class_ids: ids, class_indices: now, former_classes: gone }) {
+  if (known === (known = JSON.stringify([classes, now]))) return;
+  [list, former, indices] = [classes.map((one, at) => ({ ...one, id: ids[at] })), gone, now];
+  listeners.forEach((listener) => listener());
+}
+
+// The server names classes by their places in `ids`. Negative codes stay.
+export const toId = (label, ids) => (Number.isInteger(label) && label >= 0 ? ids[label] : label);
+export const runsToIds = (runs, ids) => runs && { ...runs, values: runs.values.map((label) => toId(label, ids)) };

@@ -1,0 +1,210 @@
+// What each action sends, and what is shown next. The address says which view is up.
+
+import { Refused, insist } from "./api.js";
+import * as classes from "./classes.js";
+import * as clock from "./clock.js";
+import { focus } from "./controls.js";
+import { byId, toast } from "./dom.js";
+import * as drafts from "./drafts.js";
+import * as gallery from "./gallery.js";
+import * as history from "./history.js";
+import { NO_CLASS } from "./labels.js";
+import { lasting, ofTab } from "./memory.js";
+import * as picker from "./picker.js";
+import * as progress from "./progress.js";
+import { editor, present, putAway, question } from "./question.js";
+import * as team from "./team.js";
+import { describeAnswer, describeStroke } from "./words.js";
+
+export let lastAnswer = null;
+let listView = "gallery"; // to which a correction goes back
+
+function asking() {
+  const only = byId("only").value;
+  const narrowed = only === "points" ? { only: "point", several: true } : { only: only || null };
+  return { ...team.seat(), kinds: progress.KINDS, ...narrowed, other_seconds: clock.otherSeconds() };
+}
+
+export const undoneAnswers = () => ofTab.get("redo") ?? [];
+export const forgetRedo = () => ofTab.remove("redo");
+
+function showView(name) {
+  for (const id of ["gallery", "history"]) byId(id).hidden = name !== id;
+  byId("work").hidden = !["questions", "image"].includes(name);
+  const pressed = name === "image" ? listView : name;
+  for (const id of ["questions", "gallery", "history"]) byId(`show-${id}`).ariaPressed = id === pressed;
+  if (!byId("work").hidden) focus();
+}
+
+function note(turn) {
+  classes.update(turn);
+  lastAnswer = turn.undo;
+  team.setPerson(turn.person);
+  progress.refresh(team.person);
+}
+
+async function showTurn(turn) {
+  if (location.hash) window.history.pushState(null, "", location.pathname);
+  await present(turn);
+  if (editor) lasting.set("wish", { kind: question.kind, picture: question.picture });
+  showView("questions");
+}
+
+async function ask() {
+  const wish = lasting.get("wish");
+  const turn = await insist("/api/question", { ...asking(), wish: wish && drafts.exists(wish.picture) ? wish : null });
+  note(turn);
+  await showTurn(turn);
+}
+
+async function openImage(picture, undoneKey = "") {
+  const turn = await insist(`/api/correction/${encodeURIComponent(picture)}?${new URLSearchParams({ ...team.seat(), from: undoneKey })}`);
+  classes.update(turn);
+  await present(turn);
+  showView("image");
+  team.beat().catch(() => {}); // for who else has it open; the regular beats report any trouble
+}
+
+// Shows what the address names.
+export async function route() {
+  const [view, picture] = location.hash.slice(1).split("/");
+  if (view === "image") return openImage(picture);
+  if (view !== "gallery" && view !== "history") return ask();
+  const keepPlace = Boolean(question?.correction) && listView === view;
+  listView = view;
+  const restoreScroll = await { gallery, history }[view].fill(keepPlace);
+  putAway();
+  showView(view);
+  return restoreScroll();
+}
+
+export function go(hash) {
+  if (location.hash !== hash) window.history.pushState(null, "", hash || location.pathname);
+  return route();
+}
+
+// An answer waits in the browser until the server has it, so not even a reload loses it.
+async function deliver(name, parcel) {
+  const { path, message, usesDraft } = parcel;
+  lasting.set(name, parcel, true);
+  try {
+    const turn = await insist(path, message);
+    if (usesDraft) drafts.markSent(message.picture, message.key);
+    return turn;
+  } finally {
+    lasting.remove(name);
+  }
+}
+
+export async function deliverWaiting() {
+  for (const [name, parcel] of lasting.entries("outbox/")) await deliver(name, parcel).catch((error) => toast(error.message));
+}
+
+async function answer(reply, path = "/api/answer") {
+  const { key, kind, picture, region, layout, place, sought, correction, revision, run, knownIds } = question;
+  const seconds = clock.taskSeconds();
+  const highest = Math.max(reply.label ?? 0, editor?.highestLabel ?? 0, ...new Set(reply.mask?.values));
+  const asked = { key, kind, picture, region, layout, place, sought, correction, revision, run, seconds };
+  const message = { ...asking(), ...asked, ...classes.numbering(Math.max(knownIds, highest + 1)), ...reply };
+  message.other_seconds -= seconds;
+  let turn;
+  try {
+    turn = await deliver(`outbox/${key}`, { path, message, usesDraft: Boolean(editor) && !reply.skip });
+  } catch (error) {
+    if (!(error instanceof Refused)) throw error;
+    await (editor ? go(`#image/${picture}`) : ask());
+    if (!error.overtaken) throw error;
+    byId("warning").textContent = `${error.message} ${editor ? "Your strokes now lie over their work. Check, and save again." : "Your answer was not stored."}`;
+    return;
+  }
+  clock.claim(seconds);
+  forgetRedo();
+  note(turn);
+  if (reply.skip && drafts.exists(picture) && editor) toast("Your strokes are kept as a draft. The gallery has it.");
+  await (correction ? go(`#${listView}`) : showTurn(turn));
+}
+
+const confirmMask = () =>
+  answer({ kind: "segmentation", mask: editor.mask.toRuns(), strokes: editor.strokeRuns() }, "/api/painting");
+
+function saveStrokes() {
+  const strokes = editor.strokeRuns();
+  return strokes ? answer({ strokes }, "/api/painting") : toast("Your strokes change nothing yet.");
+}
+
+// What Enter and the second button do just now: each is a text, and an action if it is possible.
+export function choices() {
+  const row = picker.rowOf(picker.highlighted());
+  if (!question) return [["Choose an answer"]];
+  if (editor?.isDrawingPolygon) return [["Close the polygon", () => editor.finish()], ["Drop the polygon", () => editor.drop()]];
+  if (editor && !picker.isTyping()) {
+    const [drawn, seen] = [editor.draft.strokes.length > 0, Boolean(editor.mask.labels)];
+    if (question.kind !== "fix") return [["Confirm this mask", seen && confirmMask], ["Save only my strokes", drawn && saveStrokes]];
+    const first = drawn ? ["Save these strokes", saveStrokes] : ["The mask is right", seen && (() => answer({ label: NO_CLASS }))];
+    return [first, ["Confirm the whole mask", seen && confirmMask]];
+  }
+  if (question.kind === "example") return [["Not in this image", () => answer({ label: NO_CLASS })]];
+  if (!row) return [["Choose an answer"]];
+  const more = tickedBeside(row.label).length;
+  const verb = editor ? "Paint with" : "Confirm";
+  return [[row.label >= 0 ? `${verb} ${row.name}${more ? ` for ${more + 1} points` : ""}` : row.name, () => pick(row.label)]];
+}
+
+const tickedBeside = (label) => (label === question.guess && question.beside?.filter((point) => point.ticked)) || [];
+
+export async function pick(label) {
+  if (label === picker.NEW_CLASS) {
+    const reply = await insist("/api/classes", { name: picker.typed() });
+    classes.update(reply);
+    label = reply.class_ids[reply.label];
+  }
+  const { name, disabled, note: why } = picker.rowOf(label) ?? {};
+  if (disabled) return why ? toast(`“${name}” is already named.`) : undefined;
+  picker.choose(label);
+  if (!question || editor || question.kind === "example") return undefined;
+  return answer({ label, confirmed_beside: tickedBeside(label) });
+}
+
+export function clickExample([x, y]) {
+  const [height, width] = question.size;
+  if (x < 0 || y < 0 || x >= width || y >= height) return undefined;
+  return answer({ strokes: [{ label: question.sought, path: [[Math.floor(y), Math.floor(x)]] }] });
+}
+
+export const skip = () => question && (question.correction ? go(`#${listView}`) : answer({ skip: true }));
+
+// Strokes go first, and then answers. Whatever is taken back is shown.
+export async function undo() {
+  const stroke = editor?.undo();
+  if (stroke) return toast(`Undid ${describeStroke(stroke)}.`);
+  if (!lastAnswer) return toast("There is nothing to undo.");
+  const turn = await insist("/api/undo", { ...asking(), key: lastAnswer.key });
+  note(turn);
+  if (!turn.undone) return toast("Nothing was taken back, as your last answer had changed. Undo again for that one.");
+  const { key, picture, drawn, kind } = turn.undone;
+  ofTab.set("redo", [...undoneAnswers(), key]);
+  const painted = drawn && ["fix", "segmentation"].includes(kind);
+  const hasStrokes = painted && drafts.takeBack(picture, key);
+  if (turn.asked_again) {
+    await showTurn({ ...turn, question: { ...turn.question, ...(hasStrokes && { undone: null }) } });
+  } else {
+    window.history.pushState(null, "", `#image/${picture}`);
+    await openImage(picture, painted && !hasStrokes ? key : "");
+  }
+  return toast(`Took back ${describeAnswer(turn.undone, turn.class_ids)}, in ${turn.undone.name}.`);
+}
+
+export async function redo() {
+  const stroke = editor?.redo();
+  if (stroke) return toast(`Redid ${describeStroke(stroke)}.`);
+  const keys = undoneAnswers();
+  if (!keys.length) return toast("There is nothing to redo.");
+  const turn = await insist("/api/redo", { ...asking(), key: keys.pop() });
+  ofTab.set("redo", keys);
+  note(turn);
+  const { restored } = turn;
+  if (!restored) return toast("That answer had been restored already.");
+  if (restored.drawn && ["fix", "segmentation"].includes(restored.kind)) drafts.markSent(restored.picture, restored.key);
+  await (restored.source === "page" ? showTurn(turn) : go(`#${listView}`));
+  return toast(`Restored ${describeAnswer(restored, turn.class_ids)}, in ${restored.name}.`);
+}

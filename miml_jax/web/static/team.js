@@ -1,0 +1,59 @@
+// Who is answering, and a regular word with the server: it keeps this tab's question, and brings news.
+
+import { call, showTrouble } from "./api.js";
+import * as classes from "./classes.js";
+import * as clock from "./clock.js";
+import { byId } from "./dom.js";
+import { ofTab } from "./memory.js";
+import * as progress from "./progress.js";
+import { editor, question } from "./question.js";
+
+const BEAT_MS = 4000;
+const AWAY_SECONDS = 300; // without a key or a movement, after which others may have the question
+
+export let person = sessionStorage.getItem("person") ?? localStorage.getItem("person");
+export let changes = null; // counts up whenever the model or the classes change
+let tab = null;
+
+export function setPerson(name) {
+  person = byId("person").textContent = name;
+  for (const storage of [sessionStorage, localStorage]) storage.setItem("person", name);
+}
+
+export function seat() {
+  tab ??= ofTab.get("tab") ?? crypto.getRandomValues(new Uint32Array(3)).join("-");
+  ofTab.set("tab", tab);
+  return { person, tab };
+}
+
+function warn({ open_by: others, revision }) {
+  if (editor && revision !== question.revision) {
+    byId("warning").textContent = "Someone has just changed this image. You will see their work before yours is saved.";
+  } else if (editor && others.length) {
+    byId("warning").textContent = `${others.join(" and ")} ${others.length > 1 ? "have" : "has"} this image open too.`;
+  }
+}
+
+export async function beat() {
+  const [asked, total] = [question, clock.total()];
+  const active = clock.secondsAway() < AWAY_SECONDS;
+  const state = { picture: asked?.picture, correcting: asked?.correction, active, other_seconds: clock.otherSeconds() };
+  clock.keep();
+  const news = await call("/api/presence", { ...seat(), ...state }, AbortSignal.timeout(5 * BEAT_MS));
+  classes.update(news);
+  progress.setSeconds(news.seconds, total);
+  if (changes !== (changes = news.changes)) progress.refresh(person);
+  if (asked === question) warn(news);
+}
+
+// `isBusy` pauses it, as an action has its own word with the server. `onBeat` follows each.
+export async function keepBeating(isBusy, onBeat) {
+  for (;;) {
+    await new Promise((wake) => setTimeout(wake, BEAT_MS));
+    if (isBusy() || !person) continue;
+    const trouble = await beat().then(() => null, (error) => error);
+    if (isBusy()) continue;
+    showTrouble(trouble);
+    if (!trouble) onBeat();
+  }
+}

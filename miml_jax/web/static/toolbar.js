@@ -1,0 +1,32 @@
+// The editor's tool, brush size and opacity, which stay as they are from one image to the next.
+
+import { byId } from "./dom.js";
+
+const buttons = [...byId("tools").children];
+const LARGEST = 2000;
+
+export const settings = { tool: "brush", size: null, opacity: 0.45, follow: true };
+let onChange = () => {};
+export const watch = (listener) => (onChange = listener);
+
+function set(changes) {
+  Object.assign(settings, changes);
+  buttons.forEach((button) => (button.ariaPressed = button.value === settings.tool));
+  byId("frame").dataset.tool = settings.tool;
+  if (document.activeElement !== byId("size")) byId("size").value = settings.size;
+  onChange(changes);
+}
+
+export const setSize = (size) => set({ size: Math.min(Math.max(Math.round(size) || 1, 1), LARGEST) });
+export const growSize = (by) => setSize(settings.size + by * Math.max(1, settings.size / (by > 0 ? 3 : 4)));
+
+export function nextTool(by) {
+  const at = buttons.findIndex((button) => button.value === settings.tool);
+  set({ tool: buttons.at((at + by) % buttons.length).value });
+}
+
+buttons.forEach((button) => (button.onclick = () => set({ tool: button.value })));
+byId("size").oninput = ({ target }) => setSize(target.valueAsNumber);
+byId("size").onblur = () => set({});
+byId("opacity").oninput = ({ target }) => set({ opacity: target.valueAsNumber });
+byId("follow").onchange = ({ target }) => set({ follow: target.checked });

@@ -1,0 +1,162 @@
+"""Several people, the history, the classes, and a server that goes away."""
+
+import re
+import subprocess
+import sys
+from urllib.parse import urlsplit
+
+import numpy as np
+
+from miml_jax.labelling import holds
+from miml_jax.labelling.knowledge import drawn
+from tests.sessions import NAMES, answer_truly, opened
+from tests.web.pages import SIZE, answers, expect, serving
+
+
+def test_a_killed_server_costs_no_work_and_deals_no_question_twice(scenes, visit):
+    def start(*flags):
+        command = [sys.executable, "-m", "miml_jax", "annotate", f"--run={scenes / 'run'}", *flags]
+        server = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+        return server, re.search(r"http://\S+", server.stdout.readline())[0]
+
+    server, address = start("--port=0")
+    try:
+        ann, bob = visit(address), visit(address, "Bob")
+        ann.ask_for("segmentation")
+        ann.drag((30, 10), (30, 50))
+        bob.ask_for("region")
+        name = ann.file()
+        server.kill()
+        server.communicate()
+        bob.page.keyboard.press("3")
+        expect(bob["#trouble"]).to_contain_text("not answering")
+        bob.page.goto("about:blank")
+        bob.faults.clear()
+        server, again = start()
+        assert again == address
+        namesake = visit(address, "ann")
+        namesake.ask_for("segmentation")
+        ann.reload()
+        assert (ann.file(), ann.strokes()) == (name, 1) and namesake.file() != name
+        bob.page.goto(address)
+        bob.settle()
+        assert [(answer.person, answer.present) for answer in answers(scenes)] == [("Bob", (2,))]
+    finally:
+        server.kill()
+        server.communicate()
+
+
+def test_an_answer_waits_for_its_own_run_and_the_next_question_for_its_photo(scenes, visit):
+    with serving(scenes) as address:
+        ann, port = visit(address), urlsplit(address).port
+        ann.ask_for("region")
+    key = ann.key()
+    ann.page.keyboard.press("3")
+    flags = {"classes": ",".join(NAMES[-2::-1]), "features": "textons"}
+    with serving(scenes, "other", port, cache=str(scenes / "run" / "cache"), **flags):
+        expect(ann["#trouble"]).to_contain_text("Another run")
+    hanging = []
+    ann.page.route("**/photo/*", lambda route: hanging.append(route))
+    with serving(scenes, port=None), ann.page.expect_request("**/photo/*"):
+        ann.page.wait_for_event("request", lambda sent: "/photo/" in sent.url)
+        ann.page.clock.fast_forward(9_000)
+        expect(ann["#trouble"]).to_contain_text("taking long")
+        ann.page.keyboard.press("4")
+        assert ann.key() == key
+        ann.page.unroute_all(behavior="ignoreErrors")
+        ann.page.clock.fast_forward(60_000)
+        ann.settle()
+    assert ann.key() != key and answers(scenes, "other") == []
+    assert [answer.present for answer in answers(scenes)] == [(2,)]
+
+
+def test_colleagues_are_warned_and_cover_nothing_unseen(ann, address, visit, scenes):
+    bob = visit(address, "Bob")
+    ann.ask_for("segmentation")
+    ann.drag((30, 10), (30, 50))
+    bob.open_image(ann.file())
+    expect(bob["#warning"]).to_contain_text("Ann has this image open")
+    bob.press("3")
+    bob.drag((90, 10), (90, 50))
+    bob.press("Control+s")
+    ann.wait_for_mask()
+    ann.press("Enter")
+    expect(ann["#warning"]).to_contain_text("Bob has corrected this image")
+    ann.wait_for_mask()
+    ann.press("Enter")
+    labels = drawn(answers(scenes), SIZE)
+    assert (labels[30, 10:51] == 0).all() and (labels[90, 10:51] == 2).all()
+
+    ann.ask_for("tag")
+    bob.click("#show-classes")
+    bob.page.fill("#new-class", "boat")
+    bob.press("Enter")
+    expect(bob["[aria-label='Name of boat']"]).to_be_visible()
+    ann.press("0")
+    assert answers(scenes)[-1].absent == tuple(range(7))
+
+
+def test_the_page_says_why_it_has_no_question_and_recovers(
+    ann, address, visit, scenes, monkeypatch
+):
+    ann.ask_for("fix")
+    expect(ann["#prompt"]).to_contain_text("of that kind")
+    (scenes / "images").rename(scenes / "away")
+    ann.ask_for("segmentation")
+    expect(ann["#prompt"]).to_contain_text("cannot be read")
+    (scenes / "away").rename(scenes / "images")
+    ann.page.clock.fast_forward(5_000)
+    expect(ann["#prompt"]).to_have_text("Label the whole image")
+    ann.settle()
+    ann.press(*["ArrowRight"] * 7)
+    bob = visit(address, "Bob")
+    bob.ask_for("segmentation")
+    expect(bob["#prompt"]).to_contain_text("Others have")
+    ann.page.close()
+    now = holds.time.time
+    monkeypatch.setattr(holds, "time", type("Later", (), {"time": lambda: now() + 121}))
+    expect(bob["#prompt"]).to_have_text("Label the whole image")
+
+
+def test_a_team_reviews_answers_and_mends_its_classes(scenes, visit):
+    with opened(scenes, classes=None) as session:
+        answer_truly(scenes, session, 12, ["region"], "Dee")
+        guess = (offered := session.question("Eve", ["region"])).guess
+        session.answer("Eve", "wrong", offered.question, int(guess == 0))
+    with serving(scenes) as address:
+        dee = visit(address, "dee")
+        expect(dee["#person"]).to_have_text("Dee")
+        dee.click("#show-history")
+        expect(dee["#history article"]).to_have_count(13)
+        assert any("Eve" in text for text in dee["#history article"].all_inner_texts()[:3])
+        dee.page.wait_for_function("() => document.querySelector('#history img').naturalWidth")
+        dee.page.select_option("#history-person", "dee")
+        dee.page.click("#take-back")
+        expect(dee["#restore"]).to_have_text("Restore these 12")
+        assert [answer.key for answer in answers(scenes)] == ["wrong"]
+        dee.page.click("#restore")
+        expect(dee["#take-back"]).to_have_text("Take back these 12")
+
+        dee.page.set_viewport_size({"width": 620, "height": 400})
+        dee.click("#show-gallery")
+        dee.page.select_option("#gallery-order", "name")
+        dee.page.click('#cards button[title="scene_006.png"]')
+        dee.wait_for_mask()
+        dee.settle()
+        dee.press("Enter")
+        expect(dee['#cards button[title="scene_006.png"]']).to_be_in_viewport()
+        dee.page.select_option("#gallery-state", "whole")
+        expect(dee["#cards button"]).to_have_text(["scene_006.png✓ labelled"])
+        dee.page.fill("#search", "005")
+        expect(dee["#cards button"]).to_have_count(0)
+
+        before = drawn(answers(scenes)[-1:], SIZE)
+        dee.click("#show-questions")
+        dee.click("#show-classes")
+        dee.page.fill("[aria-label='Name of grass']", "meadow")
+        dee.press("Enter")
+        dee.page.select_option("[aria-label='Merge sky into']", label="meadow")
+        expect(dee[".former"]).to_contain_text("sky: merged into meadow")
+        dee.press("Escape")
+        expect(dee["#choice2 kbd"]).to_have_text("3")
+        assert np.array_equal(drawn(answers(scenes)[-1:], SIZE), np.maximum(before - 1, 0))
