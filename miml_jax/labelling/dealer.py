@@ -23,11 +23,12 @@ from miml_jax.labelling.run import Labelling
 from miml_jax.questions import PIXEL_KINDS, PerPixelQuestion, Question
 from miml_jax.questions.values import Values
 from miml_jax.store.drawings import Drawing
+from miml_jax.vision.pixel_masks import likeliest
 
 _LIKELY_IMAGES = 5
 _RETRY_SECONDS = 10.0  # after which an image that could not be read is tried again
 _SEARCHES = 3  # images in which a class is not found, before its example stops coming first
-_MORE_POINTS, _POINTS_LOOKED_AT = 5, 60
+_MORE_POINTS, _IMAGES_LOOKED_AT = 5, 40
 
 
 def _promising_bags(scores: Values, candidates: PerPixelQuestion) -> list[int]:
@@ -50,13 +51,13 @@ def _like_points(
     current: Labelling, first: Offer, scores: Float[np.ndarray, "bag pixel"]
 ) -> tuple[Question, ...]:
     """The next best points, one an image, for which the model has the same guess."""
-    found = {first.question.bag: first.question}
-    for flat in np.argsort(-scores, axis=None)[:_POINTS_LOOKED_AT].tolist():
-        point = Question("point", *divmod(flat, scores.shape[1]))
-        is_new = scores.flat[flat] > 0 and point.bag not in found and len(found) <= _MORE_POINTS
-        if is_new and loop.guess(current.state, point) == first.guess:
-            found[point.bag] = point
-    return tuple(found.values())[1:]
+    found = list[Question]()
+    for bag in np.argsort(-scores.max(axis=1))[:_IMAGES_LOOKED_AT].tolist():
+        if bag != first.question.bag and len(found) < _MORE_POINTS:
+            guesses = likeliest(np.asarray(loop.pixel_beliefs(current.state, bag))[:, :-1])
+            if (alike := scores[bag] * (guesses == first.guess)).max() > 0:
+                found.append(Question("point", bag, int(alike.argmax())))
+    return tuple(found)
 
 
 class Dealer:

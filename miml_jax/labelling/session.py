@@ -223,7 +223,8 @@ class Session:
         """The others who have the image open."""
         with self.lock:
             holds = self.dealer.holds.others(seat)
-        return sorted({hold.person for hold in holds if hold.questions[0].bag == bag})
+        asked = ((hold.person, hold.questions[0]) for hold in holds)
+        return sorted({name for name, one in asked if one.bag == bag and one.kind != "example"})
 
     def revision(self, bag: int) -> str:
         return revision(self.current.answers.get(bag, ()))

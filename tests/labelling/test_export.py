@@ -72,6 +72,9 @@ def test_people_override_the_model_and_every_format_says_where(miml, scenes, lab
 
     rows = [row[:3] for row in csv.reader((out / "csv").read_text().splitlines())]
     assert ["scene_002.png", "boat", "person"] in rows
+    for stem, mask in masks.items():
+        listed = {name for image, name, _ in rows if stem in image}
+        assert listed == {NAMES[label] for label in np.unique(mask) if label != 255}
     assert rows[1][0] == "'=phone.jpg" and rows[1][2] == "model"
 
 
@@ -98,3 +101,10 @@ def test_a_labelled_run_predicts_the_next_folder(miml, scenes):
         read_png(path) == read_png(scenes / "out" / path.name) for path in scenes.glob("masks/*")
     ]
     assert np.mean(right) > 0.85
+
+
+def test_an_export_names_who_answered_and_what_is_left_out(miml, scenes, labelled):
+    (scenes / "images" / "scene_000.png").rename(scenes / "elsewhere.png")
+    flags = "--run", scenes / "run", "--format", "csv", "--out", scenes / "tags.csv", "--people"
+    assert "7 images; left out: scene_000.png" in miml("export", *flags)[1]
+    assert "scene_002.png,boat,person,1.0,ann" in (scenes / "tags.csv").read_text().splitlines()

@@ -9,13 +9,14 @@ from PIL import Image
 from miml_jax.active import voi
 from miml_jax.bags import ABSENT, NO_ANSWER, NO_CLASS, PRESENT, UNLABELLED, Annotations
 from miml_jax.io.labelled import open_folder
-from miml_jax.labelling.knowledge import drawn, drawn_at, with_pixels, with_strokes
+from miml_jax.labelling.knowledge import ERASED, drawn, drawn_at, with_pixels, with_strokes
 from miml_jax.labelling.progress import progress
 from miml_jax.labelling.simulated import read_truth, simulate_labelling, simulated_person
 from miml_jax.questions import PIXEL_KINDS, Question, example, fix, segmentation
 from miml_jax.questions.truth import Annotator, Masks
 from miml_jax.questions.values import Strokes
 from miml_jax.store.answers import Answer
+from miml_jax.store.drawings import Drawing
 from tests.sessions import NAMES, bag_named, opened, read_png
 
 
@@ -150,3 +151,17 @@ def test_a_simulated_fix_lets_under_one_percent_pass():
     assert (
         segmentation.simulated(person, None, Question("segmentation", 0))[19] == NO_ANSWER
     ).all()
+
+
+def test_erasing_the_only_pixels_of_a_class_takes_its_tag_away(session):
+    session.answer("ann", "a", Question("example", 0, 1), click(0, 5, 5, 1))
+    erasure = Drawing(np.full((3, 3), ERASED, np.int16), 4, 4, (120, 160))
+    session.answer("ann", "b", Question("fix", 0), erasure)
+    assert session.current.named(0) == [] and not session.current.has_model()
+
+
+def test_a_thin_stroke_teaches_beside_a_wide_one(session):
+    labels = np.full((120, 160), UNLABELLED, np.int16)
+    labels[:50, :60] = labels[100, 100:150] = 1
+    session.answer("ann", "a", Question("fix", 0), Drawing(labels, 0, 0, labels.shape))
+    assert np.sum(session.current.samples["a"].places[:, 0] == 100) >= 8

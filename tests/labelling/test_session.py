@@ -14,6 +14,7 @@ from miml_jax.labelling.knowledge import drawn
 from miml_jax.labelling.offers import region_pixels
 from miml_jax.labelling.progress import progress
 from miml_jax.labelling.run import open_run
+from miml_jax.labelling.session import Overtaken
 from miml_jax.labelling.sources import Sources
 from miml_jax.questions import Question, with_answer
 from miml_jax.vision.scenes import draw_scene
@@ -184,3 +185,27 @@ def test_a_run_has_one_writer_and_never_takes_a_fitted_models_place(scenes, sess
     sources = Sources(str(scenes / "images"), "a,b")
     with pytest.raises(InputError, match="fitted or simulated"), open_run(scenes, sources):
         pass
+
+
+def test_an_answer_is_kept_while_its_image_is_away_and_learned_later(scenes, session):
+    (scenes / "images").rename(scenes / "away")
+    assert session.answer("ann", "a", Question("region", 0, 1), 2)
+    assert len(session.store.answers()) == 1 and not session.current.has_model()
+    (scenes / "away").rename(scenes / "images")
+    assert session.question("ann") and session.current.named(0) == [2]
+
+
+def test_a_correction_is_not_covered_by_a_question_that_was_open(session):
+    offered = session.question("ann", ["segmentation"])
+    session.answer("bob", "a", offered.question, np.full((120, 160), 1), correction=True)
+    with pytest.raises(Overtaken, match="bob has corrected"):
+        session.answer("ann", offered.key, offered.question, np.full((120, 160), 2))
+    assert session.current.named(offered.question.bag) == [1]
+
+
+def test_a_files_labels_that_were_taken_back_stay_so(scenes):
+    (tags := scenes / "tags.csv").write_text("image,tags\nscene_001,sky\n")
+    with opened(scenes, tags=tags) as session:
+        session.set_undone([session.history()[0].key], True)
+    with opened(scenes, tags=tags) as session:
+        assert not session.current.has_model()

@@ -38,7 +38,7 @@ def browser(playwright):
 class Person:
     def __init__(self, context, address, name):
         self.page, self.faults = context.new_page(), []
-        self.page.set_default_timeout(90_000)
+        self.page.set_default_timeout(60_000)
         self.page.on("pageerror", lambda error: self.faults.append(error))
         self.page.on("request", lambda sent: address in sent.url or self.faults.append(sent.url))
         self.page.clock.install()

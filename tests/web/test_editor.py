@@ -38,8 +38,8 @@ def test_thin_things_in_a_large_photo_keep_their_width(scenes, visit):
 
 
 def test_the_mask_follows_strokes_which_alone_are_the_persons(ann, scenes):
-    truth = read_png(scenes / "masks" / "scene_001.png")
-    ann.open_image("scene_001.png")
+    truth = read_png(scenes / "masks" / "scene_003.png")
+    ann.open_image("scene_003.png")
     ann.set_size(3)
     for label in (SKY, GRASS):
         row = int((truth == label).sum(axis=1).argmax()) + 2
@@ -55,7 +55,7 @@ def test_the_mask_follows_strokes_which_alone_are_the_persons(ann, scenes):
     [strokes] = answers(scenes)
     assert len(pixels(strokes, SKY)) == len(pixels(strokes, GRASS)) == 3 * 62
 
-    ann.open_image("scene_001.png")
+    ann.open_image("scene_003.png")
     ann.set_size(60)
     ann.press("]")
     ann.drag((row, 0), (row, 60))
@@ -70,12 +70,12 @@ def test_the_mask_follows_strokes_which_alone_are_the_persons(ann, scenes):
 
 
 def test_what_a_person_cannot_tell_is_left_to_the_model(ann, address, scenes):
-    ann.open_image("scene_001.png")
+    ann.open_image("scene_003.png")
     for key, row in (("1", 3), ("2", 116)):
         ann.press(key)
         ann.drag((row, 0), (row, 159))
     ann.press("Control+s")
-    ann.open_image("scene_002.png")
+    ann.open_image("scene_006.png")
     ann.set_size(500)
     ann.press("?")
     ann.drag((60, 80))
@@ -87,7 +87,7 @@ def test_what_a_person_cannot_tell_is_left_to_the_model(ann, address, scenes):
     saved = answers(scenes)[-1]
     assert set(np.unique(unpack_labels(saved.pixels))) == {NO_ANSWER, 4}
     table = ann.page.request.get(f"{address}api/export/csv").text()
-    assert "scene_002.png,sky,model" in table and f"scene_002.png,{NAMES[4]},person" in table
+    assert "scene_006.png,sky,model" in table and f"scene_006.png,{NAMES[4]},person" in table
 
 
 def test_a_pinch_zooms_and_a_resting_hand_draws_nothing(address, visit, scenes):

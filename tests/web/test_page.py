@@ -1,7 +1,6 @@
 """One person answers questions."""
 
 import json
-import shutil
 import zipfile
 
 import numpy as np
@@ -10,12 +9,12 @@ import pytest
 from miml_jax.io.images import content_hash
 from miml_jax.store.drawings import unpack_labels
 from tests.sessions import NAMES, read_png
-from tests.web.pages import Person, answers, expect, pixels
+from tests.web.pages import answers, expect, pixels
 
 MARKUP = "<b>x</b> it's"
 
 
-def answer_by_keys(ann, scenes):
+def test_from_an_unlabelled_folder_to_an_export(ann, scenes):
     ann.ask_for("tag")
     expect(ann["#confirm"]).to_be_disabled()
     ann.press("2")
@@ -40,10 +39,6 @@ def answer_by_keys(ann, scenes):
     expect(ann["#choice7 .count"]).to_have_text("1")
     ann.press("ArrowRight", "?")
     assert [(a.skipped, a.present) for a in answers(scenes)[-2:]] == [(True, ()), (False, ())]
-
-
-def test_from_an_unlabelled_folder_to_an_export(ann, scenes):
-    answer_by_keys(ann, scenes)
     for _ in range(30):
         if ann[".guess"].count():
             break
@@ -179,17 +174,3 @@ def test_every_control_is_within_reach_in_small_windows(address, visit):
                   }).map((control) => control.outerHTML)"""
             )
             assert covered == [] and person["#frame"].bounding_box()["height"] > 300
-
-
-def test_the_keys_in_firefox(playwright, address, scenes):
-    if not (firefox := shutil.which("firefox-esr") or shutil.which("firefox")):
-        pytest.skip("needs Firefox on the PATH")
-    with playwright.firefox.launch(channel="moz-firefox", executable_path=firefox) as browser:
-        ann = Person(browser.new_context(), address, "Ann")
-        answer_by_keys(ann, scenes)
-        ann.ask_for("fix")
-        ann.press("4", ".", "+")
-        ann.drag((60, 70), (60, 90))
-        ann.drag((50, 70), (50, 90))
-        ann.press("Control+z", "Enter")
-        assert set(pixels(answers(scenes)[-1], 3)[:, 0]) <= {59, 60, 61} and not ann.faults

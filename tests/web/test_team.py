@@ -9,7 +9,8 @@ import numpy as np
 
 from miml_jax.labelling import holds
 from miml_jax.labelling.knowledge import drawn
-from tests.sessions import NAMES, answer_truly, opened
+from miml_jax.questions import Question
+from tests.sessions import NAMES, bag_named, opened, read_png
 from tests.web.pages import SIZE, answers, expect, serving
 
 
@@ -120,22 +121,26 @@ def test_the_page_says_why_it_has_no_question_and_recovers(
 
 def test_a_team_reviews_answers_and_mends_its_classes(scenes, visit):
     with opened(scenes, classes=None) as session:
-        answer_truly(scenes, session, 12, ["region"], "Dee")
-        guess = (offered := session.question("Eve", ["region"])).guess
-        session.answer("Eve", "wrong", offered.question, int(guess == 0))
+        for index in range(24):
+            bag = bag_named(session, name := f"scene_00{(3, 5, 6, 7)[index % 4]}.png")
+            rows = session.pool.points(bag)[:, 0]
+            pixel = int(np.flatnonzero(rows < 20 if index < 12 else rows > 110)[index])
+            label = int(read_png(scenes / "masks" / name)[tuple(session.pool.points(bag)[pixel])])
+            who, key = ("Eve", "wrong") if index == 5 else ("Dee", str(index))
+            session.answer(who, key, Question("point", bag, pixel), 1 if index == 5 else label)
     with serving(scenes) as address:
         dee = visit(address, "dee")
         expect(dee["#person"]).to_have_text("Dee")
         dee.click("#show-history")
-        expect(dee["#history article"]).to_have_count(13)
-        assert any("Eve" in text for text in dee["#history article"].all_inner_texts()[:3])
+        expect(dee["#history article"]).to_have_count(24)
+        expect(dee["#history article"].first).to_contain_text("Eve")
         dee.page.wait_for_function("() => document.querySelector('#history img').naturalWidth")
         dee.page.select_option("#history-person", "dee")
         dee.page.click("#take-back")
-        expect(dee["#restore"]).to_have_text("Restore these 12")
+        expect(dee["#restore"]).to_have_text("Restore these 23")
         assert [answer.key for answer in answers(scenes)] == ["wrong"]
         dee.page.click("#restore")
-        expect(dee["#take-back"]).to_have_text("Take back these 12")
+        expect(dee["#take-back"]).to_have_text("Take back these 23")
 
         dee.page.set_viewport_size({"width": 620, "height": 400})
         dee.click("#show-gallery")

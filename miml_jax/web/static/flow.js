@@ -17,7 +17,7 @@ import * as team from "./team.js";
 import { describeAnswer, describeStroke } from "./words.js";
 
 export let lastAnswer = null;
-let listView = "gallery"; // to which a correction goes back
+let lastView = "gallery"; // to which a correction goes back
 
 function asking() {
   const only = byId("only").value;
@@ -31,8 +31,8 @@ export const forgetRedo = () => ofTab.remove("redo");
 function showView(name) {
   for (const id of ["gallery", "history"]) byId(id).hidden = name !== id;
   byId("work").hidden = !["questions", "image"].includes(name);
-  const pressed = name === "image" ? listView : name;
-  for (const id of ["questions", "gallery", "history"]) byId(`show-${id}`).ariaPressed = id === pressed;
+  if (name !== "image") lastView = name;
+  for (const id of ["questions", "gallery", "history"]) byId(`show-${id}`).ariaPressed = id === lastView;
   if (!byId("work").hidden) focus();
 }
 
@@ -70,8 +70,7 @@ export async function route() {
   const [view, picture] = location.hash.slice(1).split("/");
   if (view === "image") return openImage(picture);
   if (view !== "gallery" && view !== "history") return ask();
-  const keepPlace = Boolean(question?.correction) && listView === view;
-  listView = view;
+  const keepPlace = Boolean(question?.correction) && lastView === view;
   const restoreScroll = await { gallery, history }[view].fill(keepPlace);
   putAway();
   showView(view);
@@ -82,6 +81,8 @@ export function go(hash) {
   if (location.hash !== hash) window.history.pushState(null, "", hash || location.pathname);
   return route();
 }
+
+const goBack = () => go(lastView === "questions" ? "" : `#${lastView}`);
 
 // An answer waits in the browser until the server has it, so not even a reload loses it.
 async function deliver(name, parcel) {
@@ -121,7 +122,7 @@ async function answer(reply, path = "/api/answer") {
   forgetRedo();
   note(turn);
   if (reply.skip && drafts.exists(picture) && editor) toast("Your strokes are kept as a draft. The gallery has it.");
-  await (correction ? go(`#${listView}`) : showTurn(turn));
+  await (correction ? goBack() : showTurn(turn));
 }
 
 const confirmMask = () =>
@@ -171,7 +172,7 @@ export function clickExample([x, y]) {
   return answer({ strokes: [{ label: question.sought, path: [[Math.floor(y), Math.floor(x)]] }] });
 }
 
-export const skip = () => question && (question.correction ? go(`#${listView}`) : answer({ skip: true }));
+export const skip = () => question && (question.correction ? goBack() : answer({ skip: true }));
 
 // Strokes go first, and then answers. Whatever is taken back is shown.
 export async function undo() {
@@ -205,6 +206,6 @@ export async function redo() {
   const { restored } = turn;
   if (!restored) return toast("That answer had been restored already.");
   if (restored.drawn && ["fix", "segmentation"].includes(restored.kind)) drafts.markSent(restored.picture, restored.key);
-  await (restored.source === "page" ? showTurn(turn) : go(`#${listView}`));
+  await (restored.source === "page" ? showTurn(turn) : goBack());
   return toast(`Restored ${describeAnswer(restored, turn.class_ids)}, in ${restored.name}.`);
 }

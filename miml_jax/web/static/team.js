@@ -26,12 +26,14 @@ export function seat() {
   return { person, tab };
 }
 
+let lastWarning = "";
+
+// It leaves alone any warning that is not its own.
 function warn({ open_by: others, revision }) {
-  if (editor && revision !== question.revision) {
-    byId("warning").textContent = "Someone has just changed this image. You will see their work before yours is saved.";
-  } else if (editor && others.length) {
-    byId("warning").textContent = `${others.join(" and ")} ${others.length > 1 ? "have" : "has"} this image open too.`;
-  }
+  if (!editor || !["", lastWarning].includes(byId("warning").textContent)) return;
+  const changed = "Someone has just changed this image. You will see their work before yours is saved.";
+  const shared = others.length ? `${others.join(" and ")} ${others.length > 1 ? "have" : "has"} this image open too.` : "";
+  byId("warning").textContent = lastWarning = revision === question.revision ? shared : changed;
 }
 
 export async function beat() {

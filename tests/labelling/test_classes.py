@@ -1,0 +1,91 @@
+"""Renaming, merging and removing classes, which rewrites no answer."""
+
+import json
+
+import numpy as np
+import pytest
+from skimage.color import rgb2lab
+
+from miml_jax.bags import ABSENT, NO_CLASS, PRESENT, UNKNOWN
+from miml_jax.io.classes import default_colours
+from miml_jax.labelling.knowledge import drawn
+from miml_jax.questions import Question
+from miml_jax.web.app import create_app
+from tests.sessions import NAMES, bag_named, opened, read_png
+
+SIZE = (120, 160)
+
+
+@pytest.fixture
+def change(miml, scenes):
+    return lambda *flags: miml("classes", "--run", scenes / "run", *flags)
+
+
+def test_changes_by_command_reach_the_masks_and_can_be_taken_back(scenes, miml, change):
+    mask = read_png(scenes / "masks" / "scene_003.png")  # sky, grass, tree and sheep
+    with opened(scenes) as session:
+        bag = bag_named(session, "scene_003.png")
+        session.answer("ann", "whole", Question("segmentation", bag), mask)
+        session.answer("ann", "tree", Question("tag", bag - 1), 4)
+    assert change("--rename", "Grass", "--to", "meadow")[0] == 0
+    assert change("--recolour", "meadow", "--to", "#00AA00")[0] == 0
+    assert change("--merge", "sky", "--to", "water")[0] == 0
+    status, listed, _ = change("--remove", "tree")
+    assert status == 0 and "0  #00aa00  meadow" in listed and "sky: merged into water" in listed
+    left = ["meadow", "water", "road", "house", "sheep", "boat"]
+    assert json.loads((scenes / "run" / "run.json").read_text())["classes"] == left
+
+    with opened(scenes) as session:  # by the command that started the run
+        assert list(session.current.classes.names) == left
+        expected = np.array([1, 0, 1, 2, -1, 3, 4, 5])[mask]
+        assert np.array_equal(drawn(session.current.answers[bag], SIZE), expected)
+        session.answer("ann", "later", Question("tag", bag - 1), 4)
+        session.answer("ann", "no more", Question("tag", bag - 1), NO_CLASS)
+    assert change("--restore", "sky")[0] == change("--restore", "tree")[0] == 0
+    with opened(scenes) as session:
+        assert np.array_equal(drawn(session.current.answers[bag], SIZE), mask)
+        tags = session.current.annotations.tags[bag - 1].tolist()
+        assert tags == [*[ABSENT] * 4, PRESENT, ABSENT, PRESENT, ABSENT]
+
+
+def test_a_change_that_makes_no_sense_is_refused(change):
+    before = change()
+    for flags, cause in (
+        (["--rename", "skye", "--to", "air"], "nearest is 'sky'"),
+        (["--rename", "sky", "--to", "Grass"], "Merge the two"),
+        (["--rename", "sky", "--to", "void"], "cannot be the name"),
+        (["--rename", "sky"], "need --to"),
+        (["--recolour", "sky", "--to", "blue"], "six hex digits"),
+        (["--merge", "sky", "--to", "sky"], "into itself"),
+        (["--remove", "sky", "--restore", "sky"], "one change"),
+    ):
+        status, _, errors = change(*flags)
+        assert status == 2 and cause in errors
+    assert change() == before
+
+
+def test_an_answer_means_the_classes_that_its_sender_saw(session):
+    client = create_app(session).test_client()
+    turn = client.post("/api/question", json={"person": "ann", "only": "tag"}).json
+    message = turn["question"] | {"person": "ann", "class_ids": turn["class_ids"]}
+    client.post("/api/classes/remove", json={"id": 0})
+    client.post("/api/classes/merge", json={"id": 5, "into": 2})
+    assert client.post("/api/answer", json=message | {"label": 0}).status_code == 409
+    assert client.post("/api/answer", json=message | {"label": 5}).json["counted"]
+    assert session.current.classes.names[session.history()[0].present[0]] == NAMES[2]
+    assert client.post("/api/classes", json={"name": NAMES[0]}).json["label"] == 0
+
+
+def test_a_client_that_names_no_classes_denies_only_those_that_it_was_shown(scenes):
+    with opened(scenes, classes=None) as session:
+        offered = session.question("ann", ["tag"])
+        session.add_class("boat")
+        session.answer("ann", offered.key, offered.question, NO_CLASS)
+        tags = session.current.annotations.tags[offered.question.bag]
+        assert tags.tolist() == [*[ABSENT] * 7, UNKNOWN]
+
+
+def test_default_colours_are_far_apart_and_show_in_both_themes():
+    lab = rgb2lab(default_colours(12))
+    distances = np.linalg.norm(lab[:, None] - lab, axis=-1) + 100 * np.eye(12)
+    assert distances.min() > 30 and lab[:, 0].min() > 40 and lab[:, 0].max() < 91
