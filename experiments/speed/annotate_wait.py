@@ -1,8 +1,8 @@
-"""How long does a person wait, from their key to the next question on the screen?
+"""How long does a person wait: from a key to the next question, and from a stroke to its mask?
 
-Chromium answers from the true masks by keyboard, after a pause for thought, on points in every
-image of the set. Without Chromium and Playwright, the wait is that for the answer's reply and the
-next image.
+Chromium answers from the true masks, after a pause for thought, over every image of the set. It
+names points by keyboard, and then draws five strokes in each of several images. Without Chromium
+and Playwright, the one wait measured is that for an answer's reply and the next image.
 """
 
 import importlib.util
@@ -19,6 +19,7 @@ from matplotlib.figure import Figure
 from experiments.effort.annotate_accuracy import PERSON, SET, Truth, fetch, reply_to, serving
 from experiments.helpers import common
 from miml_jax.bags import NO_ANSWER, NO_CLASS
+from miml_jax.questions.fix import stroke_through
 
 ANSWERS = flags.DEFINE_integer("answers", 120, "Questions to answer.", lower_bound=1)
 THOUGHT = flags.DEFINE_float("thought", 0.7, "Seconds before each answer.", lower_bound=0)
@@ -38,7 +39,25 @@ _STOPWATCH = """() => {
     watcher.observe(work, { attributeFilter: ["data-key"] });
   });
 }"""
-Wait = tuple[float, bool]  # seconds, and whether the answer was the model's guess
+# Resolves in the frame after the one that draws the whole mask anew.
+_MASK_STOPWATCH = """() => {
+  const work = document.getElementById("work");
+  const before = work.dataset.masks;
+  let released;
+  addEventListener("pointerup", (event) => (released = event.timeStamp), true);
+  window.waited = new Promise((resolve) => {
+    const watcher = new MutationObserver(() => {
+      if (work.dataset.masks === before) return;
+      watcher.disconnect();
+      requestAnimationFrame(() => setTimeout(() => resolve((performance.now() - released) / 1000)));
+    });
+    watcher.observe(work, { attributeFilter: ["data-masks"] });
+  });
+}"""
+_IDLE = "#work[data-key][aria-busy=false]"
+_IMAGES, _STROKES = 6, 5
+Wait = tuple[float, str]  # seconds, and what they came after
+_AFTER_KEY = {True: "guess confirmed", False: "another answer"}
 
 
 def over_routes(address: str, truth: Truth, count: int, thought: float) -> Iterator[Wait]:
@@ -51,33 +70,64 @@ def over_routes(address: str, truth: Truth, count: int, thought: float) -> Itera
         start = time.perf_counter()
         question = json.loads(fetch(address, "/api/answer", reply | {"only": "point"}))["question"]
         fetch(address, f"/photo/{question['picture']}")
-        yield time.perf_counter() - start, confirmed
+        yield time.perf_counter() - start, _AFTER_KEY[confirmed]
+
+
+def _points(page: Any, truth: Truth, count: int, thought: float) -> Iterator[Wait]:
+    random = np.random.default_rng(0)
+    with page.expect_response("**/api/question") as turn:
+        page.select_option("#only", "point")
+    for _ in range(count):
+        question, classes = (turn.value.json()[name] for name in ("question", "classes"))
+        label = reply_to(question, truth, random)["label"]
+        confirmed = label == question["guess"]
+        page.wait_for_selector(_IDLE)
+        page.evaluate(_STOPWATCH)
+        if not confirmed and label >= 0:
+            page.keyboard.type(classes[label]["name"])
+        for tick in page.locator(".tick").all():  # only the main point is answered
+            tick.click()
+        time.sleep(max(thought, 0.35))  # the page takes no answer sooner
+        keys: dict[Any, str] = {} if confirmed else {NO_CLASS: "0", NO_ANSWER: "?"}
+        with page.expect_response("**/api/answer") as turn:
+            page.keyboard.press(keys.get(label, "Enter"))
+        yield page.evaluate("window.waited"), _AFTER_KEY[confirmed]
+
+
+def _strokes(page: Any, address: str, truth: Truth, thought: float) -> Iterator[Wait]:
+    random, classes = np.random.default_rng(0), json.loads(fetch(address, "/api/run"))["classes"]
+    for card in json.loads(fetch(address, "/api/gallery"))[:_IMAGES]:
+        page.goto(f"{address}#image/{card['picture']}")
+        page.wait_for_selector(f"#file:text-is({json.dumps(card['name'])})")
+        page.wait_for_selector(f"{_IDLE}[data-mask=done]")
+        mask, box = truth[card["name"]], page.locator("#picture").bounding_box()
+        for label in random.choice(np.unique(mask[mask >= 0]), _STROKES):
+            place = random.choice(np.argwhere(mask == label))
+            line = stroke_through(mask, place, random.uniform(0, np.pi))
+            ends = (line[[0, -1], ::-1] + 0.5) * box["width"] / mask.shape[1] + (box["x"], box["y"])
+            page.keyboard.type(classes[label]["name"])
+            time.sleep(thought)
+            page.mouse.move(*ends[0])
+            page.mouse.down()
+            page.mouse.move(*ends[1], steps=10)
+            page.evaluate(_MASK_STOPWATCH)
+            page.mouse.up()
+            yield page.evaluate("window.waited"), "stroke"
 
 
 def in_chromium(address: str, truth: Truth, count: int, thought: float) -> Iterator[Wait]:
     from playwright.sync_api import sync_playwright
 
-    random = np.random.default_rng(0)
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page.set_default_timeout(120_000)
         page.goto(address)
+        page.wait_for_selector("#welcome[open]")
         page.fill("#name", PERSON)
         page.keyboard.press("Enter")
-        page.wait_for_selector("#work[data-key][aria-busy=false]")
-        page.select_option("#only", "point")
-        page.wait_for_selector("#work[data-kind=point][aria-busy=false]")
-        for _ in range(count):
-            turn = json.loads(fetch(address, "/api/question", {"only": "point"}))
-            question = turn["question"]
-            label = reply_to(question, truth, random)["label"]
-            confirmed = label == question["guess"]
-            page.evaluate(_STOPWATCH)
-            if not confirmed and label >= 0:
-                page.keyboard.type(turn["classes"][label]["name"])
-            time.sleep(thought)
-            keys: dict[Any, str] = {} if confirmed else {NO_CLASS: "0", NO_ANSWER: "?"}
-            page.keyboard.press(keys.get(label, "Enter"))
-            yield page.evaluate("window.waited"), confirmed
+        page.wait_for_selector(_IDLE)
+        yield from _points(page, truth, count, thought)
+        yield from _strokes(page, address, truth, thought)
 
 
 def experiment() -> None:
@@ -91,28 +141,26 @@ def experiment() -> None:
 
     key = {"set": SET.value, "answers": count, "thought": thought, "way": measure.__name__}
     result = common.cell("annotate_wait", key, run)
-    waits, confirmed = np.array(result["waits"]).T
-    groups = {"all": waits, "guess confirmed": waits[confirmed > 0], "other": waits[confirmed == 0]}
+    groups: dict[str, list[float]] = {}
+    for seconds, after in result["waits"]:
+        groups.setdefault(after, []).append(seconds)
     rows = [
         {
             "measured": measure.__name__,
             "images": result["images"],
-            "answers": f"{name} ({len(own)})",
+            "after": f"{name} ({len(own)})",
         }
         | dict(
             zip(("median s", "95% s", "longest s"), np.percentile(own, [50, 95, 100]), strict=True)
         )
         for name, own in groups.items()
-        if len(own)
     ]
     common.write_table("annotate_wait", rows)
     figure = Figure(figsize=(5, 3.2))
     axes = figure.subplots()
-    for value, name in enumerate(("another answer", "guess confirmed")):
-        axes.plot(
-            np.flatnonzero(confirmed == value) + 1, waits[confirmed == value], ".", label=name
-        )
-    axes.set(xlabel="answer", ylabel="seconds to the next question", ylim=0)
+    for name, own in groups.items():
+        axes.plot(np.arange(len(own)) + 1, own, ".", label=name)
+    axes.set(xlabel="in turn", ylabel="seconds of waiting", ylim=0)
     axes.legend()
     common.write_figure("annotate_wait", figure)
 

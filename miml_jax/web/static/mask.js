@@ -9,6 +9,8 @@ import * as stage from "./stage.js";
 const RETRY_MS = 2000;
 const REST_MS = 300; // before the details, in which the next stroke may come
 
+let shownSoFar = 0; // for whoever times the page
+
 const rest = (ms) => new Promise((wake) => setTimeout(wake, ms));
 
 export class Mask {
@@ -74,6 +76,7 @@ export class Mask {
     for (let row = 0; map.width * map.height < width * height && row * tile < height; row++) {
       for (let column = 0; column * tile < width; column++) this.#missing.push([row, column]);
     }
+    byId("work").dataset.masks = ++shownSoFar;
     this.onChange();
     if (this.#stale || !this.#missing.length) return;
     byId("work").dataset.mask = "coarse";
