@@ -183,6 +183,17 @@ def compile_ahead(
     infer(pool, tags, settings, (observations, _doubling(located + 1, 64)))
 
 
+def final_settings(pool: PixelPool) -> PixelSettings:
+    """The pool's settings, with less tilt the more of its marks come from whole masks.
+
+    Those are drawn by the root of a class's area, and weighted by the root of its count. That
+    leaves the prior `share^¼`, which favours rare classes by the power ¾ already.
+    """
+    marks, masked = pool.marked.marks, pool.marked.covered.mean(axis=1) > 0.5
+    share = np.sum(marks.weights * masked[marks.bags]) / max(np.sum(marks.weights), 1e-9)
+    return pool.settings._replace(rarity=pool.settings.rarity - 0.75 * float(share))
+
+
 @jax.jit
 def refined_model(
     space: ridge.Space,

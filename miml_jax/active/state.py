@@ -88,7 +88,7 @@ class State(NamedTuple):
             self.images.space,
             self.belief,
             self.settings,
-            self.images.settings,
+            pixel_pool.final_settings(self.images),
             self.annotations.tags,
         )
 
