@@ -22,6 +22,7 @@ _MSRC = (
     "- building grass tree cow - sheep sky - aeroplane water face car bicycle flower sign bird "
     "book chair - - road cat dog body boat"
 )
+_FIRST_COLOURS = (68, 153, 238), (255, 119, 0), (221, 51, 204), (34, 187, 85), (255, 221, 0)
 _VOC = (
     "background aeroplane bicycle bird boat bottle bus car cat chair cow diningtable dog horse "
     "motorbike person pottedplant sheep sofa train tvmonitor"
@@ -37,7 +38,7 @@ class Classes(NamedTuple):
 
 @functools.cache
 def _palette(count: int) -> UInt8[np.ndarray, "count 3"]:
-    """Each next colour is the farthest in CIELAB from those before it.
+    """After the first few, each colour is the farthest in CIELAB from those before it.
 
     Greys, and colours too dark or too pale for one of the page's two themes, are left out.
     """
@@ -45,11 +46,13 @@ def _palette(count: int) -> UInt8[np.ndarray, "count 3"]:
     lab = rgb2lab(grid)
     usable = (abs(lab[:, 0] - 66) < 24) & (np.hypot(lab[:, 1], lab[:, 2]) > 25)
     grid, lab = grid[usable], lab[usable] * (1.5, 1, 1)
-    chosen = [int(np.abs(grid - np.array([68, 153, 238])).sum(axis=1).argmin())]
-    distances = np.full(len(grid), np.inf)
-    while len(chosen) < count:
+    chosen, distances = list[int](), np.full(len(grid), np.inf)
+    for turn in range(count):
+        if turn < len(_FIRST_COLOURS):
+            chosen.append(int(np.abs(grid - np.array(_FIRST_COLOURS[turn])).sum(axis=1).argmin()))
+        else:
+            chosen.append(int(distances.argmax()))
         distances = np.minimum(distances, np.linalg.norm(lab - lab[chosen[-1]], axis=1))
-        chosen.append(int(distances.argmax()))
     return grid[chosen]
 
 

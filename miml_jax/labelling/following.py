@@ -7,17 +7,20 @@ import zlib
 from collections import OrderedDict
 from typing import NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Float
 
 from miml_jax import ridge
 from miml_jax.active.state import previewed
-from miml_jax.bags import NO_ANSWER, PRESENT, UNLABELLED
+from miml_jax.arrays import Array
+from miml_jax.bags import NO_ANSWER, NO_CLASS, PRESENT, UNLABELLED
 from miml_jax.io.images import LabelMap, Places
 from miml_jax.labelling.knowledge import in_effect, is_named
 from miml_jax.labelling.marking import marks_of, stroke_places
 from miml_jax.labelling.pool import Pool
 from miml_jax.labelling.run import Labelling
+from miml_jax.nystrom import FeatureMap
 from miml_jax.pixels import Marked, join_marks, make_marks
 from miml_jax.questions import fix
 from miml_jax.store.drawings import Drawing
@@ -25,7 +28,7 @@ from miml_jax.vision.pixel_masks import grid_features, likeliest, pixel_posterio
 
 TILE = 256  # the side of the parts in which a large image's mask comes at full detail
 _OVERVIEW = 180_000  # pixels
-_MODELS_KEPT, _PLACES_KEPT = 8, 20_000
+_IMAGES_KEPT, _MODELS_KEPT, _PLACES_KEPT = 3, 8, 20_000
 
 
 class Sizes(NamedTuple):
@@ -39,18 +42,48 @@ def mask_sizes(pool: Pool, bag: int) -> Sizes:
     return Sizes((max(1, round(shrink * height)), max(1, round(shrink * width))), detail)
 
 
+@jax.jit
+def _to_landmarks(
+    feature_map: FeatureMap, features: Float[Array, "pixel feature"]
+) -> Float[Array, "pixel point"]:
+    return feature_map.kernel(features, feature_map.landmarks)
+
+
+def _labels(model: ridge.Model | None, values: Float[np.ndarray, "pixel point"]) -> LabelMap:
+    """The likeliest of `model.posteriors`, from its kernel's values."""
+    if model is None:
+        return np.full(len(values), NO_ANSWER, np.int16)
+    logits = values @ np.asarray(model.coefficients) + np.where(model.seen, model.offsets, -np.inf)
+    return np.array([*range(logits.shape[1] - 1), NO_CLASS], np.int16)[logits.argmax(axis=1)]
+
+
 class Follower:
-    """Any thread may call it. It keeps the features of the last few images that were opened."""
+    """Any thread may call it. It keeps what strokes do not change, for the last few images."""
 
     def __init__(self, pool: Pool) -> None:
         self._pool, self._lock = pool, threading.Lock()
-        self._overview = functools.lru_cache(3)(self._overview_features)
+        self._overview = functools.lru_cache(_IMAGES_KEPT)(self._overview_features)
         self._models: OrderedDict[tuple, tuple[Labelling, ridge.Model | None]] = OrderedDict()
+        self._kernels: OrderedDict[int, tuple[FeatureMap, Float[np.ndarray, "pixel point"]]] = (
+            OrderedDict()
+        )
         self._features: dict[tuple[int, ...], Float[np.ndarray, "feature"]] = {}
 
     def _overview_features(self, bag: int) -> Float[np.ndarray, "pixel feature"]:
         size = mask_sizes(self._pool, bag).overview
         return grid_features(self._pool.describer, self._pool.file(bag), size, (0, 0), size)
+
+    def _kernel_values(self, bag: int, feature_map: FeatureMap) -> Float[np.ndarray, "pixel point"]:
+        """Between the overview's pixels and the landmarks: nearly all the work of a mask."""
+        known, values = self._kernels.pop(bag, (None, None))
+        if values is None or known is not feature_map:
+            values = pixel_posteriors(
+                functools.partial(_to_landmarks, feature_map), self._overview(bag)
+            )
+        self._kernels[bag] = feature_map, values
+        if len(self._kernels) > _IMAGES_KEPT:
+            self._kernels.popitem(last=False)
+        return values
 
     def _features_at(self, bag: int, places: Places) -> Float[np.ndarray, "pixel feature"]:
         """Earlier strokes keep most of their marks, so only the last one needs filtering."""
@@ -102,12 +135,12 @@ class Follower:
         """The model's own labels, had it learned the `strokes`: an overview, or one `tile`."""
         model, sizes = self._model(current, bag, strokes), mask_sizes(self._pool, bag)
         if tile is None:
-            shape, features = sizes.overview, self._overview(bag)
-        else:
-            top, left = TILE * tile[0], TILE * tile[1]
-            shape = min(TILE, sizes.detail[0] - top), min(TILE, sizes.detail[1] - left)
-            file = self._pool.file(bag)
-            features = grid_features(self._pool.describer, file, sizes.detail, (top, left), shape)
+            values = self._kernel_values(bag, current.state.space.feature_map)
+            return _labels(model, values).reshape(sizes.overview)
+        top, left = TILE * tile[0], TILE * tile[1]
+        shape = min(TILE, sizes.detail[0] - top), min(TILE, sizes.detail[1] - left)
         if model is None:
             return np.full(shape, NO_ANSWER, np.int16)
+        file = self._pool.file(bag)
+        features = grid_features(self._pool.describer, file, sizes.detail, (top, left), shape)
         return likeliest(pixel_posteriors(model.posteriors, features)).reshape(shape)

@@ -30,7 +30,9 @@ def pixel_posteriors(
 ) -> Float[np.ndarray, "pixel classes"]:
     """`posteriors` of any number of pixels."""
     blocks = (features[start : start + _ROWS] for start in range(0, len(features), _ROWS))
-    padded = (np.pad(rows, ((0, _ROWS - len(rows)), (0, 0))) for rows in blocks)
+    padded = (
+        rows if len(rows) == _ROWS else np.resize(rows, (_ROWS, rows.shape[1])) for rows in blocks
+    )
     return np.concatenate([posteriors(rows) for rows in padded])[: len(features)]
 
 
