@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import threading
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
@@ -19,6 +20,8 @@ from miml_jax.io.files import replacing
 
 FORMAT, VERSION = "miml-jax bags", 1
 # What NumPy raises for an archive that is cut short, altered, or something else altogether.
+# NumPy parses each array's header with `ast`, which can fail in two threads at once in Python 3.11.
+ONE_READER = threading.Lock()
 DAMAGE = (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error, RuntimeError)
 
 
@@ -29,7 +32,8 @@ def _to_bytes(array: Shaped[np.ndarray, "..."]) -> bytes:
 
 
 def _from_bytes(data: bytes) -> Shaped[np.ndarray, "..."]:
-    return np.load(io.BytesIO(zlib.decompress(data)))
+    with ONE_READER:
+        return np.load(io.BytesIO(zlib.decompress(data)))
 
 
 def recipe_to_json(recipe: Recipe) -> dict[str, Any]:

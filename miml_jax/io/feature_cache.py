@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from miml_jax.io.bags_file import DAMAGE
+from miml_jax.io.bags_file import DAMAGE, ONE_READER
 from miml_jax.io.files import replacing
 
 
@@ -19,7 +19,7 @@ def load_features(cache: str | Path | None, key: bytes, kind: Any) -> Any:
     if cache is None:
         return None
     try:
-        with _path(cache, key).open("rb") as file, np.load(file) as arrays:
+        with ONE_READER, _path(cache, key).open("rb") as file, np.load(file) as arrays:
             return kind(*(arrays[field] for field in kind._fields))
     except (OSError, *DAMAGE):
         return None

@@ -122,6 +122,8 @@ class Dealer:
         held, candidates = self.holds.of(seat), self._candidates(current, seat, kinds)
         if held and _fits(current, held.questions[0]):
             is_open = candidates.at(held.questions[0]) or set(held.pinned_under) == set(kinds)
+            lacks_company = several and held.questions[0].kind == "point" and not held.pinned_under
+            is_open = is_open and not (lacks_company and len(held.questions) == 1)
             if is_open and (offered := self.give(current, seat, held)):
                 return offered
         self.holds.free(seat)

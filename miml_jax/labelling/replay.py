@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import UInt8
+from scipy import ndimage
 
 from miml_jax.bags import UNLABELLED
 from miml_jax.io.images import RGBImage, read_image, rescale_places, resize, resize_labels
@@ -54,7 +55,11 @@ def answer_image(
         return point_image(
             pool, bag, rescale_places(first, drawing.size, pool.images[bag].size), side
         )
-    return overlay(resize(pool.read(bag, side), size), drawn([answer], size), colours)
+    image, labels = resize(pool.read(bag, side), size), drawn([answer], size)
+    if answer.kind != "fix":
+        return overlay(image, labels, colours)
+    labels = ndimage.maximum_filter(labels, 3)  # an outline would hide a thin stroke's colour
+    return np.where(labels[..., None] >= 0, colours[np.maximum(labels, 0)], image)
 
 
 def pixel_images(outcome: Outcome, pool: Pool, run: Run, test: LabelledFolder) -> ReportImages:

@@ -17,7 +17,7 @@ from tqdm import tqdm
 
 from miml_jax.cost.kernel_model import Group
 from miml_jax.errors import InputError
-from miml_jax.io.bags_file import DAMAGE
+from miml_jax.io.bags_file import DAMAGE, ONE_READER
 from miml_jax.io.files import replacing
 from miml_jax.io.images import Plane, RGBImage, content_hash, resize
 from miml_jax.vision.backbones import dinov2
@@ -94,7 +94,7 @@ def token_features(
 
 def _load(path: Path) -> dict[str, Float[np.ndarray, "_"]] | None:
     try:
-        with path.open("rb") as file, np.load(file) as arrays:
+        with ONE_READER, path.open("rb") as file, np.load(file) as arrays:
             return dict(arrays)
     except (OSError, *DAMAGE):
         return None

@@ -10,8 +10,12 @@ const PAN_PX = 120;
 const ARROWS = { ArrowLeft: [1, 0], ArrowRight: [-1, 0], ArrowUp: [0, 1], ArrowDown: [0, -1] };
 const REPEATING = ["ArrowUp", "ArrowDown", "+", "=", "-", ",", "."];
 
-// On a tablet, the focus would raise the keyboard over the picture.
-export const focus = () => matchMedia("(pointer: coarse)").matches || picker.input.focus();
+// A button that kept the focus would take the next Enter. On a tablet, the text box would raise
+// the keyboard over the picture.
+export function focus() {
+  if (document.activeElement.matches("button")) document.activeElement.blur();
+  if (!matchMedia("(pointer: coarse)").matches) picker.input.focus();
+}
 
 function withControl({ key, shiftKey }, actions) {
   if (picker.isTyping()) return undefined;

@@ -132,7 +132,7 @@ export async function present({ question: next, class_ids: ids, waiting }) {
 
   const outline = asked?.outline && spotlight(asked);
   stage.peek(false);
-  stage.show(asked && { ...asked, photo }, () => (asked.place ? stage.cross(asked.place) : (outline ?? editor)?.draw()));
+  stage.show(asked && { ...asked, photo }, () => (asked.place ? stage.cross(asked.place) : (outline ?? editor)?.draw()), Boolean(editor));
   const likeliest = classes.list.map(({ id }) => id).sort((a, b) => asked?.chances[b] - asked?.chances[a])[0];
   picker.ask(asked, asked?.sought ?? (editor ? likeliest : (asked?.guess ?? null)));
   shownAt = performance.now();

@@ -40,8 +40,8 @@ function settle() {
   redraw();
 }
 
-export function show(image, drawMarks = marks) {
-  fitted ||= image?.picture !== shown?.picture;
+export function show(image, drawMarks = marks, keepZoom = false) {
+  fitted ||= !keepZoom || image?.picture !== shown?.picture;
   [shown, marks] = [image, drawMarks];
   settle();
   draw();
