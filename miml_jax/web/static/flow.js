@@ -8,7 +8,7 @@ import { byId, toast } from "./dom.js";
 import * as drafts from "./drafts.js";
 import * as gallery from "./gallery.js";
 import * as history from "./history.js";
-import { NO_CLASS } from "./labels.js";
+import { NO_ANSWER, NO_CLASS } from "./labels.js";
 import { lasting, ofTab } from "./memory.js";
 import * as picker from "./picker.js";
 import * as progress from "./progress.js";
@@ -148,10 +148,14 @@ export function choices() {
   if (!row) return [["Choose an answer"]];
   const more = tickedBeside(row.label).length;
   const verb = editor ? "Paint with" : "Confirm";
-  return [[row.label >= 0 ? `${verb} ${row.name}${more ? ` for ${more + 1} points` : ""}` : row.name, () => pick(row.label)]];
+  return [[row.label >= 0 ? `${verb} ${row.name}${more ? ` × ${more + 1}` : ""}` : row.name, () => pick(row.label)]];
 }
 
-const tickedBeside = (label) => (label === question.guess && question.beside?.filter((point) => point.ticked)) || [];
+// Points that came unasked go along with the guess alone: another answer may be the exception.
+function tickedBeside(label) {
+  const alike = byId("only").value === "points" ? label !== NO_ANSWER : label === question.guess;
+  return (alike && question.beside?.filter((point) => point.ticked)) || [];
+}
 
 export async function pick(label) {
   if (label === picker.NEW_CLASS) {

@@ -84,7 +84,7 @@ function otherImages(asked) {
   return buttons;
 }
 
-// Points with the same guess. Those that stay ticked are confirmed along with the guess.
+// Points with the same guess. Those that stay ticked are answered along with the main one.
 function otherPoints({ beside, guess }, closeUps) {
   const buttons = beside.map((point, at) => {
     const button = make("button", { className: "tick", title: point.name }, closeUps[at]);
@@ -95,7 +95,7 @@ function otherPoints({ beside, guess }, closeUps) {
     };
     return button;
   });
-  const name = classes.byId(guess)?.name ?? "none of the classes";
+  const name = byId("only").value === "points" ? "the same" : (classes.byId(guess)?.name ?? "none");
   return buttons.length ? [make("p", {}, `Also ${name}? Click any that is not.`), ...buttons] : [];
 }
 
