@@ -149,6 +149,10 @@ class Dealer:
     def give(self, current: Labelling, seat: Seat, hold: Hold) -> Offer | None:
         """Lets the seat hold these questions. None if the image cannot be read."""
         question, *more = hold.questions
+        if not (path := current.pool.file(question.bag).path).is_file():
+            self.leave_out(question.bag, InputError(f"{path} is not there."))
+            return None
+        more = [point for point in more if current.pool.file(point.bag).path.is_file()]
         shown = revision(current.answers.get(question.bag, ()))
         offered = self.offer_to(seat)
         if offered is None or offered.key != hold.key or shown != hold.revision:

@@ -102,11 +102,6 @@ def revision(answers: Sequence[Answer]) -> str:
     return last.key if (last := last_correction(answers)) else ""
 
 
-def _can_erase(answer: Answer) -> bool:
-    """Strokes from the page say "can't tell" where they take earlier labels away."""
-    return answer.kind == "fix" and answer.source in ("page", "strokes")
-
-
 def resized(drawing: Drawing, size: tuple[int, ...]) -> LabelMap:
     if drawing.labels.shape == drawing.size:
         return rescale_labels(drawing.labels, size)
@@ -143,7 +138,7 @@ def _layered(
             named = is_named(new) & ~exact if answer.kind == "region" else is_named(new)
             blank = (labels == UNLABELLED) & (answer.kind != "segmentation")
             np.copyto(labels, new, where=named | blank, casting="unsafe")
-            if _can_erase(answer):
+            if answer.can_erase():
                 labels[new == NO_ANSWER] = UNLABELLED
             exact[named] = answer.kind not in ("region", "segmentation")
     return labels
@@ -192,7 +187,7 @@ def _denied(answer: Answer) -> list[int]:
 def _still_named(answers: Sequence[Answer], index: int) -> Sequence[int]:
     """The classes of one of `answers`, less those that later strokes have wholly covered."""
     answer, later = answers[index], answers[index + 1 :]
-    if not (answer.pixels and any(one.pixels and _can_erase(one) for one in later)):
+    if not (answer.pixels and any(one.pixels and one.can_erase() for one in later)):
         return answer.present
     drawing, left = unpack_drawing(answer.pixels), []
     for label in answer.present:

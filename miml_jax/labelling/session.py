@@ -5,6 +5,7 @@ import threading
 import uuid
 from collections.abc import Collection, Iterable, Sequence
 
+from miml_jax.errors import InputError
 from miml_jax.io.names import fold
 from miml_jax.labelling.ahead import Ahead, Saver
 from miml_jax.labelling.dealer import Dealer, fresh
@@ -45,10 +46,11 @@ class Session:
         self._paces = Paces(self._history.values())
 
     def _load(self) -> None:
+        loaded = load_labelling(self.pool, self.store)
         self.catalogue, answers = self.store.contents()
         self._history = {answer.key: answer for answer in answers}
         self._unlearned: dict[str, Answer] = {}  # stored while their images could not be read
-        self._set_current(load_labelling(self.pool, self.store))
+        self._set_current(loaded)
 
     def close(self) -> None:
         """Waits for the work in hand, and saves the model."""
@@ -104,11 +106,17 @@ class Session:
         """The person's question, which stays theirs until they answer it. None if there is none."""
         with self.lock:
             self._learn([])
+            seat = Seat(person, tab)
+            # The server may have been killed between storing an answer and freeing its question.
+            if (held := self.dealer.holds.of(seat)) and any(
+                key.startswith(held.key) for key in self._history
+            ):
+                self.dealer.holds.free(seat)
             guesses = [a.guessed for a in self._own(person) if a.kind == "point"]
             lately = [right for right in guesses if right is not None][-_TRUSTED:]
             several = several or (bool(tab) and sum(lately) == _TRUSTED)
             priced = self.gains, self.expected_seconds(person, kinds)
-            return self.dealer.deal(self.current, Seat(person, tab), kinds, priced, several, wish)
+            return self.dealer.deal(self.current, seat, kinds, priced, several, wish)
 
     def answer(
         self,
@@ -133,7 +141,9 @@ class Session:
         with self.lock:
             seat, current = Seat(person, tab), self.current
             held, offered = self.dealer.holds.of(seat), self.dealer.offer_to(seat)
-            if held and (correction or not (held.questions[0] == question or held.key == key)):
+            if held and (
+                correction or not (held.questions[0] == question or key.startswith(held.key))
+            ):
                 held = None
             guess = offered.guess if held and offered and offered.question == question else None
             each = seconds and seconds / (1 + len(beside))
@@ -196,11 +206,18 @@ class Session:
         return [*(a.key for a in self.history() if a.key.startswith(key + _BESIDE)), key]
 
     def undo(self, person: str, key: str) -> Answer | None:
-        """Takes back the person's last answer, if it still is `key`."""
+        """Takes back the person's last answer, if it still is `key`. Twice is as good as once."""
         with self.lock:
+            if (done := self.current.history.get(key)) and done.undone:
+                return done if fold(done.person) == fold(person) else None
             if (answer := self.last_answer(person)) is None or answer.key != key:
                 return None
             return self.set_undone(self.with_beside(key), True)[-1]
+
+    def redo(self, key: str) -> Answer | None:
+        with self.lock:
+            self.set_undone(self.with_beside(key), False)
+            return self._history.get(key)
 
     def ask_again(
         self, answer: Answer, kinds: Collection[str] = PIXEL_KINDS, tab: str = ""
@@ -235,12 +252,10 @@ class Session:
             self.store.set({tab: round(seconds, 1)}, "seconds")
 
     def add_class(self, name: str) -> int:
-        """The index of the class, which may exist already. A removed one comes back."""
+        """The index of the class, which may exist already. A removed or merged one comes back."""
         with self.lock:
-            catalogue = self.catalogue.with_new([name], [None])
-            own = catalogue.ids_by_name()[fold(name)]
-            if catalogue.indices()[own] is None:
-                catalogue = catalogue.changed("restore", own)
+            catalogue = self.catalogue.without_former_name(name).with_new([name], [None])
+            catalogue = catalogue.changed("restore", own := catalogue.ids_by_name()[fold(name)])
             self.set_catalogue(catalogue)
             return catalogue.index_of(own)
 
@@ -254,11 +269,13 @@ class Session:
                 self.catalogue = catalogue
                 self._set_current(self.current.with_classes(catalogue.classes(), catalogue.ids()))
                 return
-            if not self.pool.folder.is_dir():
-                raise UnreadableImage(f"{self.pool.folder} is away. Try again when it is back.")
             self.store.set_catalogue(catalogue)
+            try:
+                self._load()
+            except UnreadableImage as error:
+                self.store.set_catalogue(self.catalogue)
+                raise InputError(f"{error} Put it back, or restart the server, first.") from error
             self.dealer.forget_offers()
-            self._load()
 
 
 def _source(question: Question, reply: Reply, correction: bool) -> str:

@@ -112,5 +112,6 @@ def open_pool(store: Store, given: Sources | None = None) -> Pool:
     return pool
 
 
-def _said(answer: Answer) -> tuple[set[int], set[int], bytes | None]:
-    return set(answer.present), set(answer.absent), answer.pixels
+def _said(answer: Answer) -> bytes | tuple[set[int], set[int]]:
+    """A mask is the same whatever the classes are, or it would cover its corrections anew."""
+    return answer.pixels or (set(answer.present), set(answer.absent))

@@ -25,6 +25,10 @@ class Answer(NamedTuple):
     origin: str | None = None  # what it was imported from; a later import of that replaces it
     undone: bool = False
 
+    def can_erase(self) -> bool:
+        """Strokes from the page say "can't tell" where they take earlier labels away."""
+        return self.kind == "fix" and self.source in ("page", "strokes")
+
 
 def _relabelled(answer: Answer, table: Sequence[int | None]) -> Answer | None:
     """None if nothing is left of it."""
@@ -34,10 +38,10 @@ def _relabelled(answer: Answer, table: Sequence[int | None]) -> Answer | None:
     if not answer.pixels:
         return answer._replace(present=present) if present else None
     drawing = unpack_drawing(answer.pixels)
-    unknown = NO_ANSWER if answer.kind == "segmentation" else UNLABELLED
+    unknown = NO_ANSWER if answer.kind == "segmentation" or answer.can_erase() else UNLABELLED
     labels = relabel(drawing.labels, table, unknown)
     pixels = pack_drawing(drawing._replace(labels=labels))
-    return None if (labels == unknown).all() else answer._replace(present=present, pixels=pixels)
+    return None if (labels == UNLABELLED).all() else answer._replace(present=present, pixels=pixels)
 
 
 def with_indices(answers: Sequence[Answer], catalogue: Catalogue) -> list[Answer]:

@@ -101,6 +101,12 @@ class Catalogue(NamedTuple):
             known.add(fold(name))
         return Catalogue(tuple(entries))
 
+    def without_former_name(self, name: str) -> "Catalogue":
+        """So that a new class can have it."""
+        kept = (tuple(n for n in e.former_names if fold(n) != fold(name)) for e in self.entries)
+        pairs = zip(self.entries, kept, strict=True)
+        return Catalogue(tuple(entry._replace(former_names=names) for entry, names in pairs))
+
     def changed(self, change: str, own: int, target: Any = None) -> "Catalogue":
         """After one of `CHANGES` to a class. The `target` is a name, a colour, or an id."""
         if not 0 <= own < len(self.entries):

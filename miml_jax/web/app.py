@@ -48,6 +48,7 @@ def create_app(session: Session, token: str | None = None) -> Flask:
     @app.errorhandler(InputError)
     def failed(error: Exception) -> Any:
         status = next(code for kind, code in _STATUSES.items() if isinstance(error, kind))
-        return {"error": str(error)}, status
+        is_gone = status == 503 and session.pool.folder.is_dir()  # so waiting will not help
+        return {"error": str(error)}, 410 if is_gone else status
 
     return app

@@ -80,11 +80,14 @@ def read_seat(message: Any, session: Session) -> Seat:
     return Seat(session.spelling(text(message, "person")), tab)
 
 
-def read_numbering(message: Any, session: Session) -> list[int | None]:
-    """The index that each class of the sender's has now. None if it was removed since."""
+def read_numbering(message: Any, session: Session, shown: Sequence[int] = ()) -> list[int | None]:
+    """The index that each class of the sender's has now. None if it was removed since.
+
+    A sender that names no `class_ids` means those that it was `shown`, and then any newer ones.
+    """
     ids, indices = field(message, "class_ids", list, type(None)), session.catalogue.indices()
     if ids is None:
-        return list(range(len(session.catalogue.ids())))
+        ids = [*shown, *(own for own in session.catalogue.ids() if own not in shown)]
     if not all(type(own) is int and 0 <= own < len(indices) for own in ids):
         raise InputError("The request's 'class_ids' are not this run's.")
     return [indices[own] for own in ids]

@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Callable, Collection
 from typing import Any
 
-import numpy as np
 from flask import Flask, abort, request
 from werkzeug.exceptions import HTTPException
 
@@ -65,14 +64,17 @@ def take_answer(session: Session, read: Callable[[Question, Numbering], Reply]) 
     if len(beside) > _MOST_BESIDE or (beside and message.get("kind") != "point"):
         raise InputError(f"Up to {_MOST_BESIDE} points go beside a point.")
     with session.lock:
-        numbering = messages.read_numbering(message, session)
+        held = session.dealer.holds.of(seat)
+        dealt = held.class_ids if held and held.key == key else ()
+        numbering = messages.read_numbering(message, session, dealt)
         asked = messages.read_question(message, session.pool, numbering)
         points = [messages.read_question(point, session.pool) for point in beside]
         if any(point.kind != "point" for point in points):
             raise InputError("Only points go beside a point.")
         reply = read(asked, numbering)
         correction = message.get("correction") is True and not isinstance(reply, int | None)
-        shown = field(message, "revision", str, type(None)), message.get("class_ids")
+        seen = field(message, "seen_ids", list, type(None)) or message.get("class_ids")
+        shown = field(message, "revision", str, type(None)), seen
         counted = session.answer(
             *(seat.person, key, asked, reply, messages.read_seconds(message), correction),
             tab=seat.tab,
@@ -85,8 +87,8 @@ def take_answer(session: Session, read: Callable[[Question, Numbering], Reply]) 
 
 def _note_time(message: Any, session: Session) -> None:
     seconds, seat = message.get("other_seconds"), read_seat(message, session)
-    if seat.tab and type(seconds) in (int, float) and np.isfinite(seconds):
-        session.note_other_seconds(seat.tab, min(max(seconds, 0), _LONGEST_STAY))
+    if seat.tab and type(seconds) in (int, float) and seconds <= _LONGEST_STAY:
+        session.note_other_seconds(seat.tab, max(seconds, 0))
 
 
 def _team_seconds(session: Session) -> float:
@@ -126,9 +128,9 @@ def add_routes(app: Flask, session: Session) -> None:
     def redo() -> Any:
         seat, _ = read_seat(request.json, session), _kinds(request.json)
         with session.lock:
-            restored = session.set_undone(session.with_beside(text(request.json, "key")), False)
+            restored = session.redo(text(request.json, "key"))
             session.dealer.holds.free(seat)
-            return turn(session, restored=show_answer(session, restored[-1]) if restored else None)
+            return turn(session, restored=restored and show_answer(session, restored))
 
     @app.post("/api/presence")
     def presence() -> Any:
@@ -145,6 +147,7 @@ def add_routes(app: Flask, session: Session) -> None:
             _note_time(message, session)
             return messages.show_classes(session) | {
                 "changes": session.changes,
+                "undo": (last := session.last_answer(seat.person)) and {"key": last.key},
                 "seconds": _team_seconds(session),
                 "open_by": [] if bag is None else session.open_by(seat, bag),
                 "revision": None if bag is None else session.revision(bag),

@@ -7,9 +7,11 @@ import pytest
 from skimage.color import rgb2lab
 
 from miml_jax.bags import ABSENT, NO_CLASS, PRESENT, UNKNOWN
+from miml_jax.errors import InputError
 from miml_jax.io.classes import default_colours
 from miml_jax.labelling.knowledge import drawn
 from miml_jax.questions import Question
+from miml_jax.store.drawings import Drawing
 from miml_jax.web.app import create_app
 from tests.sessions import NAMES, bag_named, opened, read_png
 
@@ -64,16 +66,52 @@ def test_a_change_that_makes_no_sense_is_refused(change):
     assert change() == before
 
 
-def test_an_answer_means_the_classes_that_its_sender_saw(session):
+@pytest.mark.parametrize("names_ids", [True, False])
+def test_an_answer_means_the_classes_that_its_sender_saw(session, names_ids):
     client = create_app(session).test_client()
     turn = client.post("/api/question", json={"person": "ann", "only": "tag"}).json
-    message = turn["question"] | {"person": "ann", "class_ids": turn["class_ids"]}
+    message = turn["question"] | {
+        "person": "ann",
+        "class_ids": turn["class_ids"] if names_ids else None,
+    }
     client.post("/api/classes/remove", json={"id": 0})
     client.post("/api/classes/merge", json={"id": 5, "into": 2})
     assert client.post("/api/answer", json=message | {"label": 0}).status_code == 409
     assert client.post("/api/answer", json=message | {"label": 5}).json["counted"]
     assert session.current.classes.names[session.history()[0].present[0]] == NAMES[2]
     assert client.post("/api/classes", json={"name": NAMES[0]}).json["label"] == 0
+
+
+def test_a_former_name_can_become_a_new_class(session):
+    session.set_catalogue(session.catalogue.changed("rename", 2, "truck"))
+    assert session.add_class("water") == 8
+
+
+def test_a_change_that_cannot_be_made_leaves_the_classes_as_they_were(scenes, session):
+    session.answer("ann", "a", Question("region", 0, 1), 2)
+    session.pool.file(0).path.unlink()
+    session.pool.describer.pixels.cache_clear()
+    with pytest.raises(InputError, match="Put it back"):
+        session.set_catalogue(session.catalogue.changed("remove", 0))
+    assert session.store.classes().names == session.catalogue.classes().names == tuple(NAMES)
+    assert (
+        create_app(session)
+        .test_client()
+        .get(f"/photo/{session.pool.images[0].content}")
+        .status_code
+        == 410
+    )
+
+
+def test_corrections_outlive_merges_and_removals(scenes):
+    boat = Drawing(np.full((2, 2), 7, np.int16), 0, 0, SIZE)
+    with opened(scenes, masks=scenes / "masks") as session:
+        session.answer("ann", "a", Question("fix", 0), boat)
+        session.add_class("ground")
+        session.set_catalogue(session.catalogue.changed("merge", 3, 8).changed("remove", 7))
+    with opened(scenes, masks=scenes / "masks") as session:
+        assert len(session.store.answers()) == 9
+        assert (drawn(session.current.answers[0], SIZE) < 0).sum() == 4
 
 
 def test_a_client_that_names_no_classes_denies_only_those_that_it_was_shown(scenes):

@@ -89,7 +89,7 @@ def test_skips_teach_nothing_and_undo_asks_again(scenes, session, kind):
     session.undo("bob", offered.key)
     assert not same(session.current.annotations, blank)
     assert session.ask_again(session.undo("ann", offered.key))
-    assert session.undo("ann", offered.key) is None
+    assert session.undo("ann", offered.key).key == offered.key  # a request that comes twice
     again = session.question("ann")
     assert same(session.current.annotations, blank) and again.question == offered.question
     assert kind != "segmentation" or np.array_equal(again.undone.labels, reply)
@@ -209,3 +209,13 @@ def test_a_files_labels_that_were_taken_back_stay_so(scenes):
         session.set_undone([session.history()[0].key], True)
     with opened(scenes, tags=tags) as session:
         assert not session.current.has_model()
+
+
+def test_a_question_that_was_answered_just_before_a_kill_is_not_held_again(scenes):
+    holds = scenes / "run" / "holds.json"
+    with opened(scenes) as session:
+        offered, before = session.question("ann", ["tag"]), holds.read_bytes()
+        session.answer("ann", offered.key, offered.question, 1)
+    holds.write_bytes(before)
+    with opened(scenes) as session:
+        assert session.question("ann", ["tag"]).key != offered.key

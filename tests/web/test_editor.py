@@ -146,6 +146,12 @@ def test_a_draft_survives_and_undo_shows_what_it_takes(ann, scenes):
     ann.press("Control+z")
     expect(ann["#toast"]).to_have_text(f"Took back strokes of grass, in {name}.")
     assert (ann.file(), ann.strokes(), len(answers(scenes))) == (name, 3, 2)
+    ann.press("Control+y")
+    assert (ann.strokes(), len(answers(scenes))) == (0, 3)
+    ann.click("#show-gallery")
+    ann.page.reload()
+    ann.page.wait_for_selector("body[aria-busy=false] #cards button")
+    ann.press("Control+z")
     ann.press(*["Control+z"] * 5)
     expect(ann["#work"]).to_have_attribute("data-kind", "tag")  # though only fixes are asked for
     assert answers(scenes) == []

@@ -8,10 +8,9 @@ const listeners = [];
 
 export const onChange = (listener) => listeners.push(listener);
 export const byId = (id) => list[indices[id]];
-export const idCount = () => indices.length;
 
-// What tells the server that labels are ids, of which the page knew the first `count`.
-export const numbering = (count = idCount()) => ({ class_ids: Array.from({ length: count }, (_, id) => id) });
+// What tells the server that labels are ids.
+export const numbering = () => ({ class_ids: [...indices.keys()] });
 
 export function update({ classes, class_ids: ids, class_indices: now, former_classes: gone }) {
   if (known === (known = JSON.stringify([classes, now]))) return;

@@ -23,7 +23,7 @@ export const secondsAway = () => (performance.now() - lastSign) / 1000;
 
 function mark() {
   sums.total = total();
-  since = wanted && !document.hidden ? performance.now() : null;
+  since = wanted && !document.hidden && 1000 * secondsAway() <= IDLE_MS ? performance.now() : null;
 }
 
 export function run(running) {

@@ -2,6 +2,8 @@
 
 export const byId = (id) => document.getElementById(id);
 
+export const newId = () => crypto.getRandomValues(new Uint32Array(2)).join("-");
+
 // Text without the differences that people do not mean: capitals, accents, spacing.
 export const fold = (text) => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase().replace(/\s+/g, " ").trim();
 

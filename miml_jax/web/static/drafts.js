@@ -7,22 +7,38 @@ const SENT_KEPT = 10;
 export const load = (picture) => lasting.get(`draft/${picture}`) ?? { strokes: [], undone: [] };
 export const exists = (picture) => load(picture).strokes.length > 0;
 
-export function save(picture, draft) {
+function store(picture, draft) {
   if (draft.strokes.length || draft.undone.length) lasting.set(`draft/${picture}`, draft);
   else lasting.remove(`draft/${picture}`);
 }
 
+// Strokes whose ids are not among the editor's `own` are another tab's, and stay.
+export function save(picture, { strokes, undone }, own) {
+  store(picture, { strokes: [...load(picture).strokes.filter(({ id }) => !own.has(id)), ...strokes], undone });
+}
+
+function forget(picture, isStored) {
+  store(picture, { strokes: load(picture).strokes.filter((stroke) => !isStored(stroke)), undone: [] });
+}
+
+const sentAs = (key) => lasting.get("sent")?.find((sent) => sent.key === key)?.strokes;
+
 // The strokes of the last few answers are kept, so that an undo can go on one stroke at a time.
-export function markSent(picture, key) {
-  const strokes = load(picture).strokes;
-  lasting.remove(`draft/${picture}`);
-  const others = (lasting.get("sent") ?? []).filter((sent) => sent.key !== key).slice(1 - SENT_KEPT);
-  if (strokes.every(({ tool }) => tool !== "pixels")) lasting.set("sent", [...others, { key, strokes }]);
+export function markSent(picture, key, ids) {
+  const strokes = load(picture).strokes.filter(({ id }) => ids.includes(id));
+  forget(picture, ({ id }) => ids.includes(id));
+  if (strokes.length < ids.length || strokes.some(({ tool }) => tool === "pixels")) return;
+  lasting.set("sent", [...(lasting.get("sent") ?? []).slice(1 - SENT_KEPT), { key, strokes }], true);
 }
 
 // Whether the answer's strokes were still known.
 export function takeBack(picture, key) {
-  const sent = lasting.get("sent")?.find((one) => one.key === key);
-  if (sent) save(picture, { strokes: [...sent.strokes, ...load(picture).strokes], undone: [] });
-  return Boolean(sent);
+  const strokes = sentAs(key);
+  if (!strokes) return false;
+  restore(picture, key);
+  store(picture, { strokes: [...strokes, ...load(picture).strokes], undone: [] });
+  return true;
 }
+
+export const restore = (picture, key) =>
+  forget(picture, ({ id, tool }) => tool === "pixels" || sentAs(key)?.some((sent) => sent.id === id));

@@ -1,6 +1,7 @@
 // Edits one image: the model's mask, over it what people have labelled, and on top the draft.
 
 import * as classes from "./classes.js";
+import { newId } from "./dom.js";
 import * as drafts from "./drafts.js";
 import { BLANK, ERASED, Layer, NO_ANSWER, NO_CLASS, fromRuns, isNamed, nearest, rowOf } from "./labels.js";
 import { Mask } from "./mask.js";
@@ -16,6 +17,7 @@ const CLOSE_PX = 9; // a click this near a polygon's first or last corner closes
 export class Editor {
   #inHand = null; // a stroke, or a polygon that is not closed yet
   #pointer = null;
+  #own; // the ids of all strokes that this editor has had
 
   // `label()` is what to paint with. `onChange(isNew)` hears of each change of the draft or the mask.
   constructor({ picture, size, parts, undone }, given, label, onChange) {
@@ -27,7 +29,9 @@ export class Editor {
       this.refresh();
       onChange(false);
     });
-    if (undone && !this.draft.strokes.length) this.draft.strokes.push({ tool: "pixels", runs: undone });
+    const hasUndone = this.draft.strokes.some(({ tool }) => tool === "pixels");
+    if (undone && !hasUndone) this.draft.strokes.unshift({ id: newId(), tool: "pixels", runs: undone });
+    this.#own = new Set([...this.draft.strokes, ...this.draft.undone].map(({ id }) => id));
     if (!settings.size) setSize(Math.sqrt(size[0] * size[1]) / 120);
     this.#repaint();
     this.mask.follow(settings.follow ? this.strokeRuns() : null);
@@ -35,10 +39,6 @@ export class Editor {
 
   get isDrawingPolygon() {
     return this.#inHand?.tool === "polygon";
-  }
-
-  get highestLabel() {
-    return Math.max(0, ...this.draft.strokes.map(({ label, runs }) => label ?? runs.values.reduce((a, b) => Math.max(a, b))));
   }
 
   // The draft's pixels, or null if it changes none. Erasing counts only over people's labels.
@@ -62,7 +62,7 @@ export class Editor {
     const { tool, size } = settings;
     const label = tool === "eraser" ? ERASED : this.label();
     if (label === null) return;
-    if (!this.isDrawingPolygon) this.#inHand = { tool, label, size, points: [] };
+    if (!this.isDrawingPolygon) this.#inHand = { id: newId(), tool, label, size, points: [] };
     this.move(place);
   }
 
@@ -107,18 +107,19 @@ export class Editor {
     if (!alone.rows.some(Boolean)) return this.drop();
     if (this.isDrawingPolygon) paint(this.layer, stroke, this.parts);
     this.#inHand = null;
+    this.#own.add(stroke.id);
     this.draft = { strokes: [...this.draft.strokes, stroke], undone: [] };
     return this.#changed(true);
   }
 
   // Each gives the stroke that it has changed, if there was one.
   undo() {
-    if (!this.isDrawingPolygon) return this.#shift(this.draft.strokes, this.draft.undone);
-    const polygon = this.#inHand;
-    polygon.points.pop();
+    const stroke = this.#inHand;
+    if (!stroke) return this.#shift(this.draft.strokes, this.draft.undone);
+    if (this.isDrawingPolygon) stroke.points.pop();
     this.cancel();
     stage.redraw();
-    return { ...polygon, tool: "corner" };
+    return stroke.tool === "polygon" ? { tool: "corner" } : stroke;
   }
 
   redo() {
@@ -152,7 +153,7 @@ export class Editor {
   }
 
   #changed(isNew) {
-    drafts.save(this.picture, this.draft);
+    drafts.save(this.picture, this.draft, this.#own);
     if (settings.follow) this.mask.follow(this.strokeRuns());
     this.refresh();
     this.onChange(isNew);

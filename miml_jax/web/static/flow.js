@@ -4,7 +4,7 @@ import { Refused, insist } from "./api.js";
 import * as classes from "./classes.js";
 import * as clock from "./clock.js";
 import { focus } from "./controls.js";
-import { byId, toast } from "./dom.js";
+import { byId, newId, toast } from "./dom.js";
 import * as drafts from "./drafts.js";
 import * as gallery from "./gallery.js";
 import * as history from "./history.js";
@@ -17,6 +17,7 @@ import * as team from "./team.js";
 import { describeAnswer, describeStroke } from "./words.js";
 
 export let lastAnswer = null;
+export const setLastAnswer = (known) => (lastAnswer = known);
 let lastView = "gallery"; // to which a correction goes back
 
 function asking() {
@@ -45,7 +46,7 @@ function note(turn) {
 
 async function showTurn(turn) {
   if (location.hash) window.history.pushState(null, "", location.pathname);
-  await present(turn);
+  await present(turn).catch(() => present({ question: null, waiting: "unreadable" }));
   if (editor) lasting.set("wish", { kind: question.kind, picture: question.picture });
   showView("questions");
 }
@@ -68,7 +69,7 @@ async function openImage(picture, undoneKey = "") {
 // Shows what the address names.
 export async function route() {
   const [view, picture] = location.hash.slice(1).split("/");
-  if (view === "image") return openImage(picture);
+  if (view === "image") return openImage(picture).catch((error) => goBack().then(() => toast(error.message)));
   if (view !== "gallery" && view !== "history") return ask();
   const keepPlace = Boolean(question?.correction) && lastView === view;
   const restoreScroll = await { gallery, history }[view].fill(keepPlace);
@@ -86,11 +87,12 @@ const goBack = () => go(lastView === "questions" ? "" : `#${lastView}`);
 
 // An answer waits in the browser until the server has it, so not even a reload loses it.
 async function deliver(name, parcel) {
-  const { path, message, usesDraft } = parcel;
+  const { path, message, strokeIds } = parcel;
   lasting.set(name, parcel, true);
   try {
     const turn = await insist(path, message);
-    if (usesDraft) drafts.markSent(message.picture, message.key);
+    if (strokeIds) drafts.markSent(message.picture, message.key, strokeIds);
+    if (message.tab === team.seat().tab) clock.claim(message.seconds);
     return turn;
   } finally {
     lasting.remove(name);
@@ -102,15 +104,15 @@ export async function deliverWaiting() {
 }
 
 async function answer(reply, path = "/api/answer") {
-  const { key, kind, picture, region, layout, place, sought, correction, revision, run, knownIds } = question;
-  const seconds = clock.taskSeconds();
-  const highest = Math.max(reply.label ?? 0, editor?.highestLabel ?? 0, ...new Set(reply.mask?.values));
+  const { kind, picture, region, layout, place, sought, correction, revision, run, seenIds } = question;
+  // A copy of this tab has the same question, and its answer must not pass for a double.
+  const [key, seconds] = [`${question.key}-${newId()}`, clock.taskSeconds()];
   const asked = { key, kind, picture, region, layout, place, sought, correction, revision, run, seconds };
-  const message = { ...asking(), ...asked, ...classes.numbering(Math.max(knownIds, highest + 1)), ...reply };
+  const message = { ...asking(), ...asked, ...classes.numbering(), seen_ids: seenIds, ...reply };
   message.other_seconds -= seconds;
   let turn;
   try {
-    turn = await deliver(`outbox/${key}`, { path, message, usesDraft: Boolean(editor) && !reply.skip });
+    turn = await deliver(`outbox/${key}`, { path, message, strokeIds: !reply.skip && editor?.draft.strokes.map(({ id }) => id) });
   } catch (error) {
     if (!(error instanceof Refused)) throw error;
     await (editor ? go(`#image/${picture}`) : ask());
@@ -118,7 +120,6 @@ async function answer(reply, path = "/api/answer") {
     byId("warning").textContent = `${error.message} ${editor ? "Your strokes now lie over their work. Check, and save again." : "Your answer was not stored."}`;
     return;
   }
-  clock.claim(seconds);
   forgetRedo();
   note(turn);
   if (reply.skip && drafts.exists(picture) && editor) toast("Your strokes are kept as a draft. The gallery has it.");
@@ -194,7 +195,7 @@ export async function undo() {
     await showTurn({ ...turn, question: { ...turn.question, ...(hasStrokes && { undone: null }) } });
   } else {
     window.history.pushState(null, "", `#image/${picture}`);
-    await openImage(picture, painted && !hasStrokes ? key : "");
+    await openImage(picture, painted && !hasStrokes ? key : "").catch(goBack);
   }
   return toast(`Took back ${describeAnswer(turn.undone, turn.class_ids)}, in ${turn.undone.name}.`);
 }
@@ -208,8 +209,8 @@ export async function redo() {
   ofTab.set("redo", keys);
   note(turn);
   const { restored } = turn;
-  if (!restored) return toast("That answer had been restored already.");
-  if (restored.drawn && ["fix", "segmentation"].includes(restored.kind)) drafts.markSent(restored.picture, restored.key);
+  if (!restored) return toast("That answer’s class has been removed.");
+  if (restored.drawn && ["fix", "segmentation"].includes(restored.kind)) drafts.restore(restored.picture, restored.key);
   await (restored.source === "page" ? showTurn(turn) : goBack());
   return toast(`Restored ${describeAnswer(restored, turn.class_ids)}, in ${restored.name}.`);
 }

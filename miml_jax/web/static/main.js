@@ -67,13 +67,13 @@ function askName(trouble = "") {
 async function begin() {
   if (!team.person) return askName();
   try {
-    await api.persevere(team.beat);
+    flow.setLastAnswer((await api.persevere(team.beat)).undo);
   } catch (error) {
     return askName(error.message);
   }
   team.setPerson(team.person);
   await flow.deliverWaiting();
-  return flow.route().catch((error) => flow.go("").then(() => toast(error.message)));
+  return flow.route();
 }
 
 const about = await api.insist("/api/run");

@@ -45,7 +45,7 @@ function withIds(asked, ids) {
   asked.chances.forEach((chance, label) => (chances[ids[label]] = chance));
   const named = asked.named.map((label) => ids[label]);
   const [guess, sought] = [asked.guess, asked.sought].map((label) => classes.toId(label, ids));
-  return { ...asked, chances, named, guess, sought, undone: classes.runsToIds(asked.undone, ids), knownIds: classes.idCount() };
+  return { ...asked, chances, named, guess, sought, undone: classes.runsToIds(asked.undone, ids), seenIds: ids };
 }
 
 const closeUpPath = ({ picture, place }) => `/close-up/${picture}/${place.join("/")}`;

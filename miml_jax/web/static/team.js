@@ -3,7 +3,7 @@
 import { call, showTrouble } from "./api.js";
 import * as classes from "./classes.js";
 import * as clock from "./clock.js";
-import { byId } from "./dom.js";
+import { byId, newId } from "./dom.js";
 import { ofTab } from "./memory.js";
 import * as progress from "./progress.js";
 import { editor, question } from "./question.js";
@@ -21,7 +21,7 @@ export function setPerson(name) {
 }
 
 export function seat() {
-  tab ??= ofTab.get("tab") ?? crypto.getRandomValues(new Uint32Array(3)).join("-");
+  tab ??= ofTab.get("tab") ?? newId();
   ofTab.set("tab", tab);
   return { person, tab };
 }
@@ -46,6 +46,7 @@ export async function beat() {
   progress.setSeconds(news.seconds, total);
   if (changes !== (changes = news.changes)) progress.refresh(person);
   if (asked === question) warn(news);
+  return news;
 }
 
 // `isBusy` pauses it, as an action has its own word with the server. `onBeat` follows each.
