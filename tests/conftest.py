@@ -1,9 +1,11 @@
+import gc
 import os
 from pathlib import Path
 
 import jax
 import pytest
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
 from miml_jax.cli.main import enable_compile_cache, main
 
@@ -11,7 +13,12 @@ from miml_jax.cli.main import enable_compile_cache, main
 # the commands that tests start too. XLA aborts on the last one once it has been removed.
 QUICK = ["--xla_backend_optimization_level=0", "--xla_llvm_disable_expensive_passes=true"]
 QUICK += ["--xla_cpu_use_fusion_emitters=false"] * (jax.__version_info__ < (0, 11))
+# Each worker has a core to itself, so further threads would only spin.
+QUICK += ["--xla_cpu_parallel_codegen_split_count=1", "--xla_cpu_multi_thread_eigen=false"]
 os.environ.setdefault("XLA_FLAGS", " ".join(QUICK))
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+threadpool_limits(1)
+gc.set_threshold(200_000, 50, 100)  # tracing makes many objects, and few cycles
 jax.config.update("jax_num_cpu_devices", 2)
 enable_compile_cache()
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=15, database=None)
