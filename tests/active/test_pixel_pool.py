@@ -137,3 +137,11 @@ def test_every_strategy_fills_a_batch_of_every_kind_without_repeats(name):
         seconds = float(getattr(loop.flat_prices(loop.candidates(state, PIXEL_KINDS)), kind).max())
         batch = choose_batch(state, PIXEL_STRATEGIES[name], KEY, 3 * seconds, kinds=[kind])
         assert [question.kind for question in set(batch)] == [kind] * 3
+
+
+def test_whole_masks_take_away_the_tilt_towards_rare_classes():
+    state = clicked(start(), [(0, 0), (1, 40)])
+    assert pixel_pool.final_settings(state.images).rarity == 0.25
+    masked = state.images.marked._replace(covered=np.arange(12)[:, None] + 0 * TRUTH == 0)
+    half = pixel_pool.final_settings(state.images._replace(marked=masked))
+    assert half.rarity == pytest.approx(0.25 - 0.75 / 2)

@@ -1,6 +1,7 @@
 """What a release stored opens whole. Each folder here is a format version; never regenerate one."""
 
 import shutil
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from miml_jax import load_dataset, load_run
 from miml_jax.labelling.knowledge import drawn
 from miml_jax.labelling.run import load_labelling, open_run
 from miml_jax.labelling.sources import Sources
+from miml_jax.store.answers import Store
 from miml_jax.store.costs import load_costs
 from miml_jax.vision.pixel_masks import paint_pixels
 from tests.sessions import read_png
@@ -85,3 +87,18 @@ def test_a_model_of_pixels_draws_the_masks_that_it_did(miml, tmp_path):
     assert miml("predict", *flags)[0] == 0
     masks = np.stack([read_png(path) for path in sorted(tmp_path.glob("*.png"))])
     assert np.mean(masks == PIXELS["masks"]) > 0.999
+
+
+def test_renamed_merged_and_removed_classes_stay_so(tmp_path):
+    def contents(name):
+        with closing(Store(shutil.copytree(SECOND / name, tmp_path / name))) as store:
+            return store.contents()
+
+    (_, before), (catalogue, after) = contents("answers"), contents("changed_classes")
+    assert catalogue.classes().names[:3] == ("meadow", "water", "tree")
+    assert catalogue.ids_by_name()["grass"] == 1
+    table, kept = catalogue.indices(), {answer.key: answer for answer in after}
+    assert table[:5] == [1, 0, 1, None, 2]
+    for answer in before:
+        left = {table[label] for label in answer.present} - {None}
+        assert not left or set(kept[answer.key].present) == left
