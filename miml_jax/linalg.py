@@ -15,10 +15,11 @@ import jax.numpy as jnp
 from jax.scipy import linalg
 from jaxtyping import Float
 
-from miml_jax.arrays import Array, matmul
+from miml_jax.arrays import Array, Integer, matmul
 
 Square = Float[Array, "n n"]
 Columns = Float[Array, "n *column"]
+_BLOCK = 64  # rows: so few that OpenBLAS factors them without its threads, which spin
 
 
 def one_by_one(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -57,6 +58,41 @@ def solve_triangular(factor: Square, right: Columns, lower: bool = True) -> Colu
 def cholesky(matrix: Square) -> Square:
     """The lower triangular `L` with `L Lᵀ = matrix`."""
     return one_by_one(jnp.linalg.cholesky)(matrix)
+
+
+def _inverse_triangle(factor: Square) -> Square:
+    """By doubling its diagonal blocks: `(L⁻¹)₂₁ = −L₂₂⁻¹ L₂₁ L₁₁⁻¹`. A solve wakes threads."""
+    slots = jnp.arange(len(factor))
+
+    def double(level: Integer, found: Square) -> Square:
+        joins = (slots ^ slots[:, None]) >> level == 1
+        return found - matmul(found, matmul(factor * joins, found))
+
+    levels = (len(factor) - 1).bit_length()
+    return jax.lax.fori_loop(0, levels, double, jnp.diag(1 / jnp.diagonal(factor)))
+
+
+def inverse(matrix: Square) -> Square:
+    """Of a positive definite matrix, by sweeps over blocks: products are far quicker than solves.
+
+    Sweeping block `k` turns `Aᵢⱼ` into `Aᵢⱼ − Aᵢₖ Aₖₖ⁻¹ Aₖⱼ`, `Aₖⱼ` into `Aₖₖ⁻¹ Aₖⱼ`, and `Aₖₖ` into
+    `−Aₖₖ⁻¹`. After all blocks, that is `−A⁻¹`.
+    """
+    size = len(matrix)
+    side = min(size, _BLOCK)
+    spare, identity = -size % side, jnp.eye(side, dtype=matrix.dtype)
+
+    def sweep(block: Integer, table: Square) -> Square:
+        start = block * side
+        rows = jax.lax.dynamic_slice_in_dim(table, start, side)
+        pivot = jax.lax.dynamic_slice_in_dim(rows, start, side, axis=1)
+        root = _inverse_triangle(cholesky(pivot))
+        half = matmul(root, jax.lax.dynamic_update_slice_in_dim(rows, -identity, start, axis=1))
+        inside = jnp.arange(size + spare) // side == block
+        return jnp.where(inside | inside[:, None], 0, table) - matmul(half.T, half)
+
+    padded = linalg.block_diag(matrix, jnp.eye(spare, dtype=matrix.dtype))
+    return -jax.lax.fori_loop(0, len(padded) // side, sweep, padded)[:size, :size]
 
 
 @cholesky.defjvp

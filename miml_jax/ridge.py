@@ -28,7 +28,7 @@ from miml_jax.bags import (
 )
 from miml_jax.capacity import Capacity, checked_capacity
 from miml_jax.kernels import Kernel, as_pytree, default_kernel
-from miml_jax.linalg import cholesky, solve_triangular
+from miml_jax.linalg import cholesky, inverse, solve_triangular
 from miml_jax.status import Status, warn
 from miml_jax.tracing import is_traced, largest_in_batch
 
@@ -167,16 +167,13 @@ def tag_observation(
     return mean, jnp.maximum(power - jnp.sum(mean**2, axis=-1), 0.0) / (power + 1e-9)
 
 
-def _factor(precision: Float[Array, "rank rank"], prior: float = 1.0) -> Float[Array, "rank rank"]:
+def _covariance(
+    precision: Float[Array, "rank rank"], prior: float = 1.0
+) -> Float[Array, "rank rank"]:
+    """`(prior · I + precision)⁻¹`."""
     # The second term stands above rounding, so that a kernel with huge values stays definite.
     floor = prior + 1e-7 * jnp.trace(precision)
-    return cholesky(precision + floor * jnp.eye(len(precision)))
-
-
-def _covariance(precision: Float[Array, "rank rank"]) -> Float[Array, "rank rank"]:
-    """`(I + precision)⁻¹`."""
-    root = solve_triangular(_factor(precision), jnp.eye(len(precision)))
-    return matmul(root.T, root)
+    return inverse(precision + floor * jnp.eye(len(precision)))
 
 
 def _conditioned(
@@ -196,9 +193,8 @@ def _void_model(observed: Observations) -> Float[Array, "rank+1"]:
     means, is_void = observed.means, observed.classes == NO_ANSWER
     weights = observed.weights * (observed.classes != UNLABELLED)
     rate = (jnp.sum(weights * is_void) + _VOID_RATE * 4) / (weights.sum() + 4)
-    factor = _factor(matmul(means.T * weights, means), _VOID_NOISE)
-    half = solve_triangular(factor, matmul(means.T * weights, is_void - rate))
-    return jnp.append(solve_triangular(factor.T, half, lower=False), rate)
+    covariance = _covariance(matmul(means.T * weights, means), _VOID_NOISE)
+    return jnp.append(matmul(covariance, matmul(weights * (is_void - rate), means)), rate)
 
 
 def _answered_regions(space: Space, annotations: Annotations, capacity: int) -> Observations:

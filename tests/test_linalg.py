@@ -9,6 +9,7 @@ import pytest
 
 import miml_jax as miml
 from miml_jax import linalg
+from miml_jax.tracing import in_turn
 from tests.toy import blobs
 
 RANDOM = np.random.default_rng(0)
@@ -48,3 +49,24 @@ def test_a_mapped_run_hands_lapack_one_matrix_at_a_time():
     program = jax.jit(jax.vmap(jax.grad(spent))).lower(np.float32([0.1, 0.2, 0.3])).as_text()
     shapes = re.findall(r"custom_call @lapack.*: \(tensor<([\dx]+)xf32>", program)
     assert shapes and {shape.count("x") for shape in shapes} == {1}
+
+
+@pytest.mark.parametrize("size", [1, 5, 64, 150])
+def test_the_inverse_and_its_gradient_equal_those_of_numpy(size):
+    rows = np.random.default_rng(size).normal(size=(40, size))
+    matrix = np.eye(size) + rows.T @ rows
+    expected = np.linalg.inv(matrix)
+    found, pull_back = jax.vjp(jax.jit(linalg.inverse), np.float32(matrix))
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+    (slope,) = pull_back(np.eye(size, dtype=np.float32))
+    np.testing.assert_allclose((slope + slope.T) / 2, -expected @ expected, atol=1e-3)
+
+
+def test_work_done_in_turn_maps_and_differentiates_what_it_closes_over():
+    def total(scale, count):
+        return in_turn(lambda x, n: jnp.sum(jnp.sin(scale * x)) * n, jnp.arange(3.0), count)
+
+    scales, counts, x = np.float32([0.5, 2.0]), np.int32([1, 3]), np.arange(3.0)
+    values, slopes = jax.vmap(jax.value_and_grad(total))(scales, counts)
+    np.testing.assert_allclose(jax.vmap(total)(scales, counts), values, atol=1e-6)
+    np.testing.assert_allclose(slopes, np.cos(scales[:, None] * x) @ x * counts, atol=1e-5)

@@ -28,7 +28,7 @@ def main(bags_file: str, seeds: str, budget: str, *test: str) -> None:
         jax.block_until_ready(steps[-1].state)
         return [[*step.question, np.asarray(step.answer).tolist(), step.spent] for step in steps]
 
-    for seed in range(min(3, int(seeds))):  # to compile
+    for seed in range(min(2, int(seeds))):  # to compile
         run(seed)
     began = time.perf_counter()
     runs = [run(seed) for seed in range(int(seeds))]

@@ -1,12 +1,15 @@
 """How long do 32 runs of the region protocol on MSRC take, warm: vmapped, and one by one?
 
-`--release` adds the loop of another checkout, such as one of the first release, as the peer.
+The loops on the host take the first few of those seeds. `--release` adds the loop of another
+checkout, such as one of the first release, as the peer.
 """
 
 import json
+import math
 import os
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +25,7 @@ from miml_jax.questions import KINDS, with_answer
 
 RELEASE = flags.DEFINE_string("release", None, "A folder that holds another `miml_jax/`.")
 RUNS = flags.DEFINE_integer("runs", 32, "Number of seeds.", lower_bound=1)
+HOST_RUNS = flags.DEFINE_integer("host_runs", 4, "Those that the host loops run.", lower_bound=1)
 
 
 def _on_host(checkout: Path, count: int, budget: float) -> dict[str, Any]:
@@ -44,38 +48,60 @@ def _area(task: traced.Task, seed: int, asked: list, budget: float) -> float:
     return float(np.mean(scores))
 
 
+def _answers(info: Any) -> list[list]:
+    """Each run's steps, as `host_runs` prints them."""
+    columns = (np.asarray(column).tolist() for column in (*info.question, info.answer, info.spent))
+    return [
+        [
+            [
+                KINDS[kind],
+                bag,
+                region,
+                answer if KINDS[kind] == "segmentation" else answer[0],
+                spent,
+            ]
+            for kind, bag, region, answer, spent in zip(*run, strict=True)
+            if kind >= 0
+        ]
+        for run in zip(*columns, strict=True)
+    ]
+
+
 def experiment() -> None:
     count, budget = (2, 30.0) if common.TINY.value else (RUNS.value, 1200.0)
+    if not common.TINY.value:
+        jax.config.update("jax_num_cpu_devices", math.gcd(count, os.cpu_count() or 1))
     task, seeds = traced.task_of(*common.image_set("msrc")), np.arange(count)
-    batch = jax.jit(traced.runs, static_argnums=(2, 3, 4))
-
-    def vmapped(task: traced.Task) -> Any:
-        return batch(task, seeds, miml.voi, budget, int(budget / 3))
-
-    unscored = task._replace(score=None)  # type: ignore[arg-type]
-    cold, info = timing.timed(lambda: vmapped(unscored))
-    warm = timing.warm_seconds(lambda: vmapped(unscored), 1)
-    area = common.mean_and_error(traced.areas(vmapped(task), budget))
-    rows: list[dict[str, Any]] = [
-        {"loop": "`run`, vmapped", "seconds": warm, "area": area, "first call, s": cold}
-    ]
-    scanned = np.stack(jax.device_get(tuple(info.question)), axis=-1).tolist()
-    questions = [[[KINDS[k], *place] for k, *place in run if k >= 0] for run in scanned]
-
+    unscored, few = task._replace(score=None), min(count, HOST_RUNS.value)  # type: ignore[arg-type]
+    vmapped = partial(traced.runs, strategy=miml.voi, budget=budget, steps=int(budget / 3))
+    mesh, split = jax.sharding.Mesh(np.array(jax.devices()), "runs"), jax.P("runs")
+    spread = jax.shard_map(
+        vmapped, mesh=mesh, in_specs=(jax.P(), split), out_specs=split, check_vma=False
+    )
+    batches: dict[str, Any] = {"`run`, vmapped": vmapped, "with a device a core": spread}
+    measured = {}
+    for name, batch in list(batches.items())[: 1 if common.TINY.value else 2]:
+        compiled = jax.jit(batch).lower(unscored, seeds).compile()
+        seconds, info = timing.timed(partial(compiled, unscored, seeds))
+        measured[name] = seconds / count, _answers(info)[:few]
     checkouts = {"`simulate`": Path(miml.__file__).parent.parent, "the release": RELEASE.value}
     for name, checkout in checkouts.items():
         if checkout is not None:
-            seconds, runs = _on_host(Path(checkout), count, budget).values()
-            found = [_area(task, seed, run, budget) for seed, run in enumerate(runs)]
-            same = [[s[:3] for s in run] == own for run, own in zip(runs, questions, strict=True)]
-            row = {"seconds": seconds, "area": common.mean_and_error(found)}
-            extra = {"times as long": seconds / warm, "runs with the same questions": sum(same)}
-            rows.append({"loop": name} | row | extra)
+            seconds, runs = _on_host(Path(checkout), few, budget).values()
+            measured[name] = seconds / few, runs
+
+    rows: list[dict[str, Any]] = []
+    first = [[step[:3] for step in run] for run in measured["`run`, vmapped"][1]]
+    for name, (each, runs) in measured.items():
+        areas = [_area(task, seed, run, budget) for seed, run in enumerate(runs)]
+        same = [[step[:3] for step in run] == own for run, own in zip(runs, first, strict=True)]
+        row = {"loop": name, "seconds": each, "area": common.mean_and_error(areas)}
+        rows.append(row | {"runs with the same questions": sum(same)})
 
     figure = Figure((6, 2), layout="constrained")
     axes = figure.subplots()
     axes.barh([row["loop"] for row in rows], [row["seconds"] for row in rows])
-    axes.set(xlabel=f"seconds for {count} runs")
+    axes.set(xlabel="seconds a run")
     common.write_table("speed_runs", rows)
     common.write_figure("speed_runs", figure)
 

@@ -23,7 +23,7 @@ from miml_jax.kernels import as_pytree
 from miml_jax.questions import PerQuestion, Question
 from miml_jax.questions.values import NO_QUESTION, Values, flattened
 from miml_jax.status import Status, warn
-from miml_jax.tracing import is_traced, largest_in_batch, with_static_integers
+from miml_jax.tracing import in_turn, is_traced, largest_in_batch, with_static_integers
 
 # The fields of a state that a step changes. The scan carries only these.
 _CHANGING = ("annotations", "belief", "status", "fitted", "named", "spent", "fruitless")
@@ -51,7 +51,6 @@ def _room_for(state: State, steps: int) -> Capacity:
     return Capacity(labels + steps * mask.shape[1], tags + steps).at_most(everything)
 
 
-@partial(jax.jit, static_argnames=("kinds", "steps"))
 def _scan(
     state: State, key: PRNGKeyArray, options: dict[str, Any], kinds: tuple[str, ...], steps: int
 ) -> tuple[dict[str, Any], Info]:
@@ -62,7 +61,7 @@ def _scan(
 
     def ask_and_tell(carry: tuple, number: Integer) -> tuple[tuple, Info]:
         fields, status, before = carry
-        # Under vmap, a run that has ended waits for the others with nothing left to spend.
+        # In a batch, a run that has ended waits for the others with nothing left to spend.
         has_ended = status != int(Status.OK)
         own: dict[str, Any] = options | {"budget": jnp.where(has_ended, -1.0, options["budget"])}
         draw = jax.random.fold_in(key, number)
@@ -91,6 +90,13 @@ def _scan(
     first = changing(state), state.status, score(state)
     (fields, _, _), infos = jax.lax.scan(one_step, first, jnp.arange(steps))
     return fields, infos
+
+
+@partial(jax.jit, static_argnames=("kinds", "steps"))
+def _compiled_scan(
+    state: State, key: PRNGKeyArray, options: dict[str, Any], kinds: tuple[str, ...], steps: int
+) -> tuple[dict[str, Any], Info]:
+    return in_turn(partial(_scan, kinds=kinds, steps=steps), state, key, options)
 
 
 def run(
@@ -136,7 +142,7 @@ def run(
         "temperature": temperature,
     }
     try:
-        fields, infos = _scan(fixed, key, options, kinds, steps)
+        fields, infos = _compiled_scan(fixed, key, options, kinds, steps)
     except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
         raise InputError(
             "`run` compiles the strategy, the annotator, the learner and the score, so they have "

@@ -5,7 +5,7 @@ from jaxtyping import Float, Int
 
 from miml_jax.active.state import State
 from miml_jax.arrays import Array, Scalar
-from miml_jax.bags import PRESENT, noisy_or
+from miml_jax.bags import PRESENT
 
 _PRIOR_LIFT, _PRIOR_TAGS = 0.3, 4
 
@@ -24,7 +24,9 @@ def tag_lift(state: State, posteriors: Float[Array, "bag region outputs"]) -> Sc
     Where most classes are in most bags, or tags cannot be located, it is near zero. The model
     cannot expect a class that it has never seen, so the chance of meeting one is a floor.
     """
-    belief, anywhere = state.belief, noisy_or(posteriors, state.space.mask).mean(axis=0)
+    # Noisy-OR as a plain product, since logarithms over the whole pool are slow.
+    absent = jnp.prod(1 - posteriors * state.space.mask[..., None], axis=1)
+    belief, anywhere = state.belief, 1 - absent.mean(axis=0)
     lifts = jnp.sum(belief.recognised - belief.tags * anywhere) + _PRIOR_TAGS * _PRIOR_LIFT
     floor = jnp.maximum(_novelty(state.annotations.tags), 0.02)
     return jnp.maximum(lifts / (belief.tags.sum() + _PRIOR_TAGS), floor)
