@@ -30,7 +30,7 @@ _HOMES = {
     "store.checkpoint": "load_run",
     "errors": "InputError",
 }
-_MODULES = ("kernels", "ridge", "scores", "strategies")
+_MODULES = ("kernels", "quality", "ridge", "scores", "strategies")
 _HOME_OF = {name: module for module, names in _HOMES.items() for name in names.split()}
 __all__ = sorted([*_HOME_OF, *_MODULES])
 

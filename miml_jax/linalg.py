@@ -75,8 +75,8 @@ def _inverse_triangle(factor: Square) -> Square:
 def inverse(matrix: Square) -> Square:
     """Of a positive definite matrix, by sweeps over blocks: products are far quicker than solves.
 
-    Sweeping block `k` turns `Aᵢⱼ` into `Aᵢⱼ − Aᵢₖ Aₖₖ⁻¹ Aₖⱼ`, `Aₖⱼ` into `Aₖₖ⁻¹ Aₖⱼ`, and `Aₖₖ` into
-    `−Aₖₖ⁻¹`. After all blocks, that is `−A⁻¹`.
+    Sweeping block `k` turns `Aᵢⱼ` into `Aᵢⱼ − Aᵢₖ Aₖₖ⁻¹ Aₖⱼ`, `Aₖⱼ` into `Aₖₖ⁻¹ Aₖⱼ`, and `Aₖₖ`
+    into `−Aₖₖ⁻¹`. After all blocks, that is `−A⁻¹`.
     """
     size = len(matrix)
     side = min(size, _BLOCK)

@@ -11,7 +11,6 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.custom_derivatives import SymbolicZero
 
 from miml_jax.arrays import Integer
 
@@ -45,38 +44,6 @@ def largest_in_batch(value: Integer) -> Integer:
 @largest_in_batch.def_vmap
 def _over_the_batch(size: int, batched: list[bool], values: jax.Array) -> tuple[Integer, bool]:
     return largest_in_batch(values.max(axis=0)), False
-
-
-def in_turn(function: Callable[..., Result], *arguments: Any) -> Result:
-    """`function(*arguments)`, of which a `vmap` on a CPU computes one after another.
-
-    Each then takes only its own branches, and keeps its arrays in the processor's cache. An
-    accelerator, and any derivative, takes the whole batch at once.
-    """
-    if jax.default_backend() != "cpu":
-        return function(*arguments)
-    # What the function closes over may be mapped or differentiated too, so it becomes an argument.
-    closed, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
-
-    def together(constants: list, leaves: list) -> list:
-        return jax.core.eval_jaxpr(closed.jaxpr, constants, *leaves)
-
-    singly = jax.custom_jvp(jax.custom_batching.sequential_vmap(together))
-
-    def derivative(primals: tuple, tangents: tuple) -> tuple:
-        values, layout = jax.tree.flatten(primals)
-        changes = jax.tree.leaves(tangents)
-        moved = [at for at, x in enumerate(changes) if not isinstance(x, SymbolicZero)]
-
-        def of_moved(*own: Any) -> list:
-            replaced = dict(zip(moved, own, strict=True))
-            return together(*layout.unflatten([replaced.get(*pair) for pair in enumerate(values)]))
-
-        return jax.jvp(of_moved, [values[at] for at in moved], [changes[at] for at in moved])
-
-    singly.defjvp(derivative, symbolic_zeros=True)
-    results = singly(list(closed.consts), jax.tree.leaves(arguments))
-    return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
 
 def from_host(function: Callable[..., Result], shapes: Any, *arguments: Any) -> Result:

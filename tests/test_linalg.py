@@ -9,7 +9,7 @@ import pytest
 
 import miml_jax as miml
 from miml_jax import linalg
-from miml_jax.tracing import in_turn
+from miml_jax.in_turn import in_turn
 from tests.toy import blobs
 
 RANDOM = np.random.default_rng(0)
@@ -70,3 +70,5 @@ def test_work_done_in_turn_maps_and_differentiates_what_it_closes_over():
     values, slopes = jax.vmap(jax.value_and_grad(total))(scales, counts)
     np.testing.assert_allclose(jax.vmap(total)(scales, counts), values, atol=1e-6)
     np.testing.assert_allclose(slopes, np.cos(scales[:, None] * x) @ x * counts, atol=1e-5)
+    outside = jax.jit(jax.grad(lambda scales: jax.vmap(total)(scales, counts).sum()))
+    np.testing.assert_allclose(outside(scales), slopes, atol=1e-5)

@@ -42,7 +42,7 @@ def _draw_masks(data: str, run: Run) -> None:
     figure = Figure((14, 7.5), layout="constrained")
     columns = figure.subplots(3, _SHOWN).T
     masks = predicted_masks(run, test.folder, names, cache=common.output("cache"))
-    for column, (name, labels, _) in zip(columns, masks, strict=True):
+    for column, (name, (labels, *_)) in zip(columns, masks, strict=True):
         image, truth = read_image(test.folder / name), test.masks[name].read(labels.shape)[0]
         shown = image, overlay(image, labels, run.colours), overlay(image, truth, run.colours)
         for axes, panel, title in zip(column, shown, (name, "predicted", "true"), strict=True):

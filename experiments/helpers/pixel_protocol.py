@@ -62,8 +62,8 @@ def test_pixels(tuning: bool = False) -> int:
     return 20_000 if common.TINY.value else 80_000 if tuning else 250_000
 
 
-@functools.lru_cache(1)
-def problem(data: str, tuning: bool = False) -> Problem:
+def described_pool(data: str, tuning: bool = False) -> tuple[LabelledFolder, LabelledFolder, Pool]:
+    """The pool's images, those that are held out, and the pool."""
     images, masks, classes, test_list = common.image_files(data)
     folder = open_folder(images, masks, None, classes)
     held_out = read_list(test_list, folder.names)
@@ -74,6 +74,12 @@ def problem(data: str, tuning: bool = False) -> Problem:
     source, test = folder.only(kept), folder.only(held_out)
     recipe = recipe_for(source, Sources(features="filters" if common.TINY.value else None))
     pool = describe_pool(source.folder, source.names, recipe, common.output("cache"))
+    return source, test, pool
+
+
+@functools.lru_cache(1)
+def problem(data: str, tuning: bool = False) -> Problem:
+    source, test, pool = described_pool(data, tuning)
     sample = sample_test_pixels(pool.describer.features, test, test_pixels(tuning))
     return Problem(source, test, pool, read_truth(source, pool), sample)
 

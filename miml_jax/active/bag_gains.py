@@ -17,6 +17,7 @@ from miml_jax.questions.outlook import BagOutlook, impurity
 from miml_jax.questions.values import Values, values_type
 
 _REFERENCE = 16  # regions that stand for `M`, for each bag of a shortlist
+_WIDEST = 128  # instances of a bag that are valued, as a whole bag's gain is cubic in them
 _BEHIND = 1e-12  # the gains outside a shortlist, which only keep their order
 
 
@@ -76,7 +77,17 @@ def _gains_of(state: State, regions: _Regions, moment: Float[Array, "rank rank"]
         )
         return values_type(state.kinds)(*(kind.gain(outlook) for kind in kinds.values()))
 
-    return map_blocks(jax.vmap(of_bag), regions, max(1, 4096 // regions.areas.shape[1]))
+    width = regions.areas.shape[1]
+
+    def of_large_bag(bag: _Regions) -> Any:
+        """By its instances in most doubt. The others gain nothing on their own."""
+        doubt = impurity(bag.posteriors) * bag.answerable * bag.unasked
+        chosen = jax.lax.top_k(doubt, _WIDEST)[1]
+        found = of_bag(_Regions(*take(bag[:-1], chosen), bag.tags))
+        return jax.tree.map(lambda x: jnp.zeros(width).at[chosen].set(x) if x.ndim else x, found)
+
+    each = of_bag if width <= _WIDEST else of_large_bag
+    return map_blocks(jax.vmap(each), regions, max(1, 4096 // width))
 
 
 def _weighed(found: Any, state: State, regions: _Regions, constants: Constants) -> Any:

@@ -19,11 +19,12 @@ from miml_jax.arrays import Integer, Scalar
 from miml_jax.bags import NO_ANSWER
 from miml_jax.capacity import Capacity
 from miml_jax.errors import InputError
+from miml_jax.in_turn import in_turn
 from miml_jax.kernels import as_pytree
 from miml_jax.questions import PerQuestion, Question
 from miml_jax.questions.values import NO_QUESTION, Values, flattened
 from miml_jax.status import Status, warn
-from miml_jax.tracing import in_turn, is_traced, largest_in_batch, with_static_integers
+from miml_jax.tracing import is_traced, largest_in_batch, with_static_integers
 
 # The fields of a state that a step changes. The scan carries only these.
 _CHANGING = ("annotations", "belief", "status", "fitted", "named", "spent", "fruitless")

@@ -5,9 +5,10 @@ from pathlib import Path
 
 from absl import flags
 
-from miml_jax.cli.labelling import check_out, define_sources, sources_from
+from miml_jax.cli.labelling import define_sources, sources_from
 from miml_jax.cli.learning import define_positive
 from miml_jax.errors import InputError
+from miml_jax.io.outputs import claim_file
 from miml_jax.labelling.label_studio.tasks import choose, write_tasks
 from miml_jax.labelling.paces import Paces
 from miml_jax.labelling.run import load_labelling, open_run
@@ -36,12 +37,13 @@ def run() -> None:
     if out.is_dir() or out.suffix.lower() == ".xml":
         raise InputError(f"--out names a JSON file, such as tasks.json, and not {out}.")
     config = out.with_suffix(".xml")
-    check_out(out, folder, FLAGS.classes, FLAGS.tags, FLAGS.masks)
+    for path in (out, config):
+        claim_file(path, "ask")
     with open_run(folder, sources_from(FLAGS)) as (store, pool):
         labelling = load_labelling(pool, store)
         expected = Paces(store.answers()).seconds(labelling.state, "", FLAGS.kinds)
         batch = choose(labelling, FLAGS.budget, expected, FLAGS.kinds)
-        write_tasks(labelling, batch, out, config)
+        files = write_tasks(labelling, batch, out, config)
         if labelling.has_model():
             labelling.save_model(folder)
     if not batch:
@@ -50,4 +52,5 @@ def run() -> None:
     kinds = Counter(question.kind for question in batch)
     counts = ", ".join(f"{kinds[kind]} {kind}" for kind in PIXEL_KINDS if kinds[kind])
     seconds = sum(float(expected.at(question)) for question in batch)
-    print(f"{out}: {len(batch)} tasks ({counts}), about {seconds:.0f} s\n{config}: their config")
+    print(f"{', '.join(map(str, files))}: {len(batch)} tasks ({counts}), about {seconds:.0f} s")
+    print(f"{config}: their config")

@@ -1,5 +1,6 @@
 """Learns from a table of seconds how long an image takes to annotate."""
 
+import contextlib
 import json
 import logging
 from pathlib import Path
@@ -19,8 +20,8 @@ from miml_jax.io.files import replacing
 from miml_jax.io.images import find_images
 from miml_jax.io.seconds import SecondsTable, read_seconds
 from miml_jax.io.spreadsheet import write_csv
-from miml_jax.store.checkpoint import claim_folder
 from miml_jax.store.costs import CACHE, CostRun, save_costs, usable_timings
+from miml_jax.store.folders import claimed
 from miml_jax.vision.effort import FEATURES, effort_features
 
 FLAGS = flags.FlagValues()
@@ -109,10 +110,14 @@ def _write(
 
 
 def run() -> None:
+    with claimed(FLAGS.out, "cost") if FLAGS.out else contextlib.nullcontext() as out:
+        _learn(out)
+
+
+def _learn(out: Path | None) -> None:
     names = find_images(FLAGS.images)
     table = read_seconds(FLAGS.seconds, names)
     kept = usable_timings(table, len(names), FEWEST)
-    out = claim_folder(FLAGS.out) if FLAGS.out else None
     if out and Path(FLAGS.seconds).resolve() == (out / "cost.csv").resolve():
         raise InputError(f"--out would overwrite the input {FLAGS.seconds}.")
 

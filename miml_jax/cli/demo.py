@@ -8,7 +8,7 @@ from pathlib import Path
 from absl import flags
 
 from miml_jax.cli.main import run_command
-from miml_jax.store.checkpoint import claim_folder
+from miml_jax.store.folders import claimed
 from miml_jax.vision.scenes import write_scenes
 
 FLAGS = flags.FlagValues()
@@ -24,10 +24,10 @@ def _call(command: str, **options: object) -> None:
 
 
 def run() -> None:
-    out = claim_folder(FLAGS.out)
-    scenes = out / "demo-scenes"
-    shutil.rmtree(scenes, ignore_errors=True)
-    write_scenes(scenes, count=FLAGS.scenes, seed=0, fine=True)
+    with claimed(FLAGS.out, "simulate") as out:
+        scenes = out / "demo-scenes"
+        shutil.rmtree(scenes, ignore_errors=True)
+        write_scenes(scenes, count=FLAGS.scenes, seed=0, fine=True)
     given = {"images": scenes / "images", "cache": scenes / "cache"}
     labels = {
         "masks": scenes / "masks",

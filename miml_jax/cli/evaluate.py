@@ -4,18 +4,17 @@ import json
 import math
 from collections.abc import Sequence
 
-import numpy as np
 from absl import flags
 
 from miml_jax.cli.describing import refuse
+from miml_jax.cli.reading import define_reading, reading_from
 from miml_jax.errors import InputError
 from miml_jax.io.bags_file import load_dataset
-from miml_jax.io.classes import named_classes
 from miml_jax.io.labelled import open_folder
 from miml_jax.io.lists import read_list
 from miml_jax.reports import evaluation, pixel_scores
 from miml_jax.reports.evaluation import Scores
-from miml_jax.store.checkpoint import Run, load_run
+from miml_jax.store.checkpoint import Run, load_run, mask_classes
 from miml_jax.vision.pixel_describer import is_of_pixels
 
 FLAGS = flags.FlagValues()
@@ -27,6 +26,7 @@ flags.DEFINE_string("bags", None, "A bags file, in place of --images.", FLAGS)
 flags.DEFINE_string("test", None, "List of the images or bags to score. Default: all.", FLAGS)
 flags.DEFINE_string("weights", None, "Folder with DINOv2's files, in place of a download.", FLAGS)
 flags.DEFINE_string("cache", None, "Folder that keeps each image's features.", FLAGS)
+define_reading(FLAGS, images=False, tags=False)
 flags.DEFINE_bool("json", False, "Print one JSON object.", FLAGS)
 
 
@@ -50,13 +50,9 @@ def _on_images() -> tuple[Run, Scores, dict[str, int]]:
     if not FLAGS.masks:
         raise InputError("Pass the true masks as --masks.")
     stored = load_run(FLAGS.run)
-    plain = named_classes(stored.classes)
-    own = plain._replace(
-        colours=stored.colours,
-        indices=tuple(stored.recipe.options.get("mask_values", plain.indices)),
-        coloured=not np.array_equal(stored.colours, plain.colours),
+    test = open_folder(
+        FLAGS.images, FLAGS.masks, None, FLAGS.classes or mask_classes(stored), reading_from(FLAGS)
     )
-    test = open_folder(FLAGS.images, FLAGS.masks, None, FLAGS.classes or own)
     evaluation.check_classes(stored, test.classes.names)
     if FLAGS.test:
         test = test.only(read_list(FLAGS.test, test.names))

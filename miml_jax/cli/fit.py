@@ -10,7 +10,7 @@ import numpy as np
 from absl import flags
 
 from miml_jax.bags import NO_CLASS, PRESENT, UNLABELLED, Annotations
-from miml_jax.cli import describing, learning, pixels
+from miml_jax.cli import describing, learning, pixels, reading
 from miml_jax.errors import InputError
 from miml_jax.io.bags_file import load_dataset
 from miml_jax.io.dataset import Dataset
@@ -21,7 +21,8 @@ from miml_jax.mtml import learner as mtml
 from miml_jax.reports import mtml_report
 from miml_jax.reports.evaluation import warn_of_lost_classes
 from miml_jax.store import mtml_schedule
-from miml_jax.store.checkpoint import claim_folder, run_of, save_run
+from miml_jax.store.checkpoint import run_of, save_run
+from miml_jax.store.folders import claimed
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("images", None, "Folder of images, to learn from their pixels.", FLAGS)
@@ -29,6 +30,7 @@ flags.DEFINE_string("masks", None, "Their masks: a folder or an export.", FLAGS)
 flags.DEFINE_string("tags", None, "Table of images and the classes that they show.", FLAGS)
 flags.DEFINE_string("classes", None, "Names as a,b,c, or a file of them.", FLAGS)
 describing.define_describing(FLAGS, "a temporary one")
+reading.define_reading(FLAGS)
 flags.DEFINE_string("train", None, "List of the images or bags to learn from. Default: all.", FLAGS)
 flags.DEFINE_string("out", None, "The run's folder.", FLAGS, required=True)
 _FOR_BOTH_OR_IMAGES = set(FLAGS)
@@ -162,7 +164,9 @@ def run() -> None:
     if FLAGS.images:
         describing.refuse(FLAGS, sorted(set(FLAGS) - _FOR_BOTH_OR_IMAGES), "--bags")
         return pixels.fit(FLAGS)
-    describing.refuse(FLAGS, ("masks", "tags", "classes", *describing.NAMES), "--images")
+    describing.refuse(
+        FLAGS, ("masks", "tags", "classes", *describing.NAMES, *reading.defined(FLAGS)), "--images"
+    )
     if not FLAGS.supervision:
         raise InputError("With --bags, pass --supervision tags or --supervision regions.")
     if FLAGS.learner in BY_CLASS:
@@ -173,10 +177,14 @@ def run() -> None:
     annotations = _annotations(dataset)
     warn_of_lost_classes(dataset)
     _join_processes()
-    out = claim_folder(FLAGS.out)
-    model = _fit(dataset, annotations, out)
     if jax.process_index() > 0:
-        return
+        _fit(dataset, annotations, Path(FLAGS.out))
+        return None
+    with claimed(FLAGS.out, "fit") as out:
+        return _save(_fit(dataset, annotations, out), dataset, out)
+
+
+def _save(model: Any, dataset: Dataset, out: Path) -> None:
     learning.warn_if_unconverged(model)
     if (out / mtml_report.LINKS).exists():  # they describe the model that is about to be replaced
         for name in mtml_report.FILES:

@@ -1,14 +1,10 @@
 """The flags that say what a run labels, which `annotate` and `ask` share."""
 
-from pathlib import Path
-
 from absl import flags
 
 from miml_jax.cli.describing import define_describing
-from miml_jax.errors import InputError
-from miml_jax.io.images import SUFFIXES
+from miml_jax.cli.reading import define_reading, reading_from
 from miml_jax.labelling.sources import Sources
-from miml_jax.store.checkpoint import ANSWERS
 from miml_jax.vision.describe import REGIONS
 
 _REGIONS = [name for name in REGIONS if name != "truth"]
@@ -22,16 +18,10 @@ def define_sources(values: flags.FlagValues) -> None:
     flags.DEFINE_string("masks", None, "Masks or an export, taken as answers given.", values)
     flags.DEFINE_enum("regions", None, _REGIONS, "Default: the run's own, or auto.", values)
     define_describing(values, "RUN/cache")
+    define_reading(values)
 
 
 def sources_from(values: flags.FlagValues) -> Sources:
-    return Sources(*(values[name].value for name in Sources._fields))
-
-
-def check_out(out: Path, run: Path, *inputs: str | None) -> None:
-    """Refuses a file to write that is an image, an input or part of the run."""
-    kept = [run / ANSWERS, run / "run.json", *(Path(path) for path in inputs if path)]
-    if out.resolve() in [path.resolve() for path in kept] or (
-        out.is_file() and out.suffix.lower() in SUFFIXES
-    ):
-        raise InputError(f"--out would overwrite {out}. Choose another.")
+    return Sources._make(
+        [*(values[name].value for name in Sources._fields[:-1]), reading_from(values)]
+    )

@@ -5,14 +5,14 @@ imported only when it is called, so that `miml --help` is quick.
 """
 
 import importlib
+import io
 import logging
-import os
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
 from absl import flags
 
+from miml_jax.cli.compile_cache import enable_compile_cache
 from miml_jax.errors import InputError
 
 COMMANDS = {
@@ -22,13 +22,20 @@ COMMANDS = {
     "simulate": "learn actively, with answers simulated from masks",
     "evaluate": "score a run on images with masks, or on test bags",
     "predict": "write masks and class probabilities for images",
+    "check": "estimate how good a run's masks are, from a few points",
+    "measure": "write the areas, counts and lengths of what the masks show",
     "cost": "learn from a table of seconds how long images take to annotate",
     "annotate": "answer questions about a folder of images, in the browser",
     "ask": "write a batch of questions as Label Studio tasks",
     "tell": "take in the answers that Label Studio exports",
     "classes": "list, rename, recolour, merge or remove a labelled run's classes",
-    "export": "write a labelled folder as masks, COCO or tags",
+    "export": "write a labelled folder as masks, tags, COCO, YOLO, LabelMe or CVAT",
 }
+
+
+class _Plainly(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return "warning: " * (record.levelno > logging.INFO) + record.getMessage()
 
 
 def _usage() -> str:
@@ -43,16 +50,6 @@ def _describe(values: flags.FlagValues) -> str:
             default = "" if flag.default is None else f" Default: {flag.default_as_str}."
             rows.append(flags.text_wrap(f"--{flag.name}: {flag.help}{default}", 100, " " * 6, "  "))
     return "\n".join(rows)
-
-
-def enable_compile_cache() -> None:
-    """Keeps compiled programs between commands, unless the user has chosen a cache already."""
-    import jax
-
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        jax.config.update("jax_compilation_cache_dir", str(home / "miml-jax" / "compiled"))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
 def run_command(name: str, arguments: Sequence[str]) -> None:
@@ -79,10 +76,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"miml: there is no command {name!r}.\n{_usage()}", file=sys.stderr)
         return 2
     warnings = logging.StreamHandler()
-    warnings.setFormatter(logging.Formatter("warning: %(message)s"))
+    warnings.setFormatter(_Plainly())
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name need not be UTF-8
+        sys.stdout.reconfigure(errors="backslashreplace")
     logger = logging.getLogger("miml_jax")
     logger.addHandler(warnings)
     logger.propagate = False
+    logger.setLevel(logging.INFO)
     try:
         run_command(name, arguments)
     except (InputError, flags.Error, OSError) as error:
@@ -94,4 +94,5 @@ def main(argv: Sequence[str] | None = None) -> int:
     finally:
         logger.removeHandler(warnings)
         logger.propagate = True
+        logger.setLevel(logging.NOTSET)
     return 0

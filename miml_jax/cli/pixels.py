@@ -13,6 +13,7 @@ from jaxtyping import Shaped
 from miml_jax.active.pixel_pool import PixelSettings
 from miml_jax.active.strategies import PIXEL_STRATEGIES
 from miml_jax.arrays import Array
+from miml_jax.cli.reading import reading_from
 from miml_jax.errors import InputError
 from miml_jax.io.labelled import LabelledFolder, open_folder
 from miml_jax.io.lists import read_list
@@ -25,7 +26,8 @@ from miml_jax.reports.evaluation import confusion_scores
 from miml_jax.reports.pixel_scores import sample_test_pixels
 from miml_jax.reports.report import write_report
 from miml_jax.reports.simulation import Outcome, follow, write_tables
-from miml_jax.store.checkpoint import claim_folder, save_run
+from miml_jax.store.checkpoint import save_run
+from miml_jax.store.folders import PoolRecord, claimed, save_pool_record
 
 FULLY_LABELLED = PixelSettings(rank=768)  # nobody waits between answers
 
@@ -37,6 +39,7 @@ def _described(source: LabelledFolder, values: flags.FlagValues, out: Path) -> I
     unfinished = out / ".unfinished"
     recipe = recipe_for(source, given)
     yield describe_pool(source.folder, source.names, recipe, Path(values.cache or unfinished))
+    save_pool_record(out, PoolRecord(source.folder, source.names, values.cache))
     shutil.rmtree(unfinished, ignore_errors=True)
 
 
@@ -50,13 +53,14 @@ def _warn_of_unseen(counts: Shaped[Array, "outputs"], classes: Sequence[str]) ->
 def fit(values: flags.FlagValues) -> None:
     if not (values.masks or values.tags):
         raise InputError("Pass the labels to learn from, as --masks or --tags.")
-    source = open_folder(values.images, values.masks, values.tags, values.classes)
+    source = open_folder(
+        values.images, values.masks, values.tags, values.classes, reading_from(values)
+    )
     if values.train:
         source = source.only(read_list(values.train, source.names))
     if not any(name in source.masks or name in source.tags for name in source.names):
         raise InputError("No training image has a mask or tags.")
-    out = claim_folder(values.out)
-    with _described(source, values, out) as pool:
+    with claimed(values.out, "fit") as out, _described(source, values, out) as pool:
         answers = list(given_answers(source, pool, range(len(source.classes.names))))
         labelling = labelling_of(pool, source.classes, answers, FULLY_LABELLED)
         if not labelling.has_model():
@@ -74,7 +78,9 @@ def simulate(
         raise InputError("The simulated person answers from masks: pass --masks.")
     if values.strategy not in PIXEL_STRATEGIES:
         raise InputError(f"With --images, --strategy is one of {', '.join(PIXEL_STRATEGIES)}.")
-    source = test = open_folder(values.images, values.masks, None, values.classes)
+    source = test = open_folder(
+        values.images, values.masks, None, values.classes, reading_from(values)
+    )
     if values.test:
         held_out = read_list(values.test, test.names)
         source = test.only(np.setdiff1d(np.arange(len(test.names)), held_out))
@@ -84,8 +90,8 @@ def simulate(
     for role, part in (("pool", source), ("test", test)):
         if not any(name in part.masks for name in part.names):
             raise InputError(f"None of the {role} images has a mask.")
-    out, classes = claim_folder(values.out), source.classes
-    with _described(source, values, out) as pool:
+    classes = source.classes
+    with claimed(values.out, "simulate") as out, _described(source, values, out) as pool:
         person = simulated_person(
             read_truth(source, pool), pool, values.seed, values.wrong, values.misplace
         )
@@ -102,8 +108,8 @@ def simulate(
         )
         _warn_of_unseen(outcome.model.seen, classes.names)  # type: ignore[attr-defined]
         run, rows = start.as_run(outcome.model), pixel_rows(outcome, pool, classes.names)
-        write_tables(out, outcome, rows, classes.names)
         save_run(out, run)
+        write_tables(out, outcome, rows, classes.names)
         title = (
             f"Active learning with {values.strategy}{'' if values.test else ', scored on its pool'}"
         )

@@ -1,21 +1,48 @@
 """Writes a palette mask for each image, and `scores.csv` with each class's probability."""
 
+from functools import partial
 from pathlib import Path
 
 from absl import flags
 
-from miml_jax.reports.prediction import predict_folder
+from miml_jax.cli.outputs import calibration_of, define_outputs, extras_from, separation_from
+from miml_jax.io.bands import read_for
+from miml_jax.reports import object_formats
+from miml_jax.reports.mask_files import MaskFiles
+from miml_jax.reports.prediction import (
+    for_images,
+    images_beside,
+    predicted_masks,
+    write_predictions,
+)
 from miml_jax.store.checkpoint import load_run
+from miml_jax.vision.pixel_describer import is_of_pixels
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("run", None, "The run's folder.", FLAGS, required=True)
 flags.DEFINE_string("images", None, "Folder of images.", FLAGS, required=True)
 flags.DEFINE_string("weights", None, "Folder with DINOv2's files, in place of a download.", FLAGS)
 flags.DEFINE_string("cache", None, "Folder that keeps each image's features.", FLAGS)
-flags.DEFINE_string("out", None, "Folder for the masks.", FLAGS, required=True)
+flags.DEFINE_string("out", None, "Folder for the masks; for COCO, a file.", FLAGS, required=True)
+flags.DEFINE_enum("format", "masks", ["masks", *object_formats.FORMATS], "What to write.", FLAGS)
+define_outputs(FLAGS)
 
 
 def run() -> None:
-    folders = Path(FLAGS.images), Path(FLAGS.out)
-    count = predict_folder(load_run(FLAGS.run), *folders, FLAGS.weights, FLAGS.cache)
-    print(f"{FLAGS.out}: {count} masks and scores.csv")
+    images, out, extras = Path(FLAGS.images), Path(FLAGS.out), extras_from(FLAGS)
+    stored = load_run(FLAGS.run)
+    names, files = images_beside(images, out), MaskFiles(stored.classes, stored.colours, extras)
+    stored, scale = for_images(stored, images, names), None
+    if files.needs_probabilities():
+        scale, sentence = calibration_of(Path(FLAGS.run), is_of_pixels(stored.recipe))
+        print(sentence)
+    painted = predicted_masks(stored, images, names, FLAGS.weights, FLAGS.cache, scale)
+    if FLAGS.format == "masks":
+        count = write_predictions(stored, images, names, painted, out, files)
+        print(f"{FLAGS.out}: {count} masks and scores.csv")
+        return
+    masks = ((name, painting.labels) for name, painting in painted)
+    read, separation = partial(read_for, stored.recipe), separation_from(FLAGS)
+    job = object_formats.Labelled(images, names, masks, read, *files[:2], separation)
+    object_formats.write_objects(job, FLAGS.format, out, "predict")
+    print(f"{FLAGS.out}: the objects of the images, as {FLAGS.format}")

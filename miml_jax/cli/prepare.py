@@ -1,6 +1,5 @@
 """Turns a folder of images, or a table of ready-made bags, into a bags file."""
 
-import os
 import shutil
 from pathlib import Path
 
@@ -8,10 +7,12 @@ from absl import flags
 
 from miml_jax.bags import UNKNOWN
 from miml_jax.cli.describing import refuse
+from miml_jax.cli.reading import define_reading, defined, reading_from
 from miml_jax.errors import InputError
 from miml_jax.io.bags_file import save_dataset
 from miml_jax.io.dataset import Dataset
 from miml_jax.io.labelled import open_folder
+from miml_jax.io.outputs import claim_file
 from miml_jax.io.tables import read_table
 from miml_jax.reports.evaluation import warn_of_lost_classes
 from miml_jax.vision.describe import FEATURES, REGIONS
@@ -20,7 +21,10 @@ from miml_jax.vision.prepare import prepare_images
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("images", None, "Folder of images; sub-folders are read too.", FLAGS)
 flags.DEFINE_string(
-    "masks", None, "Folder of masks or LabelMe files, or a COCO or Label Studio export.", FLAGS
+    "masks",
+    None,
+    "Folder of masks or of LabelMe or YOLO files, or a COCO or Label Studio export.",
+    FLAGS,
 )
 flags.DEFINE_string("tags", None, "Table of images and the classes that they show.", FLAGS)
 flags.DEFINE_string(
@@ -32,6 +36,7 @@ flags.DEFINE_string("weights", None, "Folder with DINOv2's files, in place of a 
 flags.DEFINE_string(
     "cache", None, "Folder that keeps each image's features. Default: a temporary one.", FLAGS
 )
+define_reading(FLAGS)
 flags.DEFINE_string("table", None, "Ready-made bags: .arff, .data, .csv or .mat.", FLAGS)
 flags.DEFINE_string("bag_column", None, "The table's bag column: a title, or a number.", FLAGS)
 flags.DEFINE_list("label_columns", [], "The table's label column, or one for each class.", FLAGS)
@@ -39,14 +44,23 @@ flags.DEFINE_list("ignore_columns", [], "Columns of the table that are not featu
 flags.DEFINE_string("label_xml", None, "An ARFF file's labels, if not beside it as .xml.", FLAGS)
 flags.DEFINE_string("out", None, "The bags file to write.", FLAGS, required=True)
 
-_IMAGE_FLAGS = ("masks", "tags", "classes", "features", "regions", "weights", "cache")
+_IMAGE_FLAGS = (
+    "masks",
+    "tags",
+    "classes",
+    "features",
+    "regions",
+    "weights",
+    "cache",
+    *defined(FLAGS),
+)
 _TABLE_FLAGS = ("bag_column", "label_columns", "ignore_columns", "label_xml")
 
 
 def _from_images(cache: Path) -> Dataset:
     if not (FLAGS.classes or FLAGS.tags or FLAGS.masks):
         raise InputError("Name the classes with --classes, or pass --tags or --masks.")
-    source = open_folder(FLAGS.images, FLAGS.masks, FLAGS.tags, FLAGS.classes)
+    source = open_folder(FLAGS.images, FLAGS.masks, FLAGS.tags, FLAGS.classes, reading_from(FLAGS))
     return prepare_images(source, FLAGS.features, FLAGS.regions, FLAGS.weights, cache)
 
 
@@ -55,11 +69,7 @@ def run() -> None:
     if bool(FLAGS.images) == bool(FLAGS.table):
         raise InputError("Pass either --images or --table.")
     refuse(FLAGS, *((_IMAGE_FLAGS, "--images") if FLAGS.table else (_TABLE_FLAGS, "--table")))
-    inputs = (FLAGS.table, FLAGS.masks, FLAGS.tags, FLAGS.classes, FLAGS.label_xml)
-    if any(os.path.realpath(path) == os.path.realpath(out) for path in inputs if path):
-        raise InputError(f"--out would overwrite the input {out}.")
-    if out.is_dir():
-        raise InputError(f"--out names the file to write, but {out} is a folder.")
+    claim_file(out, "prepare")
     unfinished = out.with_name(f".{out.name}.unfinished")
     if FLAGS.table:
         dataset = read_table(

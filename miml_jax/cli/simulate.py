@@ -1,5 +1,6 @@
 """Learns actively from a simulated annotator, who answers from masks or from the bags' labels."""
 
+import contextlib
 import re
 from collections.abc import Sequence
 from functools import partial
@@ -17,7 +18,7 @@ from miml_jax.active.simulation import MARK_SECONDS, marks, simulate
 from miml_jax.active.state import Learner, State
 from miml_jax.active.strategies import PIXEL_STRATEGIES, STRATEGIES, named_strategy
 from miml_jax.bags import Annotations, Bags
-from miml_jax.cli import describing, learning, pixels
+from miml_jax.cli import describing, learning, pixels, reading
 from miml_jax.cost.online import repricer
 from miml_jax.errors import InputError
 from miml_jax.io.bags_file import load_dataset
@@ -32,8 +33,9 @@ from miml_jax.reports.evaluation import check_labelled
 from miml_jax.reports.region_images import region_images
 from miml_jax.reports.report import write_report
 from miml_jax.reports.simulation import Outcome, bag_rows, follow, write_tables
-from miml_jax.store.checkpoint import claim_folder, run_of, save_run
+from miml_jax.store.checkpoint import run_of, save_run
 from miml_jax.store.costs import charged_seconds, predicted_seconds
+from miml_jax.store.folders import claimed
 
 MAX_BUDGET = 1e7
 
@@ -42,6 +44,7 @@ flags.DEFINE_string("images", None, "Folder of images. With --bags: those of --c
 flags.DEFINE_string("masks", None, "Their masks: a folder or an export.", FLAGS)
 flags.DEFINE_string("classes", None, "Names as a,b,c, or a file of them.", FLAGS)
 describing.define_describing(FLAGS, "a temporary one")
+reading.define_reading(FLAGS, tags=False)
 flags.DEFINE_string("test", None, "List of the test images or bags; the rest are the pool.", FLAGS)
 flags.DEFINE_float("budget", None, "Seconds of answers.", 0, MAX_BUDGET, FLAGS, required=True)
 flags.DEFINE_string("out", None, "The run's folder.", FLAGS, required=True)
@@ -162,8 +165,12 @@ def _strategy(pool: Dataset, annotator: Annotator, kinds: list[str]) -> loop.Str
     return named_strategy(FLAGS.strategy, annotator, kinds, _risk(pool.classes), options, svm)
 
 
-def _on_bags(times: Sequence[float]) -> tuple[Outcome, Path]:
-    describing.refuse(FLAGS, ("masks", "classes", "misplace", *describing.NAMES), "--images alone")
+def _on_bags(times: Sequence[float], stack: contextlib.ExitStack) -> tuple[Outcome, Path]:
+    describing.refuse(
+        FLAGS,
+        ("masks", "classes", "misplace", *describing.NAMES, *reading.defined(FLAGS)),
+        "--images alone",
+    )
     if not FLAGS.test:
         raise InputError("With --bags, pass the list of test bags as --test.")
     if FLAGS.strategy not in STRATEGIES:
@@ -172,7 +179,10 @@ def _on_bags(times: Sequence[float]) -> tuple[Outcome, Path]:
     pool, test = _split(load_dataset(FLAGS.bags))
     expected, charged = _costs(pool, test, prices)
     annotator = simulated_annotator(pool.truth, FLAGS.seed, FLAGS.wrong)
-    strategy, out = _strategy(pool, annotator, kinds), claim_folder(FLAGS.out)
+    strategy, out = (
+        _strategy(pool, annotator, kinds),
+        stack.enter_context(claimed(FLAGS.out, "simulate")),
+    )
     free_tags = starting_tags(pool.truth, FLAGS.seed, FLAGS.start_tags)
     settings, svm = learning.settings_from(FLAGS, pool, "ridge"), _svm(pool)
     start = loop.start(pool.bags, free_tags, settings, learner=svm if FLAGS.drive else None)
@@ -191,8 +201,8 @@ def _on_bags(times: Sequence[float]) -> tuple[Outcome, Path]:
     outcome = follow(start, steps, times, test, partial(_scored_model, svm), progress=True)
     learning.warn_if_unconverged(outcome.model)
     rows, images = bag_rows(outcome, pool), region_images(outcome, pool, test)
-    write_tables(out, outcome, rows, pool.classes)
     save_run(out, run_of(FLAGS.learner, outcome.model, pool))
+    write_tables(out, outcome, rows, pool.classes)
     if FLAGS.budget - sum(row.seconds for row in rows) >= max(price.max() for price in charged):
         print("No further question was open, affordable and worth its cost.")
     title, sizes = f"Active learning with {FLAGS.strategy}", (len(pool.names), len(test.names))
@@ -206,7 +216,8 @@ def run() -> None:
     # Short runs get more points, which still include every multiple of 150 s.
     times = marks(FLAGS.budget, MARK_SECONDS / (5 if FLAGS.budget <= 600 else 1))
     if FLAGS.bags:
-        outcome, report = _on_bags(times)
+        with contextlib.ExitStack() as stack:
+            outcome, report = _on_bags(times, stack)
     elif FLAGS.images:
         describing.refuse(FLAGS, sorted(set(FLAGS) - _FOR_BOTH_OR_IMAGES), "--bags")
         outcome, report = pixels.simulate(FLAGS, _kinds(PIXEL_KINDS), times)

@@ -11,12 +11,11 @@ from jaxtyping import UInt8
 from skimage.color import rgb2lab
 
 from miml_jax.errors import InputError
+from miml_jax.io.class_files import Entry, read_entries
 from miml_jax.io.names import fold
-from miml_jax.io.rows import Row, find_column, read_rows, split_header
 
 MAX_CLASSES = 255  # a palette has 256 entries, and one is for no class
 VOID_NAMES = frozenset({"void", "unlabelled", "unlabeled", "__ignore__"})
-_NAME_COLUMNS = frozenset({"class", "classes", "classname", "name", "label", "labels", "category"})
 # Both sets take their colours from one palette; a dash is an entry that is not a class.
 _MSRC = (
     "- building grass tree cow - sheep sky - aeroplane water face car bicycle flower sign bird "
@@ -78,64 +77,52 @@ def _built_in(name: str) -> Classes:
     return named_classes(list(kept))._replace(colours=colours, coloured=True)
 
 
-def _colour(row: Row, columns: Sequence[int]) -> list[int]:
-    try:
-        values = [float(row.cells[column]) for column in columns]
-    except (ValueError, IndexError):
-        values = [-1]
-    if not all(value in range(256) for value in values):
-        raise InputError(f"{row.where}: expected class,r,g,b with whole numbers from 0 to 255.")
-    return [int(value) for value in values]
+def is_background(name: str) -> bool:
+    return fold(name).strip("_") == "background"
 
 
-def _from_rows(rows: list[Row], source: str) -> Classes:
-    header, body = split_header(rows, {"r", "red"} if len(rows[-1].cells) > 3 else ())
-    if not header and fold(rows[0].cells[0]) in ("class", "classes"):
-        body = rows[1:]
-    channels = [find_column(header, {word, word[0]}) for word in ("red", "green", "blue")]
-    columns = [column for column in channels if column is not None]
-    coloured = len(columns) == 3 or any(
-        len(row.cells) > 1 and row.cells[-1].isdigit() for row in body
-    )
-    if not coloured:
-        if numbered := [row for row in body if len(row.cells) > 1 and row.cells[0].isdigit()]:
-            raise InputError(f"{numbered[0].where}: expected a name alone, or class,r,g,b.")
-        one_line = len(body) == 1
-        body = [
-            Row(row.where, [name])
-            for row in body
-            for name in (row.cells if one_line else [", ".join(row.cells)])
-            if name
-        ]
-    column = find_column(header, _NAME_COLUMNS) or 0
-    # LabelMe's lists start with __ignore__, which takes no index.
-    body = [
-        row for row in body if row.cells[0] != "__ignore__" and not row.cells[0].startswith("# ")
-    ]
-    names, colours, indices = list[str](), list[list[int]](), list[int]()
-    for index, row in enumerate(body):
-        colour = _colour(row, columns if len(columns) == 3 else (1, 2, 3)) if coloured else []
-        name = " ".join("".join(row.cells[column : column + 1]).split())
+def with_background(classes: Classes) -> Classes:
+    """With a last class of that name, unless there is one."""
+    if any(map(is_background, classes.names)):
+        return classes
+    if len(classes.names) == MAX_CLASSES:
+        raise InputError(f"With a background, the classes pass the limit of {MAX_CLASSES}.")
+    spare = default_colours(len(classes.names) + 1)[::-1]
+    colour = next(one for one in spare if not (classes.colours == one).all(axis=1).any())
+    indices = (*classes.indices, max(classes.indices, default=-1) + 1)
+    colours = np.vstack([classes.colours, colour])
+    return Classes((*classes.names, "background"), colours, indices, classes.coloured)
+
+
+def _checked(entries: Sequence[Entry], source: str) -> Classes:
+    kept: list[Entry] = []
+    for entry in entries:
+        name = " ".join(entry.name.split())
         if fold(name) in VOID_NAMES:
             continue
-        if not name or fold(name) in map(fold, names):
-            raise InputError(f"{row.where}: the class name {name!r} is empty or given twice.")
-        if coloured and colour in colours:
-            raise InputError(f"{row.where}: {name!r} has the colour of an earlier class.")
-        names, colours, indices = [*names, name], [*colours, colour], [*indices, index]
-        if len(names) > MAX_CLASSES:
+        if not fold(name) or fold(name) in (fold(other.name) for other in kept):
+            raise InputError(f"{entry.where}: the class name {name!r} is empty or given twice.")
+        if any(
+            entry.number == o.number or (entry.colour and entry.colour == o.colour) for o in kept
+        ):
+            raise InputError(
+                f"{entry.where}: {name!r} has the colour or index of an earlier class."
+            )
+        kept.append(entry._replace(name=name))
+        if len(kept) > MAX_CLASSES:
             raise InputError(f"{source} has more classes than the limit of {MAX_CLASSES}.")
-    if not names:
+    if not kept:
         raise InputError(f"{source} names no class.")
-    palette = np.array(colours, np.uint8) if coloured else default_colours(len(names))
-    return Classes(tuple(names), palette, tuple(indices), coloured)
+    _, names, indices, colours = zip(*kept, strict=True)
+    palette = np.array(colours, np.uint8) if all(colours) else default_colours(len(names))
+    return Classes(names, palette, indices, all(colours))
 
 
 def read_classes(source: str | Path) -> Classes:
-    """From a file of names, a `class,r,g,b` table, `msrc`, `voc`, or names such as `cow,grass`."""
+    """From a file of `class_files`, from `msrc` or `voc`, or from names such as `cow,grass`."""
     text = str(source)
     if os.path.exists(text) and not os.path.isdir(text):  # noqa: PTH110, PTH112  Path raises on long text
-        return _from_rows(read_rows(text), text)
+        return _checked(read_entries(Path(text)), text)
     if fold(text) in ("msrc", "voc"):
         return _built_in(fold(text))
     if "," not in text:
@@ -143,5 +130,5 @@ def read_classes(source: str | Path) -> Classes:
             f"There is no file {text}. Classes come from a file, from `msrc` or `voc`, or from "
             "names with commas, such as `cow,grass` or `cow,`."
         )
-    names = [name.strip() for name in text.split(",") if name.strip()]
-    return _from_rows([Row("--classes", [name]) for name in names or [""]], "--classes")
+    names = [name.strip() for name in text.split(",") if name.strip() not in ("", "__ignore__")]
+    return _checked([Entry("--classes", name, at) for at, name in enumerate(names)], "--classes")

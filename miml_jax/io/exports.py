@@ -1,174 +1,162 @@
-"""Masks from the JSON that annotation tools export: COCO, LabelMe and Label Studio."""
+"""Masks and tags from what annotation tools export: COCO, LabelMe, Label Studio and YOLO."""
 
-import base64
-import io
 import logging
-import warnings
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
-
-import numpy as np
-from jaxtyping import Bool
-from PIL import Image
-from pycocotools import mask as coco_mask
 
 from miml_jax.errors import InputError
 from miml_jax.io import label_studio
-from miml_jax.io.classes import MAX_CLASSES, VOID_NAMES, Classes, named_classes
+from miml_jax.io.classes import MAX_CLASSES, VOID_NAMES, Classes, named_classes, with_background
+from miml_jax.io.coco import read_coco
 from miml_jax.io.files import read_json
 from miml_jax.io.images import LabelMap, find_files
-from miml_jax.io.label_studio import Json
-from miml_jax.io.masks import Mask
+from miml_jax.io.labelme import read_labelme
+from miml_jax.io.masks import Labels, Mask
+from miml_jax.io.matching import match_images
 from miml_jax.io.names import Names, fold
-from miml_jax.io.shapes import (
-    Drawing,
-    Shape,
-    Size,
-    box,
-    draw,
-    ellipse,
-    expecting,
-    is_background,
-    polygon,
-)
+from miml_jax.io.shapes import BOX, Drawing, Size, draw, expecting
+from miml_jax.io.yolo import read_yolo
 
 _WHAT = "a COCO, LabelMe or Label Studio (JSON, not JSON-MIN) export"
+logger = logging.getLogger(__name__)
 
 
-def _coco_pixels(
-    segmentation: Json | list[list[float]], size: Size
-) -> Bool[np.ndarray, "height width"]:
-    if isinstance(segmentation, list):
-        # pycocotools would take an outline of two points for a box.
-        outlines = [outline for outline in segmentation if len(outline) >= 6]
-        if not outlines:
-            return np.zeros(size, bool)
-        code = coco_mask.merge(coco_mask.frPyObjects(outlines, *size))
-    elif tuple(segmentation["size"]) != size:
-        raise ValueError(f"a mask has the size {segmentation['size']}, and its image {list(size)}")
-    elif isinstance(counts := segmentation["counts"], list):
-        return np.repeat(np.arange(len(counts)) % 2 == 1, counts).reshape(size, order="F")
-    else:
-        code = segmentation
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # its own, of NumPy
-        return coco_mask.decode(code) > 0
-
-
-def _coco(export: Json, source: str) -> list[Drawing]:
-    labels = {category["id"]: category["name"] for category in export["categories"]}
-    shapes = defaultdict(list)
-    # Large things go behind, so that a cup on a table stays a cup.
-    for entry in sorted(export["annotations"], key=lambda entry: -float(entry.get("area") or 0)):
-        if entry.get("segmentation"):
-            pixels = partial(_coco_pixels, entry["segmentation"])
-            shapes[entry["image_id"]].append(Shape(labels[entry["category_id"]], pixels))
-    if export["annotations"] and not shapes:
-        raise InputError(f"{source} has boxes but no segmentations.")
-    return [
-        Drawing(source, (i["file_name"],), (int(i["height"]), int(i["width"])), shapes[i["id"]])
-        for i in export["images"]
-    ]
-
-
-def _labelme_pixels(shape: Json, size: Size) -> Bool[np.ndarray, "height width"]:
-    points, kind = np.array(shape["points"], float), shape.get("shape_type") or "polygon"
-    if kind == "mask":
-        page = Image.new("L", size[::-1])
-        patch = Image.open(io.BytesIO(base64.b64decode(shape["mask"])), formats=["PNG"])
-        page.paste(patch.convert("L"), (int(points[0, 0]), int(points[0, 1])))
-        return np.asarray(page) > 0
-    if kind == "rectangle":
-        points = box(*points.min(axis=0), *points.max(axis=0))
-    elif kind == "circle":
-        radius = np.hypot(*(points[1] - points[0]))
-        points = points[0] + ellipse(radius, radius)
-    return polygon(points, size)
-
-
-def _labelme(export: Json, source: str, name: str) -> Drawing:
-    shapes = [
-        Shape(shape["label"], partial(_labelme_pixels, shape))
-        for shape in export["shapes"]
-        if shape.get("shape_type") not in ("point", "points", "line", "linestrip")
-    ]
-    height, width = export.get("imageHeight"), export.get("imageWidth")
-    size = (int(height), int(width)) if height and width else None
-    return Drawing(source, (name, export.get("imagePath") or name), size, shapes)
-
-
-def _drawings(path: Path, name: str, strict: bool) -> tuple[list[Drawing], list[str]]:
-    """A file's drawings, and its classes in order if it lists them."""
+def _json_drawings(path: Path, name: str, strict: bool) -> tuple[list[Drawing], list[str]] | None:
+    """A file's drawings, and its classes in order if it lists them. None if it is no export."""
     export, source = read_json(path), str(path)
     with expecting(source, _WHAT):
         if isinstance(export, dict) and "shapes" in export:
-            return [_labelme(export, source, name[: -len(".json")])], []
+            return read_labelme(export, source, name[: -len(".json")])
         if isinstance(export, dict) and "categories" in export:
-            listed = sorted(export["categories"], key=lambda category: category["id"])
-            return _coco(export, source), [category["name"] for category in listed]
+            return read_coco(export, source)
         tasks = export if isinstance(export, list) else [export]
         if strict or all(isinstance(task, dict) and "annotations" in task for task in tasks):
             return label_studio.read_drawings(tasks, source), []
-    return [], []
-
-
-def export_files(path: Path) -> list[str]:
-    """The JSON files in a folder."""
-    return [name for name in find_files(path) if name.lower().endswith(".json")]
+    return None
 
 
 def _own_classes(listed: list[str], drawings: list[Drawing], path: Path) -> Classes:
-    used = sorted({shape.label for drawing in drawings for shape in drawing.shapes}, key=fold)
+    used = sorted({label for drawing in drawings for label in drawing.labels()}, key=fold)
     spellings: dict[str, str] = {}
     for label in listed + used:
         spellings.setdefault(fold(label), " ".join(label.split()))
     names = [name for key, name in spellings.items() if key not in VOID_NAMES]
     if "" in names:
         raise InputError(f"{path} has a class without a name.")
-    if not any(map(is_background, names)):  # or a model would see the outlined things everywhere
-        names.append("background")
-    if len(names) > MAX_CLASSES:
+    if len(names) >= MAX_CLASSES:
         raise InputError(f"{path} has {len(names)} classes; the limit is {MAX_CLASSES}.")
-    return named_classes(names)
+    # Without a background, a model would see the outlined things everywhere.
+    has_areas = any(drawing.shapes and not drawing.has_only_points() for drawing in drawings)
+    return with_background(named_classes(names)) if has_areas or not names else named_classes(names)
 
 
-def export_masks(
-    path: Path, names: Sequence[str], classes: Classes | None
-) -> tuple[Classes, dict[str, Mask]]:
-    """The masks in a JSON file or a folder of them. Without `classes`, they are the files' own."""
-    files = (
-        {path / name: name for name in export_files(path)} if path.is_dir() else {path: path.name}
+def _merged(first: Drawing, second: Drawing) -> Drawing:
+    if None not in (first.size, second.size) and first.size != second.size:
+        raise InputError(f"{first.source} and {second.source} give {first.names[0]} two sizes.")
+    tags = (
+        None if first.tags is second.tags is None else (*(first.tags or ()), *(second.tags or ()))
     )
-    drawings, listed = list[Drawing](), list[str]()
-    for file, name in files.items():
-        found, labels = _drawings(file, name, strict=file == path)
-        drawings += found
-        listed += labels
-    spellings = Names(names), Names([label_studio.uploaded_name(name) for name in names])
+    both = first._replace(shapes=first.shapes + second.shapes, tags=tags)
+    return both._replace(is_untouched=first.is_untouched and second.is_untouched)
+
+
+def _paired(
+    drawings: list[Drawing], path: Path, folder: Path, names: Sequence[str], empty: str
+) -> dict[str, Drawing]:
     paired, strays = dict[str, Drawing](), []
-    with expecting(str(path), _WHAT):
-        classes = classes or _own_classes(listed, drawings, path)
-        class_names = Names(classes.names, "class")
-        for drawing in drawings:
-            fits = ((s, text) for s in spellings for text in drawing.names if s.matches(text))
-            if fit := next(fits, None):
-                images, text = fit
-                paired[names[images.find(text, drawing.source)]] = drawing
-                for label in {s.label for s in drawing.shapes if fold(s.label) not in VOID_NAMES}:
-                    class_names.find(label, drawing.source)
-            else:
-                strays.append(drawing.names[0])
+    matches = match_images([(one.names, one.source) for one in drawings], folder, names)
+    for name, drawing in zip(matches, drawings, strict=True):
+        if name is None:
+            strays.append(drawing.names[0])
+        else:
+            paired[name] = _merged(paired[name], drawing) if name in paired else drawing
     if strays:
-        logging.getLogger(__name__).warning(
-            "%s describes %d images that are not there, such as %s.", path, len(strays), strays[0]
+        logger.warning(
+            "%s describes %d images that are not there, such as %.200s.",
+            path,
+            len(strays),
+            strays[0],
         )
+    if empty == "unlabelled" and (untouched := [n for n in paired if paired[n].is_untouched]):
+        logger.warning(
+            "%d images have no annotation in %s, such as %s, and stay unlabelled. If they show "
+            "only background, pass --empty background.",
+            *(len(untouched), path, untouched[0]),
+        )
+        return {name: drawing for name, drawing in paired.items() if not drawing.is_untouched}
+    return paired
+
+
+def _labels(paired: dict[str, Drawing], classes: Classes, path: Path) -> Labels:
+    known, found, others = Names(classes.names, "class"), Labels(classes, {}, {}, set()), set[str]()
+    shapes = [shape for drawing in paired.values() for shape in drawing.shapes]
+    if shapes and all(shape.unread == BOX for shape in shapes):
+        raise InputError(f"{path} has boxes but no segmentations.")
+    for what, count in Counter(shape.unread for shape in shapes if shape.unread).items():
+        logger.warning("%s: %d %s count as tags, and their pixels as void.", path, count, what)
 
     def mask(drawing: Drawing) -> Mask:
         def read(size: Size) -> tuple[LabelMap, set[str]]:
             with expecting(drawing.source, _WHAT):
-                return draw(drawing.shapes, size, class_names, drawing.source), set()
+                return draw(drawing, size, known), set()
 
         return Mask(drawing.source, lambda: drawing.size, read)
 
-    return classes, {name: mask(drawing) for name, drawing in paired.items()}
+    for name, drawing in paired.items():
+        if drawing.tags is not None:
+            others.update(tag for tag in drawing.tags if not known.matches(tag))
+            kept = tuple(filter(known.matches, drawing.tags))
+            drawing = drawing._replace(tags=kept if kept or not drawing.tags else None)
+            if drawing.tags is None and not drawing.shapes:
+                continue
+        labels = {label for label in drawing.labels() if fold(label) not in VOID_NAMES}
+        present = {known.find(label, drawing.source) for label in labels}
+        if drawing.shapes or drawing.tags is None:
+            found.masks[name] = mask(drawing)
+        if drawing.has_only_points():
+            found.pointed.add(name)
+        if (
+            name in found.pointed
+            or name not in found.masks
+            or drawing.tags
+            or any(shape.unread for shape in drawing.shapes)
+        ):
+            found.tags[name] = present
+    if others:
+        logger.warning("%s: these tags are not classes: %.200s.", path, ", ".join(sorted(others)))
+    return found
+
+
+def export_labels(
+    path: Path, folder: Path, names: Sequence[str], classes: Classes | None, empty: str
+) -> Labels | None:
+    """From a JSON file, or a folder of JSON or YOLO files. None if the folder has neither.
+
+    Without `classes`, they are the files' own.
+    """
+    files = {path / name: name for name in find_files(path)} if path.is_dir() else {path: path.name}
+    drawings, listed, others = list[Drawing](), list[str](), list[str]()
+    for file, name in files.items():
+        if name.lower().endswith(".json"):
+            if found := _json_drawings(file, name, strict=file == path):
+                drawings += found[0]
+                listed += found[1]
+            else:
+                others.append(name)
+    if drawings and others:
+        logger.warning("%d JSON files are not exports, such as %s.", len(others), others[0])
+    with expecting(str(path), _WHAT):
+        paired = _paired(drawings, path, folder, names, empty)
+        if paired or path.is_file():
+            return _labels(paired, classes or _own_classes(listed, drawings, path), path)
+    return None
+
+
+def yolo_labels(path: Path, folder: Path, names: Sequence[str], classes: Classes) -> Labels:
+    """An empty file means only background, as it does to YOLO."""
+    images, texts = Names(names), [n[:-4] for n in find_files(path) if n.endswith(".txt")]
+    own = [read_yolo(path / f"{text}.txt", text, classes) for text in texts if images.matches(text)]
+    if strays := [text for text in texts if not images.matches(text) and text != "classes"]:
+        logger.warning("%d files in %s fit no image, such as %s.txt.", len(strays), path, strays[0])
+    return _labels(_paired(own, path, folder, names, "background"), with_background(classes), path)

@@ -1,11 +1,13 @@
 """Finds images, and reads them as a viewer shows them."""
 
 import contextlib
+import functools
 import hashlib
 import io
 import logging
 import math
 import os
+import struct
 import threading
 import warnings
 from collections import Counter
@@ -13,11 +15,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import TypeAlias
 
+import imagecodecs
 import numpy as np
 from jaxtyping import Float, Int, Shaped, UInt8
-from PIL import ExifTags, Image, ImageCms, ImageOps
+from PIL import ExifTags, Image, ImageCms
 
 from miml_jax.errors import InputError
+from miml_jax.io import tiff
+from miml_jax.io.tiff import MAX_PIXELS
 
 RGBImage: TypeAlias = UInt8[np.ndarray, "height width 3"]
 LabImage: TypeAlias = Float[np.ndarray, "height width 3"]  # CIELAB
@@ -28,7 +33,6 @@ LabelMap: TypeAlias = Int[np.ndarray, "height width"]
 RegionMap: TypeAlias = Int[np.ndarray, "layer height width"]
 Places: TypeAlias = Int[np.ndarray, "pixel 2"]  # rows and columns
 
-MAX_PIXELS = 120_000_000
 SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".avif", ".gif"}
     | {".pgm", ".ppm"}
@@ -50,6 +54,23 @@ def find_files(folder: str | Path) -> list[str]:
     return sorted(names)
 
 
+def with_slices(folder: str | Path, names: Sequence[str]) -> list[str]:
+    """`names`, with each stack's slices in its place."""
+    found = []
+    for name in names:
+        count = 1
+        if tiff.is_tiff(name):
+            with contextlib.suppress(InputError):  # it is reported when its turn comes
+                count = (layout := tiff.layout(Path(folder, name))).slices
+                if layout.passed_over:
+                    logging.getLogger(__name__).warning(
+                        "%s has %d more images of another size or type, which are passed over.",
+                        *(Path(folder, name), layout.passed_over),
+                    )
+        found += tiff.slice_names(name, count)
+    return found
+
+
 def find_images(folder: str | Path) -> list[str]:
     """The names of the images in `folder` and its sub-folders. Other files are passed over."""
     files = find_files(folder)
@@ -60,14 +81,25 @@ def find_images(folder: str | Path) -> list[str]:
     names = [name for name in files if Path(name).suffix.lower() in SUFFIXES]
     if not names:
         raise InputError(f"{folder} holds no images ({', '.join(sorted(SUFFIXES))}).")
-    return names
+    return with_slices(folder, names)
+
+
+def _file_hash(path: Path, *version: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+_stack_hash = functools.lru_cache(64)(_file_hash)
 
 
 def content_hash(path: str | Path) -> str:
-    """Identifies a file by its bytes, whatever its name."""
+    """Identifies a file by its bytes, whatever its name. A stack's first slice has the file's."""
+    file, index = tiff.file_and_slice(path)
     try:
-        with Path(path).open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        if not index:
+            return _file_hash(file)
+        whole = _stack_hash(file, (status := file.stat()).st_mtime_ns, status.st_size)
+        return hashlib.sha256(f"{whole}#{index}".encode()).hexdigest()
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from error
 
@@ -76,11 +108,14 @@ def content_hash(path: str | Path) -> str:
 def open_image(path: str | Path) -> Iterator[Image.Image]:
     """The undecoded image. Whatever goes wrong with it becomes an error that names the file."""
     too_large = f"{path} is past the limit of {MAX_PIXELS // 10**6} megapixels; scale it down."
+    file, index = tiff.file_and_slice(path)
     try:
         with _WARNING_FILTERS, warnings.catch_warnings():
             warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-            image = Image.open(path, formats=[f for f in _FORMATS if f in _known_formats()])
+            image = Image.open(file, formats=[f for f in _FORMATS if f in _known_formats()])
         with image:
+            if index:
+                image.seek(index)
             if image.width * image.height > MAX_PIXELS:
                 raise InputError(too_large)
             yield image
@@ -90,26 +125,81 @@ def open_image(path: str | Path) -> Iterator[Image.Image]:
         raise InputError(too_large) from error
     except (OSError, ValueError, SyntaxError, EOFError) as error:
         raise InputError(f"{path} cannot be read as an image: {error}.") from error
+    except (TypeError, LookupError, ArithmeticError, RuntimeError, struct.error) as error:
+        raise InputError(f"{path} cannot be read as an image: {error!r}.") from OSError(error)
 
 
 def _known_formats() -> set[str]:
     return set(Image.registered_extensions().values())
 
 
+def _orientation(image: Image.Image) -> int:
+    """Pillow turns a TIFF itself."""
+    return 1 if image.format == "TIFF" else image.getexif().get(ExifTags.Base.Orientation, 1)
+
+
+def upright_array(image: Image.Image, mode: str | None = None) -> Shaped[np.ndarray, "..."]:
+    """Pillow's own way also rewrites the EXIF data, and fails where a camera has mistyped a tag."""
+    return tiff.upright(np.asarray(image.convert(mode) if mode else image), _orientation(image))
+
+
 def image_size(path: str | Path) -> tuple[int, int]:
     """The upright height and width."""
+    if tiff.is_tiff(path):
+        return tiff.layout(path).size
     with open_image(path) as image:
-        # Pillow turns a TIFF's size itself.
-        turned = image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation, 1)
-        return image.size if turned in (5, 6, 7, 8) else (image.height, image.width)
+        return image.size if _orientation(image) in (5, 6, 7, 8) else (image.height, image.width)
+
+
+def _is_of_values(path: str | Path, every_band: bool) -> bool:
+    """Whether it is a TIFF whose bands are taken as they are."""
+    if not tiff.is_tiff(path):
+        return False
+    layout = tiff.layout(path)
+    return not layout.needs_converting and (every_band or not layout.has_alpha)
+
+
+def _is_deep_colour(image: Image.Image) -> bool:
+    """Pillow would keep only 8 bits of such a PNG."""
+    return image.format == "PNG" and image.tile[0][3] == "RGB;16B"  # type: ignore[attr-defined]
+
+
+def count_bands(path: str | Path, every_band: bool = False) -> tuple[int, bool]:
+    """The bands, and whether they are other than bytes. With `every_band`, alpha counts as one."""
+    if _is_of_values(path, every_band):
+        return (layout := tiff.layout(path)).bands, layout.dtype not in (np.uint8, bool)
+    with open_image(path) as image:
+        return (1, True) if image.mode.startswith(("I", "F")) else (3, _is_deep_colour(image))
+
+
+def read_values(
+    path: str | Path, every_band: bool = False
+) -> Shaped[np.ndarray, "height width band"]:
+    """The upright image with all its bits and bands."""
+    if _is_of_values(path, every_band):
+        values = tiff.read_bands(path)
+        return values * np.uint8(255) if values.dtype == bool else values
+    with open_image(path) as image:
+        if _is_deep_colour(image):
+            values = imagecodecs.png_decode(Path(path).read_bytes())[..., :3]
+            return tiff.upright(values, _orientation(image))
+        if image.mode.startswith(("I", "F")):
+            return upright_array(image)[..., None]
+        return tiff.upright(np.asarray(_as_shown(image)), _orientation(image))
+
+
+def is_plain(path: Path) -> bool:
+    """Whether any program shows the file as `read_image` does."""
+    if path.suffix.lower() not in (".jpg", ".jpeg", ".png"):
+        return False
+    with contextlib.suppress(InputError), open_image(path) as image:
+        return (
+            image.mode in ("RGB", "L") and not _is_deep_colour(image) and _orientation(image) == 1
+        )
+    return False
 
 
 def _as_shown(image: Image.Image) -> Image.Image:
-    if image.mode.startswith(("I", "F")):
-        values = np.nan_to_num(np.asarray(image, np.float32))
-        white = 65535 if image.mode != "F" else 1
-        values = values * (255 / max(white, values.max()))
-        return Image.fromarray(values.clip(0).round().astype(np.uint8)).convert("RGB")
     if image.has_transparency_data:
         page = Image.new("RGBA", image.size, "white")
         return Image.alpha_composite(page, image.convert("RGBA")).convert("RGB")
@@ -121,12 +211,19 @@ def _as_shown(image: Image.Image) -> Image.Image:
 
 
 def read_image(path: str | Path, size: tuple[int, int] | None = None) -> RGBImage:
-    """The upright image. A small `size` is much quicker to decode."""
-    with open_image(path) as image:
-        if size is not None:
-            scale = 2 * math.sqrt(size[0] * size[1] / (image.width * image.height))
-            image.draft(None, (math.ceil(image.width * scale), math.ceil(image.height * scale)))
-        upright = np.asarray(_as_shown(ImageOps.exif_transpose(image)))
+    """An upright image of 8 bits, and one or three bands. A small `size` is much quicker to decode.
+
+    `bands.read_for` reads any image.
+    """
+    if _is_of_values(path, False):
+        upright = np.ascontiguousarray(np.broadcast_to(v := read_values(path), (*v.shape[:2], 3)))
+    else:
+        with open_image(path) as image:
+            if size is not None:
+                scale = 2 * math.sqrt(size[0] * size[1] / (image.width * image.height))
+                image.draft(None, (math.ceil(image.width * scale), math.ceil(image.height * scale)))
+            shown = np.asarray(_as_shown(image))
+            upright = np.ascontiguousarray(tiff.upright(shown, _orientation(image)))
     return upright if size is None else resize(upright, size)
 
 

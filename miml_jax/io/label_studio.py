@@ -1,4 +1,4 @@
-"""Label Studio's results: brush run-length codes, polygons, rectangles and ellipses."""
+"""Label Studio's results: brushes, bit masks, polygons, vectors, boxes, ellipses and points."""
 
 import itertools
 import re
@@ -10,13 +10,28 @@ from urllib.parse import unquote
 import numpy as np
 from jaxtyping import Bool, Shaped
 
+from miml_jax.errors import InputError
 from miml_jax.io.images import LabelMap, resize_labels
 from miml_jax.io.names import Names
-from miml_jax.io.shapes import Drawing, Shape, Size, box, draw, ellipse, expecting, polygon
+from miml_jax.io.shapes import (
+    Drawing,
+    Shape,
+    Size,
+    box,
+    draw,
+    ellipse,
+    embedded_mask,
+    expecting,
+    line,
+    polygon,
+)
 
 Json = Mapping[str, Any]
 _LENGTH_BITS = (3, 4, 8, 16)  # the widths that a run's length may be written in
 _MEASURES = {"x", "y", "width", "height", "radiusX", "radiusY", "rotation"}
+_AREAS = {"rle", "imageDataURL", "points", "vertices", "radiusX", "height"}
+_ORIGINS = {"prediction": 0, "prediction-changed": 1}  # what a person drew lies over both
+_LARGEST_TASK = 1_000_000  # pixels: a task may show a small image enlarged
 
 
 def encode_brush(mask: Shaped[np.ndarray, "height width"]) -> list[int]:
@@ -63,8 +78,18 @@ def _pixels(result: Json, size: Size) -> Bool[np.ndarray, "height width"]:
     value = result["value"]
     if "rle" in value:
         own = int(result["original_height"]), int(result["original_width"])
+        if own[0] * own[1] > max(size[0] * size[1], _LARGEST_TASK):
+            raise ValueError(f"a brush mask of {own[1]} x {own[0]} is larger than its image")
         return resize_labels(decode_brush(value["rle"], own), size)
+    if "imageDataURL" in value:
+        return resize_labels(embedded_mask(value["imageDataURL"], size), size)
     scale = np.array(size[::-1]) / 100  # coordinates are percentages
+    if "vertices" in value:
+        points = np.array([(one["x"], one["y"]) for one in value["vertices"]], float) * scale
+        return polygon(points, size) if value.get("closed") else line(points, size, 1)
+    if not value.keys() & _AREAS:
+        point = np.array([(value["x"], value["y"])] * 2, float) * scale
+        return polygon(np.minimum(np.floor(point), np.subtract(size[::-1], 1)), size)
     if "points" in value:
         return polygon(np.array(value["points"], float) * scale, size)
     value = {key: float(value[key]) for key in value.keys() & _MEASURES}
@@ -78,14 +103,27 @@ def _pixels(result: Json, size: Size) -> Bool[np.ndarray, "height width"]:
 
 
 def result_shapes(results: Iterable[Json]) -> list[Shape]:
-    """The labelled areas among an annotation's results. Choices and key points are not areas."""
+    """The labelled things among an annotation's results, with untouched guesses at the back."""
     shapes = []
-    for result in results:
+    for result in sorted(results, key=lambda one: _ORIGINS.get(one.get("origin", ""), 2)):
         value = result.get("value") or {}
-        labels = [names for key, names in value.items() if key.endswith("labels") and names]
-        if labels and value.keys() & {"rle", "points", "radiusX", "height"}:
-            shapes.append(Shape(labels[0][0], partial(_pixels, result)))
+        if not (
+            labels := [names for key, names in value.items() if key.endswith("labels") and names]
+        ):
+            continue
+        is_point = not value.keys() & _AREAS and {"x", "y"} <= value.keys()
+        if any(one.get("isBezier") for one in value.get("vertices", ())):
+            shapes.append(Shape(labels[0][0], None, "curved vectors"))
+        elif value.keys() & _AREAS or is_point:
+            shapes.append(Shape(labels[0][0], partial(_pixels, result), is_point=is_point))
+        else:
+            shapes.append(Shape(labels[0][0], None, f"results of the type {result.get('type')!r}"))
     return shapes
+
+
+def choices(annotation: Json) -> list[str]:
+    values = [result.get("value") or {} for result in annotation.get("result") or ()]
+    return [choice for value in values for choice in value.get("choices", ())]
 
 
 def results_to_labels(
@@ -93,18 +131,29 @@ def results_to_labels(
 ) -> LabelMap:
     """An annotation's `result` list as a label map; see `shapes.draw`."""
     with expecting(where, "a Label Studio annotation"):
-        return draw(result_shapes(results), size, Names(classes, "class"), where)
+        return draw(Drawing(where, (), size, result_shapes(results)), size, Names(classes, "class"))
 
 
-def image_names(task: Json) -> tuple[str, ...]:
-    """What a task's image may be called, without the address and the prefix that uploads get."""
+def without_upload_prefix(name: str) -> tuple[str, ...]:
+    """The name, and then what it was before an upload put eight hex digits in front of it."""
+    return tuple(dict.fromkeys((name, re.sub(r"(^|[/\\])[0-9a-f]{8}-(?=[^/\\]+$)", r"\1", name))))
+
+
+def file_names(address: str) -> tuple[str, ...]:
+    """What the file at one of Label Studio's addresses may be called."""
+    return without_upload_prefix(unquote(address.partition("?d=")[2] or address.partition("?")[0]))
+
+
+def image_names(task: Json, where: str) -> tuple[str, ...]:
+    """What a task's image may be called."""
     data = task.get("data") or {}
-    names = []
-    for text in (data.get("image"), task.get("file_upload"), *data.values()):
-        if isinstance(text, str):
-            name = unquote(text.partition("?d=")[2] or text.partition("?")[0])
-            names += [name, re.sub(r"(^|/)[0-9a-f]{8}-(?=[^/]+$)", r"\1", name)]
-    return tuple(dict.fromkeys(names))
+    results = [result for one in task["annotations"] for result in one.get("result") or ()]
+    shown = {result.get("to_name") for result in results if result.get("original_width")} - {None}
+    if len(shown) > 1 or any(result.get("item_index") is not None for result in results):
+        raise InputError(f"{where} has several images. Only tasks of one image can be read.")
+    texts = data.get("image"), task.get("file_upload"), *data.values()
+    own = (text for text in texts if isinstance(text, str) and not text.startswith("data:"))
+    return tuple(dict.fromkeys(name for text in own for name in file_names(text))) or (where,)
 
 
 def uploaded_name(name: str) -> str:
@@ -115,20 +164,23 @@ def uploaded_name(name: str) -> str:
 def read_drawings(tasks: Sequence[Json], source: str) -> list[Drawing]:
     """Each task's ground truth, or else its latest annotation. Cancelled ones say nothing."""
     drawings = []
-    for task in tasks:
+    for number, task in enumerate(tasks, 1):
         done = [
             annotation
             for annotation in task["annotations"]
-            if not annotation.get("was_cancelled") and result_shapes(annotation["result"])
+            if not annotation.get("was_cancelled")
+            and (result_shapes(annotation["result"]) or choices(annotation))
         ]
         if done:
             ranks = [(bool(a.get("ground_truth")), a.get("updated_at") or "") for a in done]
-            results = done[max(range(len(done)), key=lambda i: (ranks[i], i))]["result"]
+            chosen = done[max(range(len(done)), key=lambda i: (ranks[i], i))]
+            results, where = chosen["result"], f"{source}, task {task.get('id', number)}"
             sizes = [
                 (int(result["original_height"]), int(result["original_width"]))
                 for result in results
                 if result.get("original_height")
             ]
-            size = sizes[0] if sizes else None
-            drawings.append(Drawing(source, image_names(task), size, result_shapes(results)))
+            size, shapes = sizes[0] if sizes else None, result_shapes(results)
+            tags = None if shapes else tuple(choices(chosen))
+            drawings.append(Drawing(source, image_names(task, where), size, shapes, tags))
     return drawings

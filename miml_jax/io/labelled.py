@@ -1,15 +1,19 @@
 """A folder of images with whatever labels the user has, checked before any slow work starts."""
 
 import logging
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from miml_jax.errors import InputError
 from miml_jax.io.classes import Classes, named_classes, read_classes
-from miml_jax.io.exports import export_files, export_masks
-from miml_jax.io.images import LabelMap, find_images
-from miml_jax.io.masks import Mask, check_sizes, image_masks
+from miml_jax.io.exports import export_labels, yolo_labels
+from miml_jax.io.images import LabelMap, find_images, image_size
+from miml_jax.io.masks import Labels, Mask, check_sizes, image_labels, is_broken
+from miml_jax.io.reading import Reading
 from miml_jax.io.tags import read_tags
 
 
@@ -19,6 +23,9 @@ class LabelledFolder(NamedTuple):
     classes: Classes  # none, if nothing names any
     masks: dict[str, Mask]  # of the images that have one
     tags: dict[str, set[int]]  # of the images that the tags table covers
+    pointed: frozenset[str] = frozenset()  # images whose masks are single points
+    incomplete: frozenset[str] = frozenset()  # images whose tags rule no class out
+    reading: Reading = Reading()
 
     def read_mask(self, name: str, size: tuple[int, int], unknown: set[str]) -> LabelMap | None:
         """None if the image has no mask, or a broken one. Meaningless values join `unknown`."""
@@ -27,7 +34,7 @@ class LabelledFolder(NamedTuple):
         try:
             labels, strange = self.masks[name].read(size)
         except InputError as error:
-            if not isinstance(error.__cause__, OSError | SyntaxError):  # not just a broken file
+            if not is_broken(error):
                 raise
             logging.getLogger(__name__).warning("%s %s is left unlabelled.", error, name)
             return None
@@ -40,19 +47,50 @@ class LabelledFolder(NamedTuple):
 
 
 def _open_masks(
-    path: Path, folder: Path, names: list[str], classes: Classes | None
-) -> tuple[Classes, dict[str, Mask]]:
+    path: Path, folder: Path, names: list[str], classes: Classes | None, reading: Reading
+) -> Labels:
     if not path.exists():
         raise InputError(f"There is no file or folder {path}.")
     if path.is_file() and path.suffix.lower() != ".json":
         raise InputError(f"--masks is a folder or a .json export, and {path} is neither.")
-    if path.is_file() or export_files(path):
-        own, drawn = export_masks(path, names, classes)
-        if drawn or path.is_file():
-            return own, drawn
+    if found := export_labels(path, folder, names, classes, reading.empty):
+        return found
     if classes is None:
         raise InputError("Masks need --classes: a file of names or colours, `msrc` or `voc`.")
-    return classes, image_masks(path, folder, names, classes)
+    found = image_labels(path, folder, names, classes, reading.mask_values)
+    return found if found.masks else yolo_labels(path, folder, names, classes)
+
+
+def _report(labels: Labels, folder: Path, path: str | Path) -> None:
+    """Drawing every shape now also finds a fault before any slow work."""
+    counts = labels.counts or Counter[int]()
+    if labels.counts is None:
+        check_sizes(labels.masks, folder)
+    for name, mask in labels.masks.items() if labels.counts is None else ():
+        try:
+            size = image_size(folder / name)
+        except InputError:
+            continue  # it is reported when its turn comes
+        counts.update(dict(enumerate(np.bincount(mask.read(size)[0].ravel() + 1).tolist(), -1)))
+    named = [*enumerate(labels.classes.names), *[(-1, "void")] * bool(counts[-1])]
+    if labels.masks:
+        logging.getLogger(__name__).info(
+            "%d masks in %s are read as %s. Pixels: %s.",
+            *(len(labels.masks), path, labels.how),
+            ", ".join(f"{name} {counts[label]}" for label, name in named),
+        )
+
+
+def _without_masks(names: list[str], labels: Labels, folder: Path, masks: Path) -> list[str]:
+    root, inner = folder.resolve(), masks.resolve()
+    used = {Path(mask.source) for mask in labels.masks.values()}
+    nested = inner != root and inner.is_relative_to(root)
+    return [
+        name
+        for name in names
+        if name in labels.masks
+        or not (root / name in used or (nested and (root / name).is_relative_to(inner)))
+    ]
 
 
 def open_folder(
@@ -60,39 +98,36 @@ def open_folder(
     masks: str | Path | None = None,
     tags: str | Path | None = None,
     classes: str | Path | Classes | None = None,
+    reading: Reading = Reading(),  # noqa: B008
 ) -> LabelledFolder:
     """Takes what the flags of the same names take. Masks among the images are not images."""
     folder, names = Path(images), find_images(images)
-    all_classes = (
-        classes if isinstance(classes, Classes) else read_classes(classes) if classes else None
-    )
-    found: dict[str, Mask] = {}
+    known = classes if isinstance(classes, Classes) else read_classes(classes) if classes else None
+    found = Labels(known or named_classes(()), {}, {}, set())
     if masks:
-        all_classes, found = _open_masks(Path(masks), folder, names, all_classes)
-        if not found:
+        found = _open_masks(Path(masks), folder, names, known, reading)
+        if not (found.masks or found.tags):
             raise InputError(
                 f"{masks} has no mask for any image in {images}. The mask of x.jpg is x.png, "
-                "x_GT.png or x_mask.png (or .bmp, .tif; never JPEG), or is in a JSON export."
+                "x_GT.png or x_mask.png (or .bmp, .tif; never JPEG), x.txt from YOLO, or is in a "
+                "JSON export."
             )
-        root, inner = folder.resolve(), Path(masks).resolve()
-        used = {Path(mask.source) for mask in found.values()}
-        nested = inner != root and inner.is_relative_to(root)
-        names = [
-            name
-            for name in names
-            if name in found
-            or not (root / name in used or (nested and (root / name).is_relative_to(inner)))
-        ]
-        check_sizes(found, folder)
-        if missing := [name for name in names if name not in found]:
+        names, known = _without_masks(names, found, folder, Path(masks)), found.classes
+        _report(found, folder, masks)
+        if missing := [
+            name for name in names if name not in found.masks and name not in found.tags
+        ]:
             logging.getLogger(__name__).warning(
                 "%d of %d images have no mask in %s and are left unlabelled: %s%s",
                 *(len(missing), len(names), masks, ", ".join(missing[:5])),
                 ", ..." if len(missing) > 5 else ".",
             )
-    present = {}
+    present, incomplete = dict(found.tags), set(found.pointed)
     if tags:
-        table = read_tags(tags, names, all_classes.names if all_classes else None)
-        all_classes = all_classes or named_classes(table.classes)
-        present = {names[index]: shown for index, shown in table.present.items()}
-    return LabelledFolder(folder, names, all_classes or named_classes(()), found, present)
+        table = read_tags(tags, names, known.names if known else None, reading.tag_columns)
+        known = known or named_classes(table.classes)
+        for index, shown in table.present.items():
+            present[names[index]] = shown | present.get(names[index], set())
+            incomplete.discard(names[index])
+    labels = found.masks, present, frozenset(found.pointed), frozenset(incomplete)
+    return LabelledFolder(folder, names, known or found.classes, *labels, reading)

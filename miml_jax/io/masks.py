@@ -1,26 +1,31 @@
 """Masks as images: class indices, palette entries or colours."""
 
+import contextlib
 import logging
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Int, Shaped, UInt8
-from PIL import Image, ImageOps
+from jaxtyping import UInt8
+from PIL import Image
 
 from miml_jax.errors import InputError
 from miml_jax.io.classes import MAX_CLASSES, Classes
 from miml_jax.io.files import replacing
-from miml_jax.io.images import LabelMap, find_files, image_size, open_image
+from miml_jax.io.images import SUFFIXES, LabelMap, find_files, image_size, open_image, with_slices
+from miml_jax.io.mask_values import VOID, Legend, Shade, decide, read_shades
 from miml_jax.io.names import fold, stem
 
-VOID = -1  # in label maps; files have 255
 _SUFFIXES = (".png", ".bmp", ".tif", ".tiff", ".gif", ".pgm", ".ppm")  # the lossless ones
-_ENDING = re.compile(r"[_.-](gt|mask|labels?|seg|regions|labelids)$")
+_ENDING = re.compile(
+    r"[ _.-](gt|masks?|labels?|seg|(simple )?segmentation|regions|l|anno(tation)?"
+    r"|(gt(fine|coarse)_)?labelids)(?=(#\d+)?$)"
+)
+_IMAGE_ENDING = re.compile(r"_(leftimg8bit|image|img|sat)(?=(#\d+)?$)")
 
 
 class Mask(NamedTuple):
@@ -32,67 +37,32 @@ class Mask(NamedTuple):
     read: Callable[[tuple[int, int]], tuple[LabelMap, set[str]]]
 
 
-def _code(colours: Shaped[np.ndarray, "*batch channel"]) -> Int[np.ndarray, "*batch"]:
-    red, green, blue = (colours[..., channel].astype(np.int32) for channel in range(3))
-    return red << 16 | green << 8 | blue
+class Labels(NamedTuple):
+    """What `--masks` says of a folder's images."""
+
+    classes: Classes
+    masks: dict[str, Mask]
+    tags: dict[str, set[int]]  # where there is more to say than the mask shows
+    pointed: set[str]  # images whose masks are single points, which rule nothing out
+    how: str = "shapes"  # how they were read
+    counts: Counter[int] | None = None  # of the pixels of each label, if they are known already
 
 
-def _distinct(values: Shaped[np.ndarray, "..."]) -> Shaped[np.ndarray, "distinct"]:
-    """`np.unique`, sorting only the pixels that differ from the one before."""
-    flat = values.ravel()
-    return np.unique(np.append(flat[1:][flat[1:] != flat[:-1]], flat[0]))
-
-
-def _values(
-    image: Image.Image, classes: Classes
-) -> tuple[Shaped[np.ndarray, "height width"], bool]:
-    """A number for each pixel, and whether the numbers are colour codes and not indices."""
-    class_codes = _code(classes.colours) if classes.coloured else np.zeros(0, np.int32)
-    if image.mode == "P":
-        indices = np.asarray(image)
-        palette = _code(np.reshape([*(image.getpalette() or ()), *[0] * 768][:768], (256, 3)))
-        used = _distinct(indices)
-        shown = palette[used]
-        is_blank = not palette.any() and (len(image.getpalette() or ()) > 3 or used.any())
-        is_ramp = (palette[:2] == (0, 0x010101)).all()
-        has_colours = np.isin(shown[shown > 0], class_codes).any() or not shown.any()
-        if classes.coloured and has_colours and not is_blank and not is_ramp:
-            return palette[indices], True
-        return indices, False
-    if len(image.getbands()) == 1:
-        grey = np.asarray(image).astype(np.int32)
-        opaque = np.ones(grey.shape, bool)
-    else:
-        pixels = np.asarray(image.convert("RGBA"))
-        grey, opaque = pixels[..., 0].astype(np.int32), pixels[..., 3] > 0
-        codes = _code(pixels)
-        if (opaque & (codes != grey * 0x010101)).any() or (classes.coloured and not codes.any()):
-            return np.where(opaque, codes, -1), True
-    # Greys are indices, unless they are past the last index and the colour of a class.
-    used = _distinct(grey)
-    all_grey = classes.coloured and not (class_codes % 0x010101).any()
-    spare = used[(used > max(classes.indices)) & ((used < 255) | all_grey)]
-    if np.isin(spare * 0x010101, class_codes).any():
-        return np.where(opaque, grey * 0x010101, -1), True
-    return np.where(opaque, grey, -1), False
-
-
-def read_mask(path: str | Path, classes: Classes) -> tuple[LabelMap, set[str]]:
+def read_mask(path: str | Path, legend: Legend) -> tuple[LabelMap, set[str]]:
     """Int16 classes or VOID, and the unknown values that counted as void."""
-    with open_image(path) as image:
-        values, is_colour = _values(ImageOps.exif_transpose(image), classes)
-    if is_colour and not classes.coloured:
-        raise InputError(f"{path} is in colour, so --classes must be a class,r,g,b table.")
-    meanings = dict.fromkeys((-1, 0, 0xFFFFFF, 0xE0E0C0) if is_colour else (-1, 255, 65535), VOID)
-    keys = _code(classes.colours).tolist() if is_colour else classes.indices
-    if not is_colour:
-        meanings |= dict.fromkeys(range(max(keys)), VOID)
-    meanings |= {key: label for label, key in enumerate(keys)}
-    used = _distinct(values).tolist()
-    labels = np.array([meanings.get(value, VOID) for value in used], np.int16)
-    unknown = [value for value in used if value not in meanings]
-    shown = {str(tuple(value.to_bytes(3)) if is_colour else value) for value in unknown}
-    return labels[np.searchsorted(used, values)], shown
+    places, shades = read_shades(path)
+    labels = list(map(legend.label, shades))
+    unknown = {legend.name(one) for one, label in zip(shades, labels, strict=True) if label is None}
+    return np.array([VOID if label is None else label for label in labels], np.int16)[
+        places
+    ], unknown
+
+
+def is_written_mask(path: Path) -> bool:
+    """Whether it looks as `write_mask` leaves one."""
+    with contextlib.suppress(InputError), open_image(path) as image:
+        return image.mode == "P" and len(image.getpalette() or ()) == 768
+    return False
 
 
 def write_mask(path: str | Path, labels: LabelMap, colours: UInt8[np.ndarray, "classes 3"]) -> None:
@@ -117,7 +87,8 @@ def pair_masks(folder: Path, images: Path, names: Sequence[str]) -> dict[str, Pa
     Sub-folders must agree only where that is needed to tell namesakes apart.
     """
     files: dict[str, list[Path]] = defaultdict(list)
-    for file in find_files(folder):
+    pictures = [file for file in find_files(folder) if Path(file).suffix.lower() in SUFFIXES]
+    for file in (pictures := with_slices(folder, pictures)):
         if file.lower().endswith(_SUFFIXES):
             key = stem(fold(file))
             for form in {key, _ENDING.sub("", key)}:
@@ -130,28 +101,73 @@ def pair_masks(folder: Path, images: Path, names: Sequence[str]) -> dict[str, Pa
         namesakes[key.rpartition("/")[2]].add(key)
     pairs = {}
     for name in own:
-        key = stem(fold(name))
-        base = key.rpartition("/")[2]
-        for form in (fold(name), key, *(["*/" + base] if len(namesakes[base]) == 1 else [])):
+        keys = [key := stem(fold(name)), _IMAGE_ENDING.sub("", key)]
+        is_alone = len(namesakes[key.rpartition("/")[2]]) == 1
+        for form in (fold(name), *keys, *("*/" + k.rpartition("/")[2] for k in keys if is_alone)):
             found = [path for path in files.get(form, ()) if path != images / name]
+            exact = [path for path in found if fold(path.stem) == key.rpartition("/")[2]]
+            # `x_L.png` may be the mask of an image `x_L.jpg`, and not a second one of `x.jpg`.
+            found = exact + [
+                p
+                for p in found
+                if p not in exact and (folder == images or fold(p.stem) not in namesakes)
+            ]
             if len(found) > 1:
                 raise InputError(f"{name} has two masks, {found[0]} and {found[1]}. Remove one.")
             if found:
                 pairs[name] = found[0]
                 break
+    taken = {*pairs.values(), *(images / name for name in (pairs if folder == images else own))}
+    spare = [file for file in pictures if folder / file not in taken]
+    spare = [file for file in spare if folder != images or "mask" in file.lower()]
+    if pairs and spare:
+        logging.getLogger(__name__).warning(
+            "%d files in %s are the mask of no image: %s%s",
+            *(len(spare), folder, ", ".join(spare[:5]), ", ..." if len(spare) > 5 else "."),
+        )
     return pairs
 
 
-def image_masks(
-    folder: Path, images: Path, names: Sequence[str], classes: Classes
-) -> dict[str, Mask]:
+def is_broken(error: InputError) -> bool:
+    """Whether a file is only damaged, so that the others may go on."""
+    return isinstance(error.__cause__, OSError | SyntaxError)
+
+
+def image_labels(
+    folder: Path, images: Path, names: Sequence[str], classes: Classes, wanted: str = "auto"
+) -> Labels:
     """The masks in `folder` of those of the named images that have one."""
+    pairs, counts = pair_masks(folder.resolve(), images.resolve(), names), Counter[Shade]()
+    sizes = {name: partial(image_size, path) for name, path in pairs.items()}
+    unread = {name: Mask(str(pairs[name]), size, None) for name, size in sizes.items()}  # type: ignore[arg-type]
+    check_sizes(unread, images)
+    first: dict[Shade, Path] = {}
+    for path in pairs.values():
+        try:
+            places, shades = read_shades(path)
+        except InputError as error:
+            if not is_broken(error):
+                raise
+            continue  # it is reported when its turn comes
+        counts.update(dict(zip(shades, np.bincount(places.ravel()).tolist(), strict=True)))
+        first |= {shade: path for shade in shades if shade not in first}
+    legend, pixels = decide(counts, classes, wanted), Counter[int]()
+    for shade, count in counts.items():
+        if (
+            not classes.coloured
+            and (shade.number is None or wanted == "colours")
+            and wanted != "binary"
+        ):
+            raise InputError(
+                f"{first[shade]} is in colour, so --classes must be a class,r,g,b table."
+            )
+        pixels[VOID if (label := legend.label(shade)) is None else label] += count
 
-    def mask(path: Path) -> Mask:
-        return Mask(str(path), partial(image_size, path), lambda _: read_mask(path, classes))
+    def mask(name: str) -> Mask:
+        return unread[name]._replace(read=lambda _: read_mask(pairs[name], legend))
 
-    pairs = pair_masks(folder.resolve(), images.resolve(), names)
-    return {name: mask(path) for name, path in pairs.items()}
+    how = f"{legend.sentence()} (--mask_values says otherwise)"
+    return Labels(legend.classes, {name: mask(name) for name in pairs}, {}, set(), how, pixels)
 
 
 def check_sizes(masks: dict[str, Mask], images: Path) -> None:

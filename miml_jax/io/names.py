@@ -1,6 +1,7 @@
 """Matches the names that people type to known classes, images and bags."""
 
 import difflib
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
@@ -8,10 +9,24 @@ from collections.abc import Sequence
 from miml_jax.errors import InputError
 from miml_jax.io.images import SUFFIXES
 
+_ESCAPE = re.compile(r"\\udc([89a-f][0-9a-f])")
+_NOT_IN_XML = re.compile(r"[\x00-\x08\x0e-\x1b\ud800-\udfff\ufffe\uffff\x0b\x0c\x1c-\x1f]")
+
 
 def fold(text: str) -> str:
     """`text` without the differences that people do not mean: capitals, spacing, accents' form."""
-    return " ".join(unicodedata.normalize("NFKC", text).replace("\u200b", "").casefold().split())
+    # A file name that is not UTF-8 is written to tables with backslashes, and so it is matched.
+    plain = xml_text(_escaped(" ".join(text.split()))).replace("\u200b", "")
+    return " ".join(unicodedata.normalize("NFKC", plain).casefold().split())
+
+
+def _escaped(text: str) -> str:
+    return _ESCAPE.sub(r"%\1", text.encode(errors="backslashreplace").decode())
+
+
+def xml_text(text: str) -> str:
+    """`text` without the characters that XML cannot hold."""
+    return _NOT_IN_XML.sub(lambda found: " " * found[0].isspace(), text)
 
 
 def stem(name: str) -> str:

@@ -37,7 +37,7 @@ def _delimiter(text: str) -> str:
     return max(",;\t|", key=rank)
 
 
-def read_rows(path: str | Path) -> list[Row]:
+def read_rows(path: str | Path, has_totals: bool = True) -> list[Row]:
     """The rows that are not blank. Cells are separated by commas, semicolons, tabs or bars."""
     text = read_text(path)
     reader = csv.reader(io.StringIO(text), delimiter=_delimiter(text), skipinitialspace=True)
@@ -54,7 +54,12 @@ def read_rows(path: str | Path) -> list[Row]:
     if not rows:
         raise InputError(f"{path} is empty.")
     first, *sums = rows[-1].cells
-    if len(rows) > 1 and fold(first) in ("total", "sum") and any(map(is_number, sums)):
+    if (
+        has_totals
+        and len(rows) > 1
+        and fold(first) in ("total", "sum")
+        and any(map(is_number, sums))
+    ):
         logging.getLogger(__name__).warning("%s is left out as a row of totals.", rows.pop().where)
     return rows
 

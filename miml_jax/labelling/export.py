@@ -1,8 +1,9 @@
-"""Writes the labelled pool as palette masks, COCO JSON or a table of tags."""
+"""Writes the labelled pool as palette masks, COCO JSON, a table of tags, or single objects."""
 
 import contextlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,24 +14,30 @@ from tqdm import tqdm
 
 from miml_jax.bags import PRESENT, UNKNOWN
 from miml_jax.errors import InputError
-from miml_jax.io.files import replacing
+from miml_jax.io.files import read_json, replacing
 from miml_jax.io.images import LabelMap, content_hash, output_names
-from miml_jax.io.masks import write_mask
+from miml_jax.io.outputs import OutputFolder, claim_file
 from miml_jax.io.spreadsheet import write_csv
 from miml_jax.labelling.knowledge import in_effect, shown_classes
 from miml_jax.labelling.pool import PoolImage
 from miml_jax.labelling.run import Labelling
 from miml_jax.pixels import presence
+from miml_jax.quality import USUAL_SCALE
+from miml_jax.reports import object_formats
+from miml_jax.reports.mask_files import MaskFiles
+from miml_jax.reports.object_formats import run_lengths
+from miml_jax.vision.objects import Separation
 from miml_jax.vision.pixel_describer import ImageFile
 
-FORMATS = ("masks", "coco", "csv")
+FORMATS = ("masks", "coco", "csv", *object_formats.FORMATS)
 VERSION = 1
-_SOURCES = "sources.json"
+_FORMAT, _SOURCES = "miml-jax mask sources", "sources.json"
 
 
-def _write_json(path: Path, value: Any) -> None:
-    with replacing(path) as file:
-        file.write(json.dumps(value).encode())
+class Options(NamedTuple):
+    extras: Collection[str] = ()  # of `mask_files.EXTRAS`, beside masks
+    scale: float = USUAL_SCALE  # that calibrates the probabilities
+    separation: Separation = Separation()  # of objects
 
 
 class _Job(NamedTuple):
@@ -38,9 +45,13 @@ class _Job(NamedTuple):
     bags: list[int]  # those to write, in the order of their names
     left_out: list[str]
     name_people: bool
+    options: Options
+
+    def each_bag(self) -> Iterator[int]:
+        return iter(tqdm(self.bags, "Painting", unit=" images", delay=1))
 
     def masks(self) -> Iterator[tuple[int, PoolImage, LabelMap, Bool[np.ndarray, "height width"]]]:
-        for bag in tqdm(self.bags, "Painting", unit=" images", delay=1):
+        for bag in self.each_bag():
             image = self.labelling.pool.images[bag]
             yield bag, image, *self.labelling.mask(bag, image.size)
 
@@ -51,36 +62,51 @@ class _Job(NamedTuple):
         return {"people": sorted(names)} if self.name_people else {}
 
 
-def _run_lengths(pixels: Bool[np.ndarray, "height width"]) -> dict[str, Any]:
-    code = coco_mask.encode(np.asfortranarray(pixels).view(np.uint8))
-    return {"size": code["size"], "counts": code["counts"].decode()}
+def _unrecorded(out: Path) -> list[str]:
+    """The files of an export from before folders had records."""
+    with contextlib.suppress(InputError, LookupError, TypeError, AttributeError):
+        if (sources := read_json(out / _SOURCES))["format"] == _FORMAT:
+            return [_SOURCES, "classes.csv", *(one["mask"] for one in sources["images"].values())]
+    return []
 
 
 def _write_masks(job: _Job, out: Path) -> None:
-    labelling = job.labelling
-    if out.resolve().is_relative_to(labelling.pool.folder):
-        raise InputError(f"Masks in {out} would be taken for images. Choose another --out.")
-    names = sorted(name for image in labelling.pool.images for name in image.names)
-    files = dict(zip(names, output_names(names), strict=True))
+    labelling, pool = job.labelling, job.labelling.pool
+    names = sorted(name for image in pool.images for name in image.names)
+    masks = dict(zip(names, output_names(names), strict=True))
+    files = MaskFiles(*labelling.classes[:2], job.options.extras)
+    planned = [file for mask in masks.values() for file in files.names(mask).values()]
+    folder = OutputFolder(out, "export", [*planned, "classes.csv", _SOURCES], _unrecorded(out))
     images: dict[str, Any] = {}
-    sources = {"format": "miml-jax mask sources", "version": VERSION, "images": images}
-    sources |= {"left_out": job.left_out} if job.left_out else {}
-    if not (out / _SOURCES).exists():
-        if clashes := [file for file in (*files.values(), "classes.csv") if (out / file).exists()]:
-            raise InputError(
-                f"{out / clashes[0]} is not from an export, and would be overwritten. Choose "
-                "another --out."
-            )
-        _write_json(out / _SOURCES, sources)  # so that a stopped export can be run again
-    for bag, image, labels, named in job.masks():
+    scale = job.options.scale if files.needs_probabilities() else None
+    for bag in job.each_bag():
+        image = pool.images[bag]
+        painted, named = labelling.painting(bag, image.size, scale)
         source = "person" if named.all() else "both" if named.any() else "model"
-        extra = {"person_pixels": _run_lengths(named)} if source == "both" else {}
+        extra = {"person_pixels": run_lengths(named)} if source == "both" else {}
+        shown = pool.read(bag, max(image.size)) if "overlays" in files.extras else None
         for name in image.names:
-            write_mask(out / files[name], labels, labelling.classes.colours)
-            images[name] = {"mask": files[name], "source": source, **extra, **job.people(bag)}
+            files.write(folder, masks[name], painted.labels, painted.probabilities, shown)
+            images[name] = {"mask": masks[name], "source": source, **extra, **job.people(bag)}
     legend = zip(labelling.classes.names, *labelling.classes.colours.T.tolist(), strict=True)
-    write_csv(out / "classes.csv", ("class", "r", "g", "b"), legend)
-    _write_json(out / _SOURCES, sources)
+    with folder.file("classes.csv") as path:
+        write_csv(path, ("class", "r", "g", "b"), legend)
+    sources = {"format": _FORMAT, "version": VERSION, "images": images}
+    sources |= {"left_out": job.left_out} if job.left_out else {}
+    folder.write(_SOURCES, json.dumps(sources).encode())
+
+
+def _write_objects(job: _Job, out: Path, form: str) -> None:
+    pool = job.labelling.pool
+    labelled = object_formats.Labelled(
+        pool.folder,
+        [name for bag in job.bags for name in pool.images[bag].names],
+        ((name, labels) for _, image, labels, _ in job.masks() for name in image.names),
+        pool.describer.shown,
+        *job.labelling.classes[:2],
+        job.options.separation,
+    )
+    object_formats.write_objects(labelled, form, out, "export")
 
 
 def _write_coco(job: _Job, out: Path) -> None:
@@ -89,7 +115,7 @@ def _write_coco(job: _Job, out: Path) -> None:
         segments = []
         for source, where in (("person", named), ("model", ~named)):
             for label in np.unique(labels[where & (labels >= 0)]).tolist():
-                code = _run_lengths(where & (labels == label))
+                code = run_lengths(where & (labels == label))
                 shape = {"area": int(coco_mask.area(code)), "bbox": coco_mask.toBbox(code).tolist()}
                 segment = {"category_id": label + 1, "segmentation": code, "iscrowd": 0}
                 people = job.people(bag, label) if source == "person" else {}
@@ -102,10 +128,9 @@ def _write_coco(job: _Job, out: Path) -> None:
     categories = [
         {"id": label + 1, "name": name} for label, name in enumerate(labelling.classes.names)
     ]
-    header = {"info": {"description": "miml-jax export", "version": str(VERSION)}, "licenses": []}
-    _write_json(
-        out, header | {"categories": categories, "images": images, "annotations": annotations}
-    )
+    content = {"categories": categories, "images": images, "annotations": annotations}
+    with replacing(out) as file:
+        file.write(json.dumps(object_formats.COCO_HEADER | content).encode())
 
 
 def _write_tags(job: _Job, out: Path) -> None:
@@ -143,17 +168,23 @@ def export(
     out: Path,
     name_people: bool = False,
     gone: Sequence[str] = (),
+    options: Options = Options(),  # noqa: B008
 ) -> Exported:
     """Writes one of `FORMATS`. `gone` are images with answers that the pool lacks."""
     if not labelling.has_model():
         raise InputError("No answer names a class yet, so there is nothing to export.")
     pool = labelling.pool
+    if form in ("coco", "coco-objects", "csv"):
+        claim_file(out, "export")
+    elif out.resolve().is_relative_to(pool.folder) and form != "cvat":
+        raise InputError(f"The files in {out} would be taken for images. Choose another --out.")
     there = [_is_unchanged(pool.file(bag)) for bag in range(len(pool.images))]
     bags = sorted(np.flatnonzero(there).tolist(), key=lambda bag: pool.images[bag].names)
     if not bags:
         raise InputError(f"None of the images is in {pool.folder} any more.")
     changed = (image for image, found in zip(pool.images, there, strict=True) if not found)
     left_out = sorted([*gone, *(name for image in changed for name in image.names)])
-    write = {"masks": _write_masks, "coco": _write_coco, "csv": _write_tags}[form]
-    write(_Job(labelling, bags, left_out, name_people), out)
+    writers: dict[str, Any] = {"masks": _write_masks, "coco": _write_coco, "csv": _write_tags}
+    write = writers.get(form) or partial(_write_objects, form=form)
+    write(_Job(labelling, bags, left_out, name_people, options), out)
     return Exported(sum(len(pool.images[bag].names) for bag in bags), left_out)

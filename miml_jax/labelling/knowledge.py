@@ -22,6 +22,7 @@ from miml_jax.store.drawings import Drawing, pack_drawing, pack_labels, unpack_d
 from miml_jax.vision.pooling import histograms
 
 ERASED = -4  # in strokes that are not stored yet: the model's label is to show here
+GROUND_TRUTH = "truth-"  # starts the key of an annotation that Label Studio marks so
 
 
 class BagAnnotations(NamedTuple):
@@ -85,10 +86,28 @@ def without_example(answer: Answer, sought: int, absent: bool) -> Answer:
 
 
 def in_effect(answers: Sequence[Answer]) -> list[Answer]:
-    """The answers that count. A correction in the gallery replaces all that came before it."""
+    """The answers that count, in the order in which they cover each other.
+
+    A correction in the gallery replaces all that came before it. Label Studio's ground truth lies
+    over its other annotations whenever they came, and its mask replaces theirs.
+    """
     live = [answer for answer in answers if not answer.undone]
     corrections = [index for index, answer in enumerate(live) if answer.source == "gallery"]
-    return live[max(corrections, default=0) :]
+    live = live[max(corrections, default=0) :]
+    if not (truths := [a for a in live if _is_truth(a)]):
+        return live
+    start, has_mask = live.index(truths[0]), any(_is_mask(truth) for truth in truths)
+    rivals = [a for a in live if a.source == "label-studio" and not _is_truth(a)]
+    order = live[:start] + sorted(live[start:], key=lambda answer: answer not in rivals)
+    return [a for a in order if not (has_mask and _is_mask(a) and a in rivals)]
+
+
+def _is_truth(answer: Answer) -> bool:
+    return answer.source == "label-studio" and answer.key.startswith(GROUND_TRUTH)
+
+
+def _is_mask(answer: Answer) -> bool:
+    return answer.kind == "segmentation" and answer.pixels is not None
 
 
 def last_correction(answers: Sequence[Answer]) -> Answer | None:

@@ -14,7 +14,6 @@ from miml_jax.io.images import (
     Places,
     RegionMap,
     RGBImage,
-    read_image,
     rescale_places,
     resize_labels,
 )
@@ -62,7 +61,7 @@ class Pool(NamedTuple):
         path, content, _ = self.file(bag)
         if image_file(path).content != content:
             raise UnreadableImage(f"{path} has changed since the folder was read.")
-        return read_image(path, self.size_within(bag, longest))
+        return self.describer.shown(path, self.size_within(bag, longest))
 
     def size_within(self, bag: int, longest: int) -> tuple[int, int]:
         size = self.images[bag].size

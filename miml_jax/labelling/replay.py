@@ -7,7 +7,7 @@ from jaxtyping import UInt8
 from scipy import ndimage
 
 from miml_jax.bags import UNLABELLED
-from miml_jax.io.images import RGBImage, read_image, rescale_places, resize, resize_labels
+from miml_jax.io.images import RGBImage, rescale_places, resize, resize_labels
 from miml_jax.io.labelled import LabelledFolder
 from miml_jax.labelling.knowledge import drawn
 from miml_jax.labelling.offers import point_image
@@ -67,10 +67,10 @@ def pixel_images(outcome: Outcome, pool: Pool, run: Run, test: LabelledFolder) -
     found = ReportImages([answer_image(answer, pool, run.colours) for answer in answers], [])
     masked = [name for name in test.names if name in test.masks]
     names = [masked[index] for index in spread(len(masked))]
-    for name, labels, _ in predicted_masks(run, test.folder, names, cache=pool.describer.cache):
+    for name, (labels, *_) in predicted_masks(run, test.folder, names, cache=pool.describer.cache):
         if (truth := test.read_mask(name, labels.shape, set())) is not None:
             size = _shown_size(labels.shape, _MASK_SIDE)
-            image = read_image(test.folder / name, size)
+            image = pool.describer.shown(test.folder / name, size)
             shown = (overlay(image, resize_labels(x, size), run.colours) for x in (labels, truth))
             found.masks.append((name, image, *shown))
     return found

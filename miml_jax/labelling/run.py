@@ -18,7 +18,7 @@ from miml_jax.active.pixel_pool import PixelSettings
 from miml_jax.bags import ABSENT, NO_CLASS, PRESENT, Annotations, unannotated
 from miml_jax.errors import InputError
 from miml_jax.io.classes import Classes
-from miml_jax.io.images import LabelMap
+from miml_jax.io.images import LabelMap, resize_labels
 from miml_jax.labelling.knowledge import (
     bag_annotations,
     covered,
@@ -33,9 +33,10 @@ from miml_jax.labelling.sources import Sources, open_pool
 from miml_jax.learners import Model
 from miml_jax.pixels import Marked, Marks, join_marks, unmarked
 from miml_jax.questions import PIXEL_KINDS, PerPixelQuestion, open_pixel_questions
-from miml_jax.store.answers import Answer, Store, sole_writer
+from miml_jax.store.answers import Answer, Store
 from miml_jax.store.checkpoint import ANSWERS, Run, save_run
-from miml_jax.vision.pixel_masks import likeliest, paint_pixels
+from miml_jax.store.folders import sole_writer
+from miml_jax.vision.pixel_masks import Painting, likeliest, paint_pixels
 from miml_jax.vision.workers import each_image
 
 
@@ -135,13 +136,33 @@ class Labelling(NamedTuple):
         self, bag: int, size: tuple[int, ...]
     ) -> tuple[LabelMap, Bool[np.ndarray, "height width"]]:
         """Each pixel's class or NO_CLASS, and whether a person gave it."""
-        given = drawn(self.answers.get(bag, ()), size)
-        named = is_named(given)
-        if named.all() or (model := self.model_for(bag)) is None:
-            return np.where(named, given, NO_CLASS), named
-        labels = paint_pixels(self.pool.describer, self.pool.file(bag), model.posteriors, size)[0]
-        np.copyto(labels, given, where=named)
-        return labels, named
+        painted, named = self.painting(bag, size)
+        return painted.labels, named
+
+    def painting(
+        self, bag: int, size: tuple[int, ...], scale: float | None = None
+    ) -> tuple[Painting, Bool[np.ndarray, "height width"]]:
+        """`mask`, with probabilities if there is a `scale`. A person's pixels are certain."""
+        given, classes = drawn(self.answers.get(bag, ()), size), len(self.classes.names)
+        named, model = is_named(given), self.model_for(bag)
+        if model is None or named.all():
+            labels = np.where(named, given, NO_CLASS)
+            painted = Painting(labels, np.zeros(classes), np.zeros((1, 1, classes + 1), np.uint8))
+            named_or_none = np.ones(size, bool)
+        else:
+            file = self.pool.file(bag)
+            painted = paint_pixels(self.pool.describer, file, model.posteriors, size, scale)
+            np.copyto(painted.labels, given, where=named)
+            named_or_none = named
+        if scale is None:
+            return painted._replace(probabilities=None), named
+        assert painted.probabilities is not None
+        grid = self.pool.describer.filtered_size(self.pool.file(bag))
+        found = np.broadcast_to(painted.probabilities, (*grid, classes + 1)).copy()
+        certain = resize_labels(named_or_none, grid)
+        own = resize_labels(painted.labels, grid)[certain]
+        found[certain] = (255 * np.eye(classes + 1, dtype=np.uint8))[np.maximum(own, -1)]
+        return painted._replace(probabilities=found), named
 
     def sampled_mask(self, bag: int) -> Int[np.ndarray, "pixel"]:
         """`mask` at the pool's `sampled` pixels alone."""

@@ -6,15 +6,20 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from miml_jax.bags import NO_ANSWER
 from miml_jax.errors import InputError
 from miml_jax.io.bags_file import recipe_from_json, recipe_to_json
+from miml_jax.io.bands import Scaling, folder_scaling, scaling_in, with_scaling
 from miml_jax.io.dataset import Recipe
 from miml_jax.io.images import find_images
 from miml_jax.io.labelled import LabelledFolder, open_folder
 from miml_jax.io.masks import report_unknown
-from miml_jax.labelling.knowledge import with_pixels, with_tags
+from miml_jax.io.reading import Reading
+from miml_jax.labelling.knowledge import with_pixels, with_strokes, with_tags
 from miml_jax.labelling.pool import Pool, describe_pool
+from miml_jax.questions.values import Strokes
 from miml_jax.store.answers import Answer, Store
 from miml_jax.store.catalogue import relabel
 from miml_jax.vision.backbones import backbone_name, checked_weights, dinov2, identified
@@ -33,14 +38,17 @@ class Sources(NamedTuple):
     weights: str | None = None
     cache: str | None = None
     scale: float | None = None
+    reading: Reading = Reading()
 
 
-def _backbone(source: LabelledFolder, given: Sources, stored: Recipe | None) -> Recipe:
+def _backbone(
+    source: LabelledFolder, given: Sources, stored: Recipe | None, scaling: Scaling | None
+) -> Recipe:
     """The run's own unless `--features` chooses anew: a new one would void the cache."""
     features = backbone_name(given.features or (stored.features if stored else "dinov2"))
     anew = given.features and (given.weights or ":" in features)
     if stored is None or anew or features != stored.features:
-        return make_recipe(source.folder, source.names, features, "auto", given.weights)
+        return make_recipe(source.folder, source.names, features, "auto", given.weights, scaling)
     if features not in dinov2.MODELS:
         return stored
     if "sha256" not in stored.options:  # answers of version 1 did not record it
@@ -53,7 +61,9 @@ def _backbone(source: LabelledFolder, given: Sources, stored: Recipe | None) -> 
 
 def recipe_for(source: LabelledFolder, given: Sources, stored: Recipe | None = None) -> Recipe:
     """How the flags ask for the images to be described, where the run had the `stored` recipe."""
-    recipe = _backbone(source, given, stored)
+    before = stored and scaling_in(stored.options)
+    scaling = folder_scaling(source.folder, source.names, source.reading, before or None)
+    recipe = with_scaling(_backbone(source, given, stored, scaling), scaling)
     regions = given.regions or (stored.regions if stored else "auto")
     scale = stored.options.get("scale") if stored and given.scale is None else given.scale
     options = {**recipe.options, "scale": scale or None}
@@ -69,12 +79,18 @@ def given_answers(
         if tagged := [name for name in names if name in source.tags]:
             named = {indices[label] for name in tagged for label in source.tags[name]}
             answer = Answer(uuid.uuid4().hex, content, "tag", "file", origin=f"tags/{content}")
-            yield with_tags(answer, [index for index in listed if index in named], listed)
+            ruled_on = () if tagged[0] in source.incomplete else listed
+            yield with_tags(answer, [index for index in listed if index in named], ruled_on)
         masked = next((name for name in names if name in source.masks), None)
         if masked and (labels := source.read_mask(masked, size, unknown)) is not None:
             answer = Answer(uuid.uuid4().hex, content, "segmentation", "file")
             labels = relabel(labels, indices, NO_ANSWER)
-            yield with_pixels(answer._replace(origin=f"masks/{content}"), labels, listed)
+            if masked not in source.pointed:
+                yield with_pixels(answer._replace(origin=f"masks/{content}"), labels, listed)
+            for place in np.argwhere(labels >= 0) if masked in source.pointed else ():
+                origin = f"points/{content}/{place[0]},{place[1]}"
+                point = Answer(uuid.uuid4().hex, content, "point", "file", origin=origin)
+                yield with_strokes(point, Strokes(0, place[None], labels[*place[:, None]]), size)
     report_unknown(unknown)
 
 
@@ -91,7 +107,7 @@ def open_pool(store: Store, given: Sources | None = None) -> Pool:
             f"The run's images were in {folder}. Pass their new folder as --images to "
             "`miml annotate` or `miml ask`."
         )
-    source = open_folder(folder, flags.masks, flags.tags, flags.classes)
+    source = open_folder(folder, flags.masks, flags.tags, flags.classes, flags.reading)
     # Masks that lie among the images stay masks when a later command leaves out --masks.
     masks = set(find_images(folder)) - set(source.names) if flags.masks else set()
     masks.update(settings.get("not_images", ()))

@@ -9,7 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from miml_jax.io.images import image_size, read_image
+from miml_jax.io.bands import Scaling, as_shown, read_planes
+from miml_jax.io.images import image_size
 
 _SHOWN = 4
 _THUMBNAIL = 240  # pixels along the longer side
@@ -54,6 +55,6 @@ def cost_figure(
         for cell, index in zip(cells, np.argsort(ranks), strict=False):
             size = np.array(image_size(path := Path(folder, names[index])))
             height, width = np.ceil(size * _THUMBNAIL / size.max()).astype(int).tolist()
-            cell.imshow(read_image(path, (height, width)))
+            cell.imshow(as_shown(read_planes(path, Scaling(), (height, width))))
             cell.set_xlabel(f"{actual[index]:.0f} s, predicted {predicted[index]:.0f}", size=9)
     return figure

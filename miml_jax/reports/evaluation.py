@@ -10,6 +10,7 @@ from miml_jax import metrics
 from miml_jax.arrays import Array
 from miml_jax.bags import UNKNOWN, UNLABELLED, labels
 from miml_jax.errors import InputError
+from miml_jax.io.bands import scaling_in
 from miml_jax.io.dataset import Dataset
 from miml_jax.learners import Model
 from miml_jax.store.checkpoint import Run
@@ -106,6 +107,12 @@ def check_fits(run: Run, dataset: Dataset) -> None:
         raise InputError(
             f"The run was learned on {run.num_features} {run.recipe.features} features, but the "
             f"bags have {theirs[1]} {theirs[0]} features."
+        )
+    own, theirs_scaled = (scaling_in(r.options) for r in (run.recipe, dataset.recipe))
+    if own.range and theirs_scaled.range and own.range != theirs_scaled.range:
+        logging.getLogger(__name__).warning(
+            "The bags' images were scaled by another range. Prepare them with --range %g,%g.",
+            *own.range,
         )
     for name, array in run.recipe.arrays.items():
         if not np.array_equal(array, dataset.recipe.arrays.get(name, ())):

@@ -16,7 +16,7 @@ from miml_jax.learners import Model
 from miml_jax.metrics import confusion
 from miml_jax.pixels import presence
 from miml_jax.reports.evaluation import Scores, region_scores
-from miml_jax.reports.prediction import predicted_masks
+from miml_jax.reports.prediction import for_images, predicted_masks
 from miml_jax.store.checkpoint import Run
 from miml_jax.vision.pixel_describer import ImageFile, PixelDescriber, image_file, leaving_out
 from miml_jax.vision.pixel_masks import likeliest, pixel_posteriors
@@ -35,7 +35,8 @@ def mask_confusion(
     """`metrics.confusion` of the very masks that `miml predict` draws, and how many it covers."""
     classes, unknown = len(run.classes), set[str]()
     table, count = np.zeros((classes, classes + 1)), 0
-    for name, labels, _ in predicted_masks(run, source.folder, _masked(source), weights, cache):
+    run = for_images(run, source.folder, _masked(source))
+    for name, (labels, *_) in predicted_masks(run, source.folder, _masked(source), weights, cache):
         if (truth := source.read_mask(name, labels.shape, unknown)) is not None:
             table, count = table + confusion(truth, labels, classes), count + 1
     report_unknown(unknown)

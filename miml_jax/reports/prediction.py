@@ -1,6 +1,7 @@
 """Applies a run to a folder of images."""
 
-from collections.abc import Iterator, Sequence
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,17 +10,23 @@ from jaxtyping import Float
 from miml_jax.arrays import capacity
 from miml_jax.bags import Bags
 from miml_jax.errors import InputError
-from miml_jax.io.images import LabelMap, find_images, output_names
-from miml_jax.io.masks import write_mask
+from miml_jax.io.bands import for_folder, read_for
+from miml_jax.io.images import find_images, output_names
+from miml_jax.io.masks import is_written_mask
+from miml_jax.io.outputs import OutputFolder
+from miml_jax.io.rows import is_number, read_rows
 from miml_jax.io.spreadsheet import write_csv
 from miml_jax.learners import Model
+from miml_jax.reports.mask_files import MaskFiles
 from miml_jax.store.checkpoint import Run
 from miml_jax.vision.describe import Describer, Description
 from miml_jax.vision.folder import describe_folder
-from miml_jax.vision.paint import paint
+from miml_jax.vision.paint import paint, region_probabilities
 from miml_jax.vision.pixel_describer import PixelDescriber, image_file, is_of_pixels, leaving_out
-from miml_jax.vision.pixel_masks import paint_pixels
+from miml_jax.vision.pixel_masks import Painting, paint_pixels
 from miml_jax.vision.workers import each_image
+
+_SCORES = "scores.csv"
 
 
 def image_posteriors(model: Model, description: Description) -> Float[np.ndarray, "classes"]:
@@ -40,36 +47,73 @@ def predicted_masks(
     names: Sequence[str],
     weights: str | None = None,
     cache: str | Path | None = None,
-) -> Iterator[tuple[str, LabelMap, Float[np.ndarray, "classes"]]]:
-    """Each image's name, its mask at its own size, and the probability that it shows each class."""
+    scale: float | None = None,
+) -> Iterator[tuple[str, Painting]]:
+    """Each image's mask at its own size. With a `scale`, it has probabilities too."""
+    posteriors = run.model.posteriors
     if not is_of_pixels(run.recipe):
         for item in describe_folder(folder, Describer(run.recipe, weights), names, cache):
-            labels = paint(item.description, run.model.posteriors, item.size)
-            yield item.name, labels, image_posteriors(run.model, item.description)
+            if (width := item.description.features.shape[1]) != run.num_features:
+                raise InputError(
+                    f"The weights in {weights or 'use'} give {width} features, but the run was "
+                    f"learned on {run.num_features}. Pass the run's own as --weights."
+                )
+            labels = paint(item.description, posteriors, item.size)
+            found = None if scale is None else region_probabilities(item.description, posteriors)
+            yield item.name, Painting(labels, image_posteriors(run.model, item.description), found)
         return
     describer = PixelDescriber(run.recipe, cache, weights)
 
     @leaving_out
-    def predict(name: str) -> tuple[str, LabelMap, Float[np.ndarray, "classes"]]:
-        return name, *paint_pixels(describer, image_file(folder / name), run.model.posteriors)
+    def predict(name: str) -> tuple[str, Painting]:
+        return name, paint_pixels(describer, image_file(folder / name), posteriors, scale=scale)
 
     yield from each_image(predict, folder, names, "Painting")
 
 
-def predict_folder(
-    run: Run, images: Path, out: Path, weights: str | None = None, cache: str | None = None
-) -> int:
-    """Writes a mask for each image and `scores.csv`. Returns the number of images."""
+def for_images(run: Run, folder: Path, names: Sequence[str]) -> Run:
+    """The run, with a range for these images if they have more than 8 bits and it has seen none."""
+    return run._replace(recipe=for_folder(run.recipe, folder, names))
+
+
+def images_beside(images: Path, out: Path) -> list[str]:
+    """The images of a folder, less what an earlier call wrote below it."""
     source, target = images.resolve(), out.resolve()
     if source == target:
         raise InputError(f"Masks could overwrite the pictures in {images}. Choose another --out.")
     names = find_images(images)
-    if source in target.parents:  # masks of an earlier call are not images
-        names = [name for name in names if target not in (source / name).parents]
-    masks = dict(zip(names, output_names(names), strict=True))
-    rows = []
-    for name, labels, scores in predicted_masks(run, images, names, weights, cache):
-        write_mask(out / masks[name], labels, run.colours)
+    if source in target.parents:
+        return [name for name in names if target not in (source / name).parents]
+    return names
+
+
+def _unrecorded(out: Path) -> list[str]:
+    """The files of a prediction from before folders had records: a table, and palette masks."""
+    with contextlib.suppress(InputError):
+        header, *rows = (row.cells for row in read_rows(out / _SCORES))
+        if header[0] == "image" and rows and all(is_number(x) for row in rows for x in row[1:]):
+            masks = output_names([row[0] for row in rows])
+            if own := [mask for mask in masks if is_written_mask(out / mask)]:
+                return [_SCORES, *own]
+    return []
+
+
+def write_predictions(
+    run: Run,
+    images: Path,
+    names: Sequence[str],
+    painted: Iterable[tuple[str, Painting]],
+    out: Path,
+    files: MaskFiles,
+) -> int:
+    """Writes each image's files and `scores.csv`. Returns the number of images."""
+    masks, rows = dict(zip(names, output_names(names), strict=True)), []
+    planned = [file for mask in masks.values() for file in files.names(mask).values()]
+    folder = OutputFolder(out, "predict", [*planned, _SCORES], _unrecorded(out))
+    for name, (labels, scores, found) in painted:
+        shown = read_for(run.recipe, images / name) if "overlays" in files.extras else None
+        files.write(folder, masks[name], labels, found, shown)
         rows.append([name, *(round(float(score), 6) for score in scores)])
-    write_csv(out / "scores.csv", ["image", *run.classes], rows)
+    with folder.file(_SCORES) as path:
+        write_csv(path, ["image", *run.classes], rows)
     return len(rows)

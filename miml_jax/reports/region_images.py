@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from miml_jax.errors import InputError
+from miml_jax.io.bands import read_for
 from miml_jax.io.dataset import Dataset
-from miml_jax.io.images import RegionMap, RGBImage, read_image
+from miml_jax.io.images import RegionMap, RGBImage
 from miml_jax.questions import Question
 from miml_jax.reports.report import QUESTIONS_SHOWN, ReportImages, spread
 from miml_jax.reports.simulation import Outcome
@@ -21,7 +22,9 @@ def _image_and_regions(dataset: Dataset, bag: int) -> tuple[RGBImage, RegionMap]
     if dataset.folder is None or dataset.region_maps is None:
         raise InputError("These bags have no images.")
     layers = dataset.region_maps[bag]
-    return read_image(Path(dataset.folder, dataset.names[bag]), layers.shape[1:]), layers
+    return read_for(
+        dataset.recipe, Path(dataset.folder, dataset.names[bag]), layers.shape[1:]
+    ), layers
 
 
 def question_image(pool: Dataset, question: Question, answer: Any) -> RGBImage:

@@ -12,6 +12,7 @@ from jaxtyping import UInt8
 from matplotlib.figure import Figure
 from PIL import Image
 
+from miml_jax.io.files import replacing
 from miml_jax.io.images import RGBImage
 from miml_jax.questions import PIXEL_KINDS
 from miml_jax.reports.simulation import Outcome, Row
@@ -31,7 +32,7 @@ def spread(count: int) -> list[int]:
     return np.unique(np.linspace(0, count - 1, _MASKS_SHOWN).astype(int)).tolist()
 
 
-def _address(image: RGBImage | Figure) -> str:
+def data_address(image: RGBImage | Figure) -> str:
     data = io.BytesIO()
     if isinstance(image, Figure):
         image.savefig(data, format="png", dpi=110, bbox_inches="tight")
@@ -94,14 +95,15 @@ def write_report(
         last=outcome.curve[-1][name],
         spent=sum(row.seconds for row in rows),
         sizes=sizes,
-        curves=_address(_curves(outcome)),
+        curves=data_address(_curves(outcome)),
         rows=rows,
-        pictures=[_address(image) for image in report_images.questions],
-        masks=[(file, list(map(_address, shown))) for file, *shown in report_images.masks],
+        pictures=[data_address(image) for image in report_images.questions],
+        masks=[(file, list(map(data_address, shown))) for file, *shown in report_images.masks],
         columns=[_TITLES.get(column, column) for column in by_class],
         classes=list(zip(legend[0], legend[1].tolist(), numbers, strict=True))
         * (name == "mean_iou"),
     )
     path = folder / "report.html"
-    path.write_text(page, encoding="utf-8", errors="replace")
+    with replacing(path) as file:
+        file.write(page.encode(errors="replace"))
     return path

@@ -8,8 +8,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from miml_jax.errors import InputError
 from miml_jax.io.classes import Classes
 from miml_jax.io.names import fold
@@ -17,7 +15,7 @@ from miml_jax.store.answer import Answer, with_ids, with_indices
 from miml_jax.store.catalogue import Catalogue, Entry
 from miml_jax.store.checkpoint import ANSWERS
 
-__all__ = ["Answer", "Store", "StoreError", "sole_writer"]
+__all__ = ["Answer", "Store", "StoreError"]
 
 APPLICATION, VERSION = int.from_bytes(b"miml"), 2
 _SCHEMA = f"""
@@ -41,25 +39,6 @@ class StoreError(InputError):
     """The disk is full, or the file cannot be used. Whatever was stored before is untouched."""
 
 
-@contextlib.contextmanager
-def sole_writer(run: Path) -> Iterator[None]:
-    """Holds the run's lock, which the system frees however the process ends."""
-    if run.is_file():
-        raise InputError(f"{run} is a file, but a run is a folder. Choose another --run.")
-    if (run / "run.json").exists() and not (run / ANSWERS).exists():
-        raise InputError(f"{run} holds a fitted or simulated model. Choose another --run.")
-    run.mkdir(parents=True, exist_ok=True)
-    try:
-        held = FileLock(run / "lock").acquire(timeout=0)
-    except Timeout:
-        raise InputError(
-            f"{run} is in use by another `miml annotate`, `ask` or `tell`. Use that server's page, "
-            "or stop it with Ctrl-C first."
-        ) from None
-    with held:
-        yield
-
-
 class Store:
     """A run's settings, classes and answers. Any thread may call it."""
 
@@ -68,6 +47,9 @@ class Store:
         with self._explained():
             self.connection = sqlite3.connect(self.path, timeout=30, check_same_thread=False)
             self.connection.execute("PRAGMA synchronous = EXTRA")
+            self.connection.execute(
+                "PRAGMA fullfsync = ON"
+            )  # macOS's fsync leaves the drive's cache
             if not self._rows("SELECT name FROM sqlite_master"):
                 self.connection.executescript(_SCHEMA)
         if self._rows("PRAGMA application_id") != [(APPLICATION,)]:

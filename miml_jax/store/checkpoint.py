@@ -1,12 +1,13 @@
 """Saves and loads a run's model: arrays through Orbax, and everything else in `run.json`.
 
-Each save is a new numbered Orbax step, and `run.json` is switched to it last, so a kill at any
-moment leaves either the old model or the new one.
+Each save is a new numbered Orbax step. It is read back, and `run.json` is switched to it last, so a
+kill at any moment leaves either the old model or the new one.
 """
 
 import dataclasses
 import json
 import shutil
+import tempfile
 import typing
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ from jaxtyping import Shaped, UInt8
 from miml_jax import kernels
 from miml_jax.errors import InputError
 from miml_jax.io.bags_file import recipe_from_json, recipe_to_json
+from miml_jax.io.classes import Classes, named_classes
 from miml_jax.io.dataset import Dataset, Recipe
 from miml_jax.io.files import read_json, replacing
 from miml_jax.learners import LEARNERS, Model
@@ -52,15 +54,14 @@ def run_of(learner: str, model: Model, dataset: Dataset) -> Run:
     return Run(learner, model, dataset.classes, dataset.colours, dataset.recipe, width)
 
 
-def claim_folder(folder: str | Path) -> Path:
-    """Makes the folder of a fitted or simulated run, before any time is spent on it."""
-    folder = Path(folder)
-    if (folder / ANSWERS).exists():
-        raise InputError(f"{folder} holds a person's answers. Choose another --out.")
-    if folder.is_file():
-        raise InputError(f"{folder} is a file, but a run is a folder. Choose another --out.")
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
+def mask_classes(run: Run) -> Classes:
+    """The run's classes, with the values that stood for them in its masks."""
+    plain = named_classes(run.classes)
+    return plain._replace(
+        colours=run.colours,
+        indices=tuple(run.recipe.options.get("mask_values", plain.indices)),
+        coloured=not np.array_equal(run.colours, plain.colours),
+    )
 
 
 def _flatten(value: Any, arrays: dict[str, Shaped[np.ndarray, "..."]]) -> Any:
@@ -98,21 +99,56 @@ def _rebuild(node: Any, kind: Any, arrays: dict[str, Shaped[np.ndarray, "..."]])
     return kind(**{key: _rebuild(part, hints[key], arrays) for key, part in node["fields"].items()})
 
 
+def _copy(source: str, target: str) -> None:
+    with Path(source).open("rb") as original, replacing(target) as file:
+        shutil.copyfileobj(original, file)
+
+
+def _restore(step: Path) -> dict[str, Shaped[np.ndarray, "..."]]:
+    """Orbax globs its own path, and so fails below `Farm [2026]`. It only ever sees a copy."""
+    import orbax.checkpoint as ocp  # slow to import
+
+    handler = ocp.StandardCheckpointHandler(multiprocessing_options=(alone := _alone(ocp)))
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        ocp.Checkpointer(handler, multiprocessing_options=alone) as checkpointer,
+    ):
+        copy = shutil.copytree(step, Path(scratch, "step"))
+        stored = checkpointer.metadata(copy).item_metadata.tree
+        empty = {name: np.empty(item.shape, item.dtype) for name, item in stored.items()}
+        return checkpointer.restore(copy, empty)
+
+
+def _alone(ocp: Any) -> Any:
+    """Without these options, Orbax would wait for every process of a distributed fit."""
+    return ocp.options.MultiprocessingOptions(jax.process_index(), {jax.process_index()}, "miml")
+
+
 def save_value(path: Path, header: dict[str, Any], value: Any) -> None:
     """Writes `header` to the JSON file `path`, and a NamedTuple of arrays and kernels beside it."""
-    import orbax.checkpoint as ocp  # slow to import
+    import orbax.checkpoint as ocp
 
     steps = path.resolve().with_suffix(".orbax")
     steps.mkdir(parents=True, exist_ok=True)
     older = list(steps.iterdir())
     step = 1 + max((int(entry.name) for entry in older if entry.name.isdigit()), default=0)
     arrays: dict[str, Shaped[np.ndarray, "..."]] = {}
-    tree = _flatten(value, arrays)
-    # Without these options, Orbax would wait for every process of a distributed fit.
-    alone = ocp.options.MultiprocessingOptions(jax.process_index(), {jax.process_index()}, "miml")
-    handler = ocp.StandardCheckpointHandler(multiprocessing_options=alone)
-    with ocp.Checkpointer(handler, multiprocessing_options=alone) as checkpointer:
-        checkpointer.save(steps / str(step), arrays)
+    tree, target = _flatten(value, arrays), steps / str(step)
+    handler = ocp.StandardCheckpointHandler(multiprocessing_options=(alone := _alone(ocp)))
+    try:
+        with (
+            tempfile.TemporaryDirectory() as scratch,
+            ocp.Checkpointer(handler, multiprocessing_options=alone) as checkpointer,
+        ):
+            checkpointer.save(Path(scratch, "step"), arrays)
+            shutil.copytree(Path(scratch, "step"), target, copy_function=_copy)
+        restored = _restore(target)
+        if any(restored[name].tobytes() != array.tobytes() for name, array in arrays.items()):
+            raise ValueError("it does not read back as it was written")
+    except Exception as error:  # TensorStore reports a full disk as a ValueError, among others
+        shutil.rmtree(target, ignore_errors=True)
+        cause = "the disk is full" if "No space left" in str(error) else error
+        raise InputError(f"The model cannot be saved in {steps}: {cause}.") from error
     with replacing(path) as file:
         file.write(json.dumps({**header, "step": step, "value": tree}, indent=1).encode())
     for entry in older:
@@ -122,7 +158,11 @@ def save_value(path: Path, header: dict[str, Any], value: Any) -> None:
 def load_header(path: Path, name: str, version: int) -> dict[str, Any]:
     """The JSON file of `save_value`, checked to be of format `name` and no newer than `version`."""
     header = read_json(path)
-    if not isinstance(header, dict) or header.get("format") != name or "version" not in header:
+    if (
+        not isinstance(header, dict)
+        or header.get("format") != name
+        or type(header.get("version")) is not int
+    ):
         raise InputError(f"{path} is not the file of a {name}.")
     if header["version"] > version:
         raise InputError(
@@ -134,16 +174,11 @@ def load_header(path: Path, name: str, version: int) -> dict[str, Any]:
 
 def load_value(path: Path, header: dict[str, Any], kind: type) -> Any:
     """The NamedTuple of `save_value`, rebuilt from the type hints of `kind`."""
-    import orbax.checkpoint as ocp
-
     try:
-        with ocp.Checkpointer(ocp.StandardCheckpointHandler()) as checkpointer:
-            step = path.resolve().with_suffix(".orbax") / str(header["step"])
-            stored = checkpointer.metadata(step).item_metadata.tree
-            empty = {name: np.empty(item.shape, item.dtype) for name, item in stored.items()}
-            return _rebuild(header["value"], kind, checkpointer.restore(step, empty))
+        step = path.resolve().with_suffix(".orbax") / str(header["step"])
+        return _rebuild(header["value"], kind, _restore(step))
     except Exception as error:  # TensorStore reports damage as a bare Exception, among others
-        raise InputError(f"The model in {path.parent} is missing or damaged.") from error
+        raise InputError(f"{path}, or the model that it names, is missing or damaged.") from error
 
 
 def save_run(folder: str | Path, run: Run) -> None:
@@ -165,13 +200,19 @@ def load_run(folder: str | Path) -> Run:
         raise InputError(f"{folder} holds no model. `miml fit`, `simulate` or `annotate` make one.")
     header = load_header(path, FORMAT, VERSION)
     try:
-        return Run(
+        run = Run(
             header["learner"],
             load_value(path, header, LEARNERS[header["learner"]].model),
-            tuple(header["classes"]),
-            np.array(header["colours"], np.uint8),
+            tuple(map(str.strip, header["classes"])),
+            np.array(header["colours"], np.uint8).reshape(len(header["classes"]), 3),
             recipe_from_json(header["recipe"]),
-            header["num_features"],
+            int(header["num_features"]),
         )
-    except (KeyError, TypeError) as error:
+        features = jax.ShapeDtypeStruct((1, run.num_features), np.float32)
+        if jax.eval_shape(lambda x: run.model.posteriors(x), features).shape[1] != len(run.classes):
+            raise ValueError("its classes are not its model's")
+    except InputError:
+        raise
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError, EOFError) as error:
         raise InputError(f"{path} is damaged: {error!r}.") from error
+    return run

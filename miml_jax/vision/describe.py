@@ -9,13 +9,13 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from miml_jax.errors import InputError
+from miml_jax.io.bands import Scaling, as_shown, read_planes
 from miml_jax.io.dataset import Recipe
 from miml_jax.io.images import (
     LabelMap,
     RegionMap,
     RGBImage,
     image_size,
-    read_image,
     resize,
     resize_labels,
 )
@@ -51,8 +51,8 @@ def working_size(size: tuple[int, ...]) -> tuple[int, int]:
     return max(8, round(size[0] * scale)), max(8, round(size[1] * scale))
 
 
-def read_at_working_size(path: Path) -> RGBImage:
-    return read_image(path, working_size(image_size(path)))
+def read_at_working_size(path: Path, scaling: Scaling = Scaling()) -> RGBImage:  # noqa: B008
+    return as_shown(read_planes(path, scaling, working_size(image_size(path))))
 
 
 class Describer:

@@ -5,6 +5,7 @@ from jaxtyping import Float, Int
 from scipy import ndimage
 from skimage.color import rgb2lab
 
+from miml_jax.io.bands import Planes
 from miml_jax.io.images import LabImage, Plane, RGBImage
 
 SIGMAS = (0.8, 1.6, 3.2, 6.4)
@@ -41,19 +42,26 @@ def responses(lab: LabImage) -> Float[np.ndarray, "height width filter"]:
     return np.moveaxis(np.stack(planes), 0, -1)
 
 
+def _of_bands(bands: Float[np.ndarray, "height width band"]) -> Float[np.ndarray, "height width _"]:
+    """Each further band, and its Gaussians."""
+    return np.dstack([ndimage.gaussian_filter(bands, (s, s, 0), truncate=3) for s in (0, *SIGMAS)])
+
+
 def responses_at(
-    image: RGBImage, rows: Int[np.ndarray, "pixel"], columns: Int[np.ndarray, "pixel"]
+    image: Planes, rows: Int[np.ndarray, "pixel"], columns: Int[np.ndarray, "pixel"]
 ) -> Float[np.ndarray, "pixel filter+3"]:
-    """`responses` at these pixels of an image, then their Lab colours.
+    """`responses` at these pixels of an image, those of any further bands, and their Lab colours.
 
     The work is done on crops, so memory is bounded, and a click costs a millisecond.
     """
-    found = np.empty((len(rows), COUNT + 3), np.float32)
+    found = np.empty((len(rows), COUNT + (1 + len(SIGMAS)) * (image.shape[2] - 3) + 3), np.float32)
     blocks = rows // 512 * image.shape[1] + columns // 512
     for block in np.unique(blocks):
         inside = np.flatnonzero(blocks == block)
         y, x = rows[inside], columns[inside]
         top, left = max(y.min() - RADIUS, 0), max(x.min() - RADIUS, 0)
-        lab = to_lab(image[top : y.max() + RADIUS + 1, left : x.max() + RADIUS + 1])
-        found[inside] = np.hstack([responses(lab)[y - top, x - left], lab[y - top, x - left]])
+        crop = image[top : y.max() + RADIUS + 1, left : x.max() + RADIUS + 1]
+        lab = to_lab(crop[..., :3])
+        parts = responses(lab), _of_bands(crop[..., 3:].astype(np.float32)), lab
+        found[inside] = np.hstack([part[y - top, x - left] for part in parts])
     return found

@@ -1,5 +1,6 @@
 """Describes the regions of a folder of images, keeping each result so that work resumes."""
 
+import dataclasses
 import json
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -10,6 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from miml_jax.errors import InputError
 from miml_jax.io.bags_file import recipe_to_json
+from miml_jax.io.bands import Scaling, scaling_in, with_scaling
 from miml_jax.io.dataset import Recipe
 from miml_jax.io.feature_cache import load_features, store_features
 from miml_jax.io.images import LabelMap, RGBImage, content_hash, find_images, image_size
@@ -36,6 +38,7 @@ def make_recipe(
     features: str = "dinov2",
     regions: str = "auto",
     weights: str | Path | None = None,
+    scaling: Scaling | None = None,
 ) -> Recipe:
     """The recipe for these images. For textons, this learns the dictionary from a sample."""
 
@@ -43,7 +46,7 @@ def make_recipe(
         count = 0
         for index in np.random.default_rng(0).permutation(len(names)):
             try:
-                yield read_at_working_size(Path(folder, names[index]))
+                yield read_at_working_size(Path(folder, names[index]), scaling or Scaling())
             except InputError:
                 continue  # it is reported when its turn comes to be described
             if (count := count + 1) == _DICTIONARY_IMAGES:
@@ -51,12 +54,15 @@ def make_recipe(
         if not count:
             raise InputError(f"None of the images in {folder} can be read, such as {names[0]}.")
 
+    plain = with_scaling(Recipe(features, regions), scaling)
     if features == "textons":
         with threadpool_limits(1, "blas"):
-            return Recipe(features, regions, arrays={"textons": textons.learn_dictionary(sample())})
+            return dataclasses.replace(
+                plain, arrays={"textons": textons.learn_dictionary(sample())}
+            )
     if features == "multimodal":
-        return Recipe(features, regions, groups=multimodal.GROUPS)
-    return identified(Recipe(features, regions), weights)
+        return dataclasses.replace(plain, groups=multimodal.GROUPS)
+    return identified(plain, weights)
 
 
 def describe_folder(
@@ -88,7 +94,7 @@ def describe_folder(
         description = load_features(cache, key, Description)
         if description is None:
             try:
-                image = read_at_working_size(path)
+                image = read_at_working_size(path, scaling_in(describer.recipe.options))
             except InputError as error:
                 return error
             description = describer(image, labels)

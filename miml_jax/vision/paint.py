@@ -15,12 +15,14 @@ from miml_jax.vision.describe import Description
 from miml_jax.vision.pooling import unit
 
 Posteriors = Callable[[Float[Array, "row feature"]], Float[Array, "row classes"]]
+# In 255ths, with "none of the classes" last, at the mask's size or a smaller one.
+Probabilities = UInt8[np.ndarray, "height width outputs"]
 
 _ROWS = 128  # the model always gets this many rows, so it compiles once
 _BLUR = 0.012  # as a share of the image's mean side
 
 
-def _stretch(
+def stretch(
     plane: Shaped[np.ndarray, "height width"], size: tuple[int, ...]
 ) -> Shaped[np.ndarray, "new_height new_width"]:
     image = Image.fromarray(np.ascontiguousarray(plane))
@@ -63,7 +65,7 @@ def _label_plane(
 ) -> Plane:
     """One label's probability at each pixel. Superpixels give outlines, patches thin things."""
     plane = fine[:, label][description.fine_map]
-    return (plane + _stretch(gridded[..., label], plane.shape)) / 2 if gridded.size else plane
+    return (plane + stretch(gridded[..., label], plane.shape)) / 2 if gridded.size else plane
 
 
 def paint(
@@ -77,10 +79,18 @@ def paint(
         plane = _label_plane(description, fine, gridded, label)
         plane = ndimage.gaussian_filter(plane, _BLUR * math.sqrt(plane.size))
         # Bytes keep a 50-megapixel mask within a few hundred megabytes.
-        score = _stretch((1 + 254 * plane.clip(0, 1)).astype(np.uint8), size)
+        score = stretch((1 + 254 * plane.clip(0, 1)).astype(np.uint8), size)
         labels[score > best] = label if label < fine.shape[1] - 1 else NO_CLASS
         np.maximum(best, score, out=best)
     return labels
+
+
+def region_probabilities(description: Description, posteriors: Posteriors) -> Probabilities:
+    """Those that `paint` chooses by."""
+    fine, gridded = _part_posteriors(description, posteriors)
+    planes = (_label_plane(description, fine, gridded, label) for label in range(fine.shape[1]))
+    smooth = [ndimage.gaussian_filter(plane, _BLUR * math.sqrt(plane.size)) for plane in planes]
+    return np.round(255 * np.dstack(smooth).clip(0, 1)).astype(np.uint8)
 
 
 def overlay(image: RGBImage, labels: LabelMap, colours: UInt8[np.ndarray, "classes 3"]) -> RGBImage:

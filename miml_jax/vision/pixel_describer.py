@@ -13,6 +13,7 @@ from jaxtyping import Float, Real
 
 from miml_jax.errors import InputError
 from miml_jax.io.bags_file import recipe_to_json
+from miml_jax.io.bands import Planes, as_shown, read_for, read_planes, scaling_in
 from miml_jax.io.dataset import Recipe
 from miml_jax.io.feature_cache import load_features, store_features
 from miml_jax.io.images import (
@@ -21,7 +22,6 @@ from miml_jax.io.images import (
     RGBImage,
     content_hash,
     image_size,
-    read_image,
     rescale_places,
     resize,
 )
@@ -101,11 +101,12 @@ class PixelDescriber:
         self.recipe, self.cache, self._weights = recipe, cache, weights
         self._backbone: Backbone | None = None
         self._loading = threading.Lock()
-        self.pixels = functools.lru_cache(4)(self._pixels)
+        self.planes = functools.lru_cache(4)(self._planes)
         self._projected = functools.lru_cache(4)(self._project)
         stored = recipe_to_json(recipe)
         weights_identity = [stored["arrays"].get(name) for name in ("textons", "probe")]
         self._identity = [recipe.features, recipe.options.get("sha256"), *weights_identity]
+        self._identity += [scaling] if (scaling := recipe.options.get("scaling")) else []
 
     def with_basis(self, images: Iterable[ImageFile]) -> "PixelDescriber":
         """A describer whose features are scaled for these images."""
@@ -113,7 +114,7 @@ class PixelDescriber:
         recipe = dataclasses.replace(
             self.recipe,
             arrays={**self.recipe.arrays, **basis._asdict()},
-            groups=(basis.token_axes.shape[1], filters.COUNT),
+            groups=(basis.token_axes.shape[1], len(basis.filter_centre)),
         )
         return PixelDescriber(recipe, self.cache, self._weights)
 
@@ -125,14 +126,23 @@ class PixelDescriber:
         shrink = min(1.0, 2 * self._scale(image))
         return max(1, round(shrink * image.size[0])), max(1, round(shrink * image.size[1]))
 
-    def _pixels(self, image: ImageFile) -> RGBImage:
-        """The image at its `filtered_size`."""
+    def pixels(self, image: ImageFile) -> RGBImage:
+        """The image as it is shown, at its `filtered_size`."""
+        return as_shown(self.planes(image))
+
+    def _planes(self, image: ImageFile) -> Planes:
+        """The image as the filters see it."""
         if image_file(image.path).content != image.content:
             raise UnreadableImage(f"{image.path} has changed since the folder was read.")
         try:
-            return read_image(image.path, self.filtered_size(image))
+            return read_planes(
+                image.path, scaling_in(self.recipe.options), self.filtered_size(image)
+            )
         except InputError as error:
             raise UnreadableImage(str(error)) from error
+
+    def shown(self, path: Path, size: tuple[int, int] | None = None) -> RGBImage:
+        return read_for(self.recipe, path, size)
 
     def _key(self, image: ImageFile, *what: Any) -> bytes:
         scale = round(self._scale(image), 6)
@@ -167,7 +177,7 @@ class PixelDescriber:
     def responses(self, image: ImageFile, places: Places) -> Float[np.ndarray, "pixel filter+3"]:
         """`filters.responses_at` these rows and columns of the image at its own size."""
         nearest = rescale_places(places, image.size, self.filtered_size(image))
-        return filters.responses_at(self.pixels(image), *nearest.T)
+        return filters.responses_at(self.planes(image), *nearest.T)
 
     def _project(self, image: ImageFile) -> Projected:
         return project(self.tokens(image), basis_in(self.recipe.arrays))

@@ -38,13 +38,14 @@ def learn_basis(images: Iterable[tuple[Tokens, Float[np.ndarray, "pixel filter+3
     for grid, found in images:
         places = tuple(random.integers(side, size=_TOKENS_AN_IMAGE) for side in grid.steps.shape)
         tokens.append(grid.codes[places] * grid.steps[places][:, None])
-        responses.append(found[:, : filters.COUNT])
+        responses.append(found[:, :-3])
     sample, found = np.concatenate(tokens, dtype=float), np.concatenate(responses, dtype=float)
     centred = sample - sample.mean(axis=0)
     variances, axes = (part[..., ::-1][..., :AXES] for part in np.linalg.eigh(centred.T @ centred))
     length = np.sqrt(variances.sum() / len(sample)) + 1e-4 * np.abs(sample).mean() + 1e-12
     # The floor keeps the rounding noise in a grey image's colours from counting.
-    spread = np.maximum(found.std(axis=0), 0.02 * filters.TYPICAL)
+    typical = np.pad(filters.TYPICAL, (0, found.shape[1] - filters.COUNT), constant_values=0.01)
+    spread = np.maximum(found.std(axis=0), 0.02 * typical)
     parts = sample.mean(axis=0), axes / length, found.mean(axis=0), spread
     return Basis(*(part.astype(np.float32) for part in parts))
 
@@ -99,8 +100,8 @@ def pixel_features(
 
     `shares` say how far down and across the image each pixel's centre lies, from 0 to 1.
     """
-    tokens = _blend(grid, shares, responses[:, filters.COUNT :])
+    tokens = _blend(grid, shares, responses[:, -3:])
     tokens /= np.sqrt(np.einsum("pa,pa->p", tokens, tokens) + _SHORT)[:, None]
-    standard = (responses[:, : filters.COUNT] - basis.filter_centre) / basis.filter_spread
+    standard = (responses[:, :-3] - basis.filter_centre) / basis.filter_spread
     # The arcsinh of a standard normal has a mean square of 0.6.
-    return np.hstack([tokens, np.arcsinh(standard) / np.float32(np.sqrt(0.6 * filters.COUNT))])
+    return np.hstack([tokens, np.arcsinh(standard) / np.float32(np.sqrt(0.6 * standard.shape[1]))])

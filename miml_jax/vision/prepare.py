@@ -3,17 +3,20 @@
 import logging
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
 
-from miml_jax.bags import ABSENT, NO_ANSWER, PRESENT, pack, unannotated
+from miml_jax.bags import ABSENT, NO_ANSWER, PRESENT, UNKNOWN, UNLABELLED, pack, unannotated
 from miml_jax.errors import InputError
 from miml_jax.io.bags_file import PackedMaps
+from miml_jax.io.bands import folder_scaling
 from miml_jax.io.dataset import Dataset, Superpixels
 from miml_jax.io.images import LabelMap, RegionMap, resize_labels
 from miml_jax.io.labelled import LabelledFolder, open_folder
 from miml_jax.io.masks import report_unknown
+from miml_jax.io.reading import Reading
 from miml_jax.vision.describe import Describer, Description
 from miml_jax.vision.folder import describe_folder, make_recipe
 from miml_jax.vision.pooling import histograms
@@ -71,7 +74,8 @@ def prepare_images(
     classes, unknown = source.classes, set[str]()
 
     labels = partial(source.read_mask, unknown=unknown)
-    recipe = make_recipe(source.folder, source.names, features, regions, weights)
+    scaling = folder_scaling(source.folder, source.names, source.reading)
+    recipe = make_recipe(source.folder, source.names, features, regions, weights, scaling)
     names: list[str] = []
     instances, areas, maps = [], [], PackedMaps()
     masked, parts = {}, {}
@@ -95,13 +99,16 @@ def prepare_images(
     pixels = np.zeros((*bags.mask.shape, len(classes.names)), np.float32)
     for bag, name in enumerate(names):
         if name in masked or name in source.tags:
-            truth.tags[bag] = ABSENT
+            truth.tags[bag] = UNKNOWN if name in source.incomplete else ABSENT
             truth.tags[bag, list(source.tags.get(name, ()))] = PRESENT
         if name in masked:
             shown, counts = masked[name]
             truth.tags[bag, shown] = PRESENT
             pixels[bag, : len(counts)] = counts[:, 1:]
-            truth.regions[bag, : len(counts)] = majority_classes(counts)
+            own = majority_classes(counts)
+            if name in source.pointed:  # a point names its region
+                own = np.where(counts[:, 1:].any(axis=1), counts[:, 1:].argmax(axis=1), UNLABELLED)
+            truth.regions[bag, : len(counts)] = own
     unseen = np.array(classes.names)[~(truth.tags == PRESENT).any(axis=0)].tolist()
     if unseen and (masked or source.tags):
         more = f" and {len(unseen) - 8} more" if len(unseen) > 8 else ""
@@ -131,7 +138,8 @@ def prepare(
     regions: str = "auto",
     weights: str | Path | None = None,
     cache: str | Path | None = None,
+    **reading: Any,
 ) -> Dataset:
     """What `miml prepare` writes for a folder, with the arguments of its flags."""
-    source = open_folder(images, masks, tags, classes)
+    source = open_folder(images, masks, tags, classes, Reading(**reading))
     return prepare_images(source, features, regions, weights, cache)

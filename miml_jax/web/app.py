@@ -10,7 +10,7 @@ from miml_jax.errors import InputError
 from miml_jax.labelling.session import Overtaken, Session
 from miml_jax.store.answers import StoreError
 from miml_jax.vision.pixel_describer import UnreadableImage
-from miml_jax.web import images, painting, questions, review
+from miml_jax.web import check, images, painting, questions, review
 from miml_jax.web.guard import protect
 
 MAX_REQUEST = 4 * 2**20
@@ -23,7 +23,7 @@ def create_app(session: Session, token: str | None = None) -> Flask:
     app = Flask(__name__)
     app.config["MAX_CONTENT_LENGTH"] = MAX_REQUEST
     protect(app, token)
-    for routes in (questions, painting, images, review):
+    for routes in (questions, painting, images, review, check):
         routes.add_routes(app, session)
 
     @app.before_request

@@ -13,6 +13,7 @@ import numpy as np
 from flask import Flask, Response, abort, request, send_file
 from PIL import Image
 
+from miml_jax.io.outputs import RECORD
 from miml_jax.labelling.export import export
 from miml_jax.labelling.knowledge import in_effect
 from miml_jax.labelling.offers import close_up, jpeg
@@ -24,7 +25,13 @@ from miml_jax.web.messages import bag_of
 
 THUMBNAIL_SIDE = 400
 _TILE, _LEVELS = 512, 8
-_DOWNLOADS = {"masks": "masks.zip", "coco": "coco.json", "csv": "tags.csv"}
+_DOWNLOADS = {
+    "masks": "masks.zip",
+    "coco": "coco.json",
+    "csv": "tags.csv",
+    "coco-objects": "objects.json",
+}
+_DOWNLOADS |= {form: f"{form}.zip" for form in ("yolo", "labelme", "cvat")}
 _NAMES_IN_A_HEADER = 20
 _FOREVER = {"Cache-Control": "private, max-age=86400, immutable"}
 
@@ -100,6 +107,7 @@ def add_routes(app: Flask, session: Session) -> None:
             out = Path(scratch, form)
             left_out = export(session.current, form, out, "people" in request.args, gone).left_out
             if out.is_dir():
+                (out / RECORD).unlink()
                 out = Path(shutil.make_archive(str(out), "zip", out))
             content = io.BytesIO(out.read_bytes())
         response = send_file(content, as_attachment=True, download_name=_DOWNLOADS[form])

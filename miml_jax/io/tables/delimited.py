@@ -20,7 +20,9 @@ from miml_jax.io.tables.table import (
 
 _BAG = re.compile(r"(bag|molecule|group|image)(id|name|number|index)?")
 _LABEL = re.compile(r"(bag|instance)?(label|class|target|tag)s?")
-_SERIAL = re.compile(r"(instance|conformation|segment|region)(id|name|number|index)?|id|index|")
+_SERIAL = re.compile(
+    r"(instance|conformation|segment|region)(id|name|number|index)?|id|index|unnamed\d+|"
+)
 
 
 def from_columns(
@@ -52,7 +54,8 @@ def _split(rows: list[Row]) -> tuple[list[str], list[Row]]:
     titled = any(_BAG.fullmatch(column_key(cell)) for cell in top.cells) and not any(
         a == b for a, b in zip(top.cells, rows[-1].cells, strict=False) if not is_number(a)
     )
-    if titled or not any(map(is_number, top.cells)):
+    is_pandas = top.cells == ["", *map(str, range(len(top.cells) - 1))]
+    if titled or is_pandas or not any(map(is_number, top.cells)):
         body = [row for row in body if row.cells != top.cells]
         # `read_rows` drops empty cells at the end, and a label there may well be empty.
         return top.cells, [Row(w, c + [""] * (len(top.cells) - len(c))) for w, c in body]
@@ -105,6 +108,11 @@ def read_delimited(path: Path, layout: Layout) -> Table:
             )
         return found
 
+    ignored += [
+        column
+        for column in free([0])
+        if header and re.fullmatch(r"|unnamed\d+", column_key(header[0]))
+    ]
     if not bags:
         found = titled(_BAG) or [c for c in free([0, 1, width - 1]) if _looks_like_bags(values(c))]
         bags = only(found, "bag", "--bag_column")

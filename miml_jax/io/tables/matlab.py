@@ -1,5 +1,6 @@
 """MATLAB files: a cell array of bags, a matrix with bag numbers, or a PRTools data set."""
 
+import math
 import re
 import zlib
 from collections.abc import Sequence
@@ -11,8 +12,9 @@ import scipy.io
 import scipy.sparse
 from jaxtyping import Int, Shaped
 
+from miml_jax.bags import ABSENT, NO_CLASS
 from miml_jax.errors import InputError
-from miml_jax.io.tables.table import Layout, Table, from_rows, read_labels
+from miml_jax.io.tables.table import MAX_VALUES, Layout, Table, from_rows, read_labels
 
 Variables = dict[str, Shaped[np.ndarray, "..."]]
 
@@ -68,6 +70,10 @@ def _prtools(path: Path, record: np.void) -> Table:
 
 
 def _dense(value: Any) -> Shaped[np.ndarray, "..."]:
+    if scipy.sparse.issparse(value) and math.prod(value.shape) > MAX_VALUES // 8:
+        raise ValueError(
+            f"a sparse matrix of {value.shape} is past the limit of {MAX_VALUES // 8:,} values"
+        )
     return value.toarray() if scipy.sparse.issparse(value) else np.asarray(value)
 
 
@@ -75,6 +81,26 @@ def _is_bags(value: Shaped[np.ndarray, "..."]) -> bool:
     if value.dtype != object or not value.size:
         return False
     return _dense(value.flat[0]).dtype.kind in "biuf"
+
+
+def _labels_instances(value: Shaped[np.ndarray, "..."], bags: Shaped[np.ndarray, "..."]) -> bool:
+    """Whether a cell array has a whole number for each instance of the `bags`."""
+    if value is bags or value.size != bags.size:
+        return False
+    pairs = zip(map(_dense, value.ravel()), bags.ravel(), strict=True)
+    return all(own.size == bag.shape[0] and (own % 1 == 0).all() for own, bag in pairs)
+
+
+def _with_instance_labels(path: Path, table: Table, cells: Shaped[np.ndarray, "..."]) -> Table:
+    """Classes count from 1, or else from 0: whichever agrees with the bags' labels."""
+    for first in (1, 0):
+        own = [_dense(cell).ravel().astype(int) - first for cell in cells.ravel()]
+        if all(
+            (x < len(tags)).all() and (tags[x[x >= 0]] != ABSENT).all()
+            for x, tags in zip(own, table.tags, strict=True)
+        ):
+            return table._replace(regions=[np.where(x < 0, NO_CLASS, x) for x in own])
+    raise InputError(f"{path}: the instances' labels contradict those of their bags.")
 
 
 def _read(path: Path, variables: Variables, layout: Layout) -> Table:
@@ -86,14 +112,20 @@ def _read(path: Path, variables: Variables, layout: Layout) -> Table:
             fields = variables.pop(name).flat[0]
             variables |= {f"{name}.{key}": _dense(fields[key]) for key in value.dtype.names}
     if cells := [name for name, value in variables.items() if _is_bags(value)]:
-        bags = variables.pop(_choose(path, cells, layout.bag, "bags", "--bag_column"))
+        marks = [
+            a for a in cells if any(_labels_instances(variables[a], variables[b]) for b in cells)
+        ]
+        marks = [name for name in marks if name != layout.bag][: len(cells) - 1]
+        held = [name for name in cells if name not in marks]
+        bags = variables.pop(_choose(path, held, layout.bag, "bags", "--bag_column"))
+        own = [variables.pop(name) for name in marks if _labels_instances(variables[name], bags)]
         if min(bags.shape) > 1:  # a row for each bag: its instances, then its label
             variables = {"labels": np.array([[np.max(label)] for label in bags[:, 1]])}
             bags = bags[:, 0]
         names = [str(number + 1) for number in range(bags.size)]
-        return Table(
-            names, [*map(_dense, bags.ravel())], *_labels(path, variables, bags.size, layout)
-        )
+        labels = _labels(path, variables, bags.size, layout)
+        table = Table(names, [*map(_dense, bags.ravel())], *labels)
+        return _with_instance_labels(path, table, own[0]) if own else table
     found = [name for name in variables if layout.bag or "bag" in name.lower()]
     ids = _texts(variables.pop(_choose(path, found, layout.bag, "bags", "--bag_column")))
     features = variables.pop(max(variables, key=lambda name: variables[name].size))

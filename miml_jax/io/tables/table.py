@@ -56,6 +56,11 @@ def truth(cell: str) -> int | None:
     return _TRUTH.get(plain(fold(cell)))
 
 
+def _is_decimal(cell: str, mark: str) -> bool:
+    is_last = cell.rfind(mark) > cell.rfind("." if mark == "," else ",")
+    return is_last and not re.fullmatch(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+", cell)
+
+
 def numbers(
     cells: Sequence[Sequence[str]], places: Sequence[str]
 ) -> Float[np.ndarray, "row column"]:
@@ -66,21 +71,24 @@ def numbers(
             return values
     except ValueError:
         pass
-    # Commas are decimal if no number has a point, and some comma cannot be marking thousands.
-    flat = [cell for row in cells for cell in row]
-    decimal = not any("." in cell for cell in flat) and any(
-        "," in cell and not re.fullmatch(r"-?[1-9]\d{0,2}(,\d{3})+", cell) for cell in flat
-    )
+    # The decimal mark is that of most numbers in which it cannot be marking thousands.
+    flat = [cell.replace("−", "-") for row in cells for cell in row]
+    votes = {mark: sum(_is_decimal(cell, mark) for cell in flat) for mark in ".,"}
+    decimal, thousands = sorted(".,", key=lambda mark: -votes[mark])
+    grouped = re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{thousands}\d{{3}})+(\{decimal}\d+)?")
 
     def number(cell: str, place: str) -> float:
+        text = cell.replace("−", "-")
+        if votes[decimal] and grouped.fullmatch(text):
+            text = text.replace(thousands, "")
         try:
-            value = float((cell.replace(",", ".") if decimal else cell).replace("−", "-"))
+            value = np.nan if thousands in text else float(text.replace(decimal, "."))
         except ValueError:
             value = np.nan
         if not np.isfinite(value):
             raise InputError(
-                f"{place}: the feature {cell[:40]!r} is not a finite number such as 1234.5. "
-                "Correct it, or leave its column out with --ignore_columns."
+                f"{place}: the feature {cell[:40]!r} is not a finite number such as "
+                f"1234{decimal}5. Correct it, or leave its column out with --ignore_columns."
             )
         return value
 

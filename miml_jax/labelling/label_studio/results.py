@@ -15,10 +15,17 @@ from miml_jax.bags import NO_ANSWER, NO_CLASS, UNLABELLED
 from miml_jax.cost.online import LONGEST
 from miml_jax.errors import InputError
 from miml_jax.io.files import read_json
-from miml_jax.io.label_studio import Json, image_names, result_shapes, results_to_labels
+from miml_jax.io.label_studio import Json, choices, image_names, result_shapes, results_to_labels
+from miml_jax.io.matching import match_images
 from miml_jax.io.names import Names, fold
 from miml_jax.io.shapes import expecting
-from miml_jax.labelling.knowledge import with_pixels, with_strokes, with_tags, without_example
+from miml_jax.labelling.knowledge import (
+    GROUND_TRUTH,
+    with_pixels,
+    with_strokes,
+    with_tags,
+    without_example,
+)
 from miml_jax.labelling.label_studio.tasks import CODES, VERSION
 from miml_jax.labelling.pool import Pool
 from miml_jax.questions import PIXEL_KINDS
@@ -45,21 +52,16 @@ def _person(annotation: Json) -> str:
     return f"Label Studio {who.get('id', who.get('email')) if isinstance(who, dict) else who}"
 
 
-def _choices(annotation: Json) -> list[str]:
-    values = [result.get("value") or {} for result in annotation.get("result") or ()]
-    return [choice for value in values for choice in value.get("choices", ())]
-
-
 def _finished(task: Json) -> str:
     return max((one.get("updated_at") or "" for one in task["annotations"]), default="")
 
 
 def _by_authority(annotations: Sequence[Json]) -> list[Json]:
     """Later answers cover earlier ones, so the ground truth, or else the majority, goes last."""
-    votes = Counter(str(_choices(one)) for one in annotations if not one.get("was_cancelled"))
+    votes = Counter(str(choices(one)) for one in annotations if not one.get("was_cancelled"))
 
     def rank(one: Json) -> tuple[bool, int, str]:
-        return bool(one.get("ground_truth")), votes[str(_choices(one))], one.get("updated_at") or ""
+        return bool(one.get("ground_truth")), votes[str(choices(one))], one.get("updated_at") or ""
 
     return sorted(annotations, key=rank)
 
@@ -77,8 +79,7 @@ class _Reader:
         self.words = Names([*known, *CODES.values()], "class")
         labels = [NO_ANSWER if index is None else index for index in known.values()]
         self.labels = np.array([*labels, *CODES, UNLABELLED], np.int16)
-        files = {name: image.content for image in pool.images for name in image.names}
-        self.image_names, self.contents = Names(list(files)), list(files.values())
+        self.contents = {name: image.content for image in pool.images for name in image.names}
 
     def _label(self, word: str, where: str) -> int:
         return int(self.labels[self.words.find(word, where)])
@@ -87,16 +88,15 @@ class _Reader:
         """The classes that the run had when the task was written."""
         return [label for label, own in enumerate(self.ids) if own < asked.get("classes", own + 1)]
 
-    def asked(self, task: Json, where: str) -> Json | None:
-        """What the task asks; of one that was made elsewhere, just its image."""
+    def asked(self, task: Json, where: str, name: str | None) -> Json | None:
+        """What the task asks; of one that was made elsewhere, just its image, by its `name`."""
         if asked := task["data"].get("miml"):
             if asked["version"] > VERSION:
                 raise InputError(f"{where} is from a newer miml-jax. Upgrade miml-jax.")
             if asked["kind"] not in PIXEL_KINDS:
                 raise ValueError(f"a task asks for a {asked['kind']!r}")
             return asked if asked["picture"] in self.pool.bag_by_content else None
-        name = next(filter(self.image_names.matches, image_names(task)), None)
-        return {"picture": self.contents[self.image_names.find(name, where)]} if name else None
+        return {"picture": self.contents[name]} if name else None
 
     def _drawing(self, blank: Answer, results: Sequence[Json], whole: bool, where: str) -> Answer:
         size = self.pool.images[self.pool.bag_by_content[blank.picture]].size
@@ -111,11 +111,23 @@ class _Reader:
                 size = min(size, (height, width))
                 break
         labels = self.labels[results_to_labels(results, size, self.words.names, where)]
-        if whole:
-            return with_pixels(blank._replace(kind="segmentation"), labels, self.classes)
-        covered = np.any([shape.pixels(size) for shape in result_shapes(results)], axis=0)
-        kind = blank.kind if blank.kind in _DRAWN else "region"
-        return with_pixels(blank._replace(kind=kind), np.where(covered, labels, UNLABELLED))
+        shapes = result_shapes(results)
+        are_points = all(shape.is_point for shape in shapes)
+        if whole and not are_points:
+            drawn = with_pixels(blank._replace(kind="segmentation"), labels, self.classes)
+        else:
+            covered = np.zeros(size, bool)
+            for pixels in filter(None, (shape.pixels for shape in shapes)):
+                covered |= pixels(size)
+            kind = blank.kind if blank.kind in _DRAWN else "fix" if are_points else "region"
+            drawn = with_pixels(blank._replace(kind=kind), np.where(covered, labels, UNLABELLED))
+        unread = {self._label(shape.label, where) for shape in shapes if shape.unread}
+        if not unread:
+            return drawn
+        logging.getLogger(__name__).warning("%s has shapes that count only as tags.", where)
+        return with_tags(
+            drawn, sorted({*drawn.present, *(label for label in unread if label >= 0)})
+        )
 
     def _chosen(self, blank: Answer, asked: Json, labels: list[int], where: str) -> Answer:
         label = labels[0] if len(labels) == 1 else NO_ANSWER
@@ -145,7 +157,7 @@ class _Reader:
     def answers(self, asked: Json, annotation: Json, where: str) -> Iterator[Answer]:
         kind, person = asked.get("kind", "segmentation"), _person(annotation)
         results = [] if annotation.get("was_cancelled") else annotation["result"] or []
-        labels = [self._label(word, where) for word in _choices({"result": results})]
+        labels = [self._label(word, where) for word in choices({"result": results})]
         blank, parts = Answer("", asked["picture"], kind, "label-studio", person), {}
         # A point's image is a montage, so what is drawn on it has no place in the image.
         if shapes := result_shapes(results) if kind != "point" else []:
@@ -156,8 +168,9 @@ class _Reader:
             parts["choice"] = self._chosen(blank._replace(skipped=not labels), asked, labels, where)
         origin = _digest(asked, annotation.get("unique_id"), annotation.get("id"), person)
         for part, answer in parts.items():
+            key = _digest(origin, part, results, annotation.get("updated_at"))
             yield answer._replace(
-                key=_digest(origin, part, results, annotation.get("updated_at")),
+                key=GROUND_TRUTH + key if annotation.get("ground_truth") else key,
                 origin=f"label-studio/{origin}",
                 seconds=_seconds(annotation) if answer.kind == kind else None,
             )
@@ -169,10 +182,13 @@ def read_answers(path: Path, pool: Pool, catalogue: Catalogue) -> list[Answer]:
     answers: list[Answer] = []
     tasks = export if isinstance(export, list) else [export]
     with expecting(str(path), _WHAT):
-        for number, task in sorted(enumerate(tasks, 1), key=lambda pair: _finished(pair[1])):
-            where = f"{path}, task {task.get('id', number)}"
+        numbered = sorted(enumerate(tasks, 1), key=lambda pair: _finished(pair[1]))
+        placed = [(task, f"{path}, task {task.get('id', number)}") for number, task in numbered]
+        spoken = [(() if t["data"].get("miml") else image_names(t, at), at) for t, at in placed]
+        names = match_images(spoken, pool.folder, list(reader.contents))
+        for (task, where), name in zip(placed, names, strict=True):
             annotations = _by_authority(task["annotations"])
-            if (asked := reader.asked(task, where)) is None:
+            if (asked := reader.asked(task, where, name)) is None:
                 strays += 1
                 continue
             for annotation in annotations:

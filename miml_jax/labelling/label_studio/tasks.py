@@ -20,6 +20,8 @@ from miml_jax.io.classes import Classes
 from miml_jax.io.files import replacing
 from miml_jax.io.images import RGBImage, rescale_labels, resize
 from miml_jax.io.label_studio import encode_brush
+from miml_jax.io.names import xml_text
+from miml_jax.io.outputs import claim_file
 from miml_jax.labelling.knowledge import is_named
 from miml_jax.labelling.offers import jpeg, offer, point_image, region_pixels
 from miml_jax.labelling.run import Labelling
@@ -31,6 +33,7 @@ from miml_jax.vision.paint import overlay
 VERSION = 2  # a task of the first three kinds is as in version 1, and says 1
 CODES = {NO_CLASS: "(none of these, or nothing more)", NO_ANSWER: "(mixed, or cannot tell)"}
 LONGEST_BATCH = 7200.0  # seconds
+LARGEST_UPLOAD = 200 * 2**20  # bytes; Label Studio refuses 250 MiB
 _SIDE = 800
 
 
@@ -62,7 +65,7 @@ def _result(tool: str, kind: str, value: dict[str, Any], **extra: Any) -> dict[s
 
 
 def _task(labelling: Labelling, question: Question) -> dict[str, Any]:
-    words = dict(enumerate(labelling.classes.names)) | CODES
+    words = dict(enumerate(map(xml_text, labelling.classes.names))) | CODES
     content, names, _ = labelling.pool.images[question.bag]
     image, guess = labelling.pool.read(question.bag, _SIDE), offer(labelling, question, "").guess
     named = [words[label] for label in labelling.named(question.bag)]
@@ -115,23 +118,33 @@ def labelling_config(classes: Classes) -> bytes:
         view, "Choices", name="answer", toName="image", choice="single", showInline="true"
     )
     for name in (*classes.names, *CODES.values()):
-        add(choices, "Choice", value=name)
+        add(choices, "Choice", value=xml_text(name))
     add(view, "Image", name="image", value="$image", zoom="true", maxWidth=f"{_SIDE}px")
     colours = [*(f"#{colour.tobytes().hex()}" for colour in classes.colours), "#000000"]
     for tool, tag in (("brush", "BrushLabels"), ("polygon", "PolygonLabels")):
         add(view, "Header", value=f"For a whole image: {tool}", size="6")
         labels = add(view, tag, name=tool, toName="image")
         for name, colour in zip((*classes.names, CODES[NO_CLASS]), colours, strict=True):
-            add(labels, "Label", value=name, background=colour)
+            add(labels, "Label", value=xml_text(name), background=colour)
     ElementTree.indent(view)
     return ElementTree.tostring(view, "unicode").encode() + b"\n"
 
 
-def write_tasks(labelling: Labelling, batch: list[Question], tasks: Path, config: Path) -> None:
-    made = [
-        _task(labelling, question) for question in tqdm(batch, "Drawing", unit=" tasks", delay=1)
-    ]
-    with replacing(tasks) as file:
-        file.write(json.dumps(made).encode())
+def write_tasks(labelling: Labelling, batch: list[Question], out: Path, config: Path) -> list[Path]:
+    """Into `out`, and what Label Studio would not take in one upload into `out-2` and so on."""
+    parts, size = [list[str]()], 0
+    for question in tqdm(batch, "Drawing", unit=" tasks", delay=1):
+        task = json.dumps(_task(labelling, question))
+        if parts[-1] and size + len(task) > LARGEST_UPLOAD:
+            parts, size = [*parts, []], 0
+        parts[-1].append(task)
+        size += len(task) + 2
+    paths = [out, *(out.with_stem(f"{out.stem}-{n + 1}") for n in range(1, len(parts)))]
+    for path in paths:
+        claim_file(path, "ask")
+    for path, part in zip(paths, parts, strict=True):
+        with replacing(path) as file:
+            file.write(f"[{', '.join(part)}]".encode())
     with replacing(config) as file:
         file.write(labelling_config(labelling.classes))
+    return paths

@@ -1,6 +1,7 @@
 // What each action sends, and what is shown next. The address says which view is up.
 
 import { Refused, insist } from "./api.js";
+import * as check from "./check.js";
 import * as classes from "./classes.js";
 import * as clock from "./clock.js";
 import { focus } from "./controls.js";
@@ -31,7 +32,7 @@ export const forgetRedo = () => ofTab.remove("redo");
 
 function showView(name) {
   for (const id of ["gallery", "history"]) byId(id).hidden = name !== id;
-  byId("work").hidden = !["questions", "image"].includes(name);
+  byId("work").hidden = !["questions", "image", "check"].includes(name);
   if (name !== "image") lastView = name;
   for (const id of ["questions", "gallery", "history"]) byId(`show-${id}`).ariaPressed = id === lastView;
   if (!byId("work").hidden) focus();
@@ -66,10 +67,27 @@ async function openImage(picture, undoneKey = "") {
   team.beat().catch(() => {}); // for who else has it open; the regular beats report any trouble
 }
 
+async function showCheck(turn) {
+  classes.update(turn);
+  await present(turn);
+  showView("check");
+  check.refresh();
+}
+
+const checking = (step, more) => insist(`/api/check/${step}`, { ...team.seat(), ...more }).then(showCheck);
+
+// A check's answers are no part of the questions' time or of their undo.
+async function answerCheck(label) {
+  const { picture, place, number, weight, seed } = question;
+  const message = { ...team.seat(), key: newId(), picture, place, number, weight, seed, label, seconds: clock.taskSeconds() };
+  return deliver(`outbox/${message.key}`, { path: "/api/check/answer", message }).then(showCheck, (error) => route().then(() => toast(error.message)));
+}
+
 // Shows what the address names.
 export async function route() {
   const [view, picture] = location.hash.slice(1).split("/");
   if (view === "image") return openImage(picture).catch((error) => goBack().then(() => toast(error.message)));
+  if (view === "check") return checking("question").catch((error) => go("").then(() => toast(error.message)));
   if (view !== "gallery" && view !== "history") return ask();
   const keepPlace = Boolean(question?.correction) && lastView === view;
   const restoreScroll = await { gallery, history }[view].fill(keepPlace);
@@ -92,7 +110,7 @@ async function deliver(name, parcel) {
   try {
     const turn = await insist(path, message);
     if (strokeIds) drafts.markSent(message.picture, message.key, strokeIds);
-    if (message.tab === team.seat().tab) clock.claim(message.seconds);
+    if (message.tab === team.seat().tab && message.kind) clock.claim(message.seconds);
     return turn;
   } finally {
     lasting.remove(name);
@@ -168,6 +186,7 @@ export async function pick(label) {
   if (disabled) return why ? toast(`“${name}” is already named.`) : undefined;
   picker.choose(label);
   if (!question || editor || question.kind === "example") return undefined;
+  if (question.check) return answerCheck(label);
   return answer({ label, confirmed_beside: tickedBeside(label) });
 }
 
@@ -177,10 +196,11 @@ export function clickExample([x, y]) {
   return answer({ strokes: [{ label: question.sought, path: [[Math.floor(y), Math.floor(x)]] }] });
 }
 
-export const skip = () => question && (question.correction ? goBack() : answer({ skip: true }));
+export const skip = () => question && !question.check && (question.correction ? goBack() : answer({ skip: true }));
 
 // Strokes go first, and then answers. Whatever is taken back is shown.
 export async function undo() {
+  if (question?.check) return question.undo ? checking("undo", { key: question.undo }) : toast("There is nothing to undo.");
   const stroke = editor?.undo();
   if (stroke) return toast(`Undid ${describeStroke(stroke)}.`);
   if (!lastAnswer) return toast("There is nothing to undo.");
@@ -203,7 +223,7 @@ export async function undo() {
 export async function redo() {
   const stroke = editor?.redo();
   if (stroke) return toast(`Redid ${describeStroke(stroke)}.`);
-  const keys = undoneAnswers();
+  const keys = question?.check ? [] : undoneAnswers();
   if (!keys.length) return toast("There is nothing to redo.");
   const turn = await insist("/api/redo", { ...asking(), key: keys.pop() });
   ofTab.set("redo", keys);

@@ -1,6 +1,7 @@
 // Starts the page, and ties its controls to the actions, which run one at a time.
 
 import * as api from "./api.js";
+import { openFindings } from "./check.js";
 import { openClasses } from "./class-list.js";
 import * as classes from "./classes.js";
 import * as clock from "./clock.js";
@@ -29,7 +30,7 @@ function showState() {
   }
   byId("skip").firstChild.textContent = question?.correction ? "Back" : "Skip";
   byId("skip").disabled = !question;
-  byId("undo").disabled = !(editor?.draft.strokes.length || editor?.isDrawingPolygon || flow.lastAnswer);
+  byId("undo").disabled = !(editor?.draft.strokes.length || editor?.isDrawingPolygon || (question?.check ? question.undo : flow.lastAnswer));
   byId("redo").disabled = !(editor?.draft.undone.length || flow.undoneAnswers().length);
   byId("work").ariaBusy = document.body.ariaBusy = queued > 0;
   // A wait for the server is not the person's work.
@@ -104,6 +105,9 @@ byId("only").onchange = () => {
 addEventListener("popstate", () => enqueue(flow.route));
 byId("show-export").onclick = ifIdle(openExport);
 byId("show-classes").onclick = ifIdle(openClasses);
+byId("show-findings").onclick = ifIdle(openFindings);
+byId("show-check").onclick = () => enqueue(() => flow.go(question?.check ? "" : "#check"));
+byId("findings").onclose = () => enqueue(question?.check ? flow.route : controls.focus);
 byId("person").onclick = ifIdle(() => askName());
 byId("export").onclose = () => enqueue(controls.focus);
 byId("classes").onclose = () => enqueue(flow.route);

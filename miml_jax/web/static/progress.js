@@ -1,13 +1,13 @@
-// Time against the budget, the model's recent record, and whether it pays to go on.
+// Time against the budget, and whether it pays to go on.
 
 import { call } from "./api.js";
+import * as check from "./check.js";
 import * as classes from "./classes.js";
 import * as clock from "./clock.js";
-import { byId, make } from "./dom.js";
+import { byId } from "./dom.js";
 import { showCounts } from "./picker.js";
 
 export const KINDS = ["tag", "region", "segmentation", "point", "example", "fix"];
-const LATELY = 20;
 let latest = null;
 let before = 0; // the team's seconds, less this tab's
 let wanted = 0;
@@ -33,10 +33,15 @@ function advice({ budget, next_minute: gain, worth_asking: worthAsking, unseen }
     const more = unseen.length > 3 ? ` and ${unseen.length - 3} more` : "";
     return [false, `Go on: there is no example yet of ${unseen.slice(0, 3).join(", ")}${more}.`];
   }
-  if (!worthAsking) return [true, "More questions are no longer worth their time. Export, or go on if you like."];
-  const points = gain < 0.001 ? "under 0.1" : `about ${(100 * gain).toFixed(1)}`;
-  const lift = gain > 0.05 ? "much" : `${points} points of`;
-  return [false, `Worth going on: the next minute should add ${lift} mean IoU.`];
+  // The model's own estimate is blind to its confident mistakes, so only a check says stop.
+  const own = worthAsking ? "The model is still learning. A check says how far it has come." : "The model expects little from more answers. Check your masks before you stop.";
+  return check.advice() ?? [false, own];
+}
+
+function showAdvice() {
+  if (!latest) return;
+  const [enough, text] = advice(latest);
+  Object.assign(byId("worth"), { textContent: text, className: enough ? "enough" : "" });
 }
 
 // The team's `seconds` count this tab's up to its `total`.
@@ -44,27 +49,17 @@ export const setSeconds = (seconds, total) => (before = seconds - total);
 
 function show(fresh) {
   latest = fresh;
-  const { folder, pictures, unseen, by_class: counts } = fresh;
-  // Guesses among the few classes that the model knows are easy, and would flatter it.
-  const lately = unseen.length ? [] : fresh.lately;
+  const { folder, pictures, by_class: counts } = fresh;
   byId("folder").textContent = `${folder}/ · ${pictures} image${pictures === 1 ? "" : "s"}`;
-  const right = lately.filter(Boolean).length;
-  const [what, count, of] = unseen.length ? ["Classes without an example", unseen.length, counts.length] : ["Guesses right lately", right, lately.length];
-  byId("right").previousSibling.textContent = what;
-  byId("right").textContent = of ? `${count} of ${of}` : "–";
   showCounts(Object.fromEntries(classes.list.map(({ id }, label) => [id, counts[label]])));
-  const marks = Array.from({ length: LATELY }, (_, at) =>
-    make("i", { className: { true: "right", false: "wrong" }[lately[at]] ?? "" }),
-  );
-  byId("lately").replaceChildren(...marks);
-  const [enough, text] = advice(fresh);
-  Object.assign(byId("worth"), { textContent: text, className: enough ? "enough" : "" });
+  showAdvice();
   showTime();
 }
 
 // One request at a time, however quickly the answers come.
 export async function refresh(person) {
   const query = new URLSearchParams([["person", person], ...KINDS.map((kind) => ["kinds", kind])]);
+  check.refresh();
   if (++wanted > 1) return;
   for (let served = 0; served < wanted; ) {
     served = wanted;
@@ -75,4 +70,5 @@ export async function refresh(person) {
   wanted = 0;
 }
 
+check.watch(showAdvice);
 setInterval(showTime, 500);

@@ -32,6 +32,7 @@ function wording() {
   const { kind, correction, sought, named } = question;
   const chipOf = (id) => (classes.byId(id) ? chip(classes.byId(id)) : "");
   if (kind === "region") return ["What is the outlined region?", "Name what covers most of it."];
+  if (question.check) return ["Check: what is at the cross?", "Name the pixel at its very centre. The model does not learn from this."];
   if (kind === "point") return ["What is at the cross?", "Name the pixel at its very centre."];
   if (kind === "example") return ["Click on an example", "Of", chipOf(sought), "in this image, or in one of those below."];
   if (kind === "fix") return ["Fix what is wrong", "Pick the right class, and draw a short stroke inside a mistake."];
@@ -128,7 +129,8 @@ export async function present({ question: next, class_ids: ids, waiting }) {
   byId("warning").textContent = "";
   byId("close-up").replaceChildren(...(closeUp ? [closeUp] : []));
   byId("elsewhere").replaceChildren(...(asked?.others ? otherImages(asked) : closeUp ? otherPoints(asked, closeUps) : []));
-  Object.assign(byId("work").dataset, { kind: asked?.kind ?? "", key: asked?.key ?? "" });
+  Object.assign(byId("work").dataset, { kind: asked?.kind ?? "", key: asked?.key ?? "", check: Boolean(asked?.check) });
+  byId("show-check").textContent = asked?.check ? "Back to questions" : "Check my masks";
 
   const outline = asked?.outline && spotlight(asked);
   stage.peek(false);

@@ -1,0 +1,193 @@
+"""Does a check of 200 simulated points tell the truth about a pool's masks?
+
+The models are those of one run of the pixel protocol. The true shares come from all the pool's
+pixels, and the true IoU from a stratified sample of them that the check never sees. Beside the
+intervals stand the forecast of the next minute, and the error of the exported probabilities.
+"""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from absl import flags
+from jaxtyping import Int, PRNGKeyArray
+from matplotlib.figure import Figure
+
+from experiments.helpers import common
+from experiments.helpers import pixel_protocol as protocol
+from miml_jax import quality
+from miml_jax.active import voi
+from miml_jax.arrays import Array
+from miml_jax.bags import NO_ANSWER, take
+from miml_jax.labelling.check.frame import Frame, frame_of
+from miml_jax.labelling.check.outlook import at_half, outlook
+from miml_jax.labelling.check.subject import Subject
+from miml_jax.labelling.paces import Paces
+from miml_jax.labelling.run import Labelling, labelling_of
+from miml_jax.labelling.simulated import (
+    PERSON,
+    Truth,
+    read_truth,
+    simulate_labelling,
+    simulated_person,
+)
+from miml_jax.metrics import confusion, table_scores
+from miml_jax.quality import Guesses, Interval, Quality
+from miml_jax.questions import PIXEL_KINDS
+from miml_jax.questions.values import like
+from miml_jax.reports.pixel_scores import sample_test_pixels
+from miml_jax.store.drawings import unpack_labels
+
+REPEATS = flags.DEFINE_integer("repeats", 200, "Checks of each model.", lower_bound=2)
+POINTS, _MINUTE, _BINS = 200, 60.0, 10
+
+
+@jax.jit
+def _checks(
+    keys: PRNGKeyArray,
+    drawn_for: Guesses,
+    judged: Guesses,
+    truth: Int[Array, "pixel"],
+    wrong: float,
+) -> tuple[Quality, Array]:
+    """Each check's findings, and the scale that it calibrates by."""
+    classes = judged.probabilities.shape[1]
+
+    def one(key: PRNGKeyArray) -> tuple[Quality, Array]:
+        chosen, weights = quality.draw(key, drawn_for, np.arange(POINTS))
+        slips, shifts = jax.random.split(jax.random.fold_in(key, 1))
+        errs = jax.random.bernoulli(slips, wrong, (POINTS,)) & (truth[chosen] >= 0)
+        other = (truth[chosen] + jax.random.randint(shifts, (POINTS,), 1, classes)) % classes
+        points = take(judged, chosen)._replace(weights=weights)
+        answers = jnp.where(errs, other, truth[chosen])
+        return quality.estimate(key, judged, points, answers), quality.calibration(points, answers)[
+            0
+        ]
+
+    return jax.vmap(one)(keys)
+
+
+def _even_estimates(judged: Guesses, truth: Int[np.ndarray, "pixel"], count: int) -> np.ndarray:
+    """The mean IoU from evenly drawn points: as they stand, and by the check's own estimator."""
+    chosen = np.random.default_rng(0).choice(len(truth), (count, POINTS), p=judged.weights)
+    points = take(judged, chosen)._replace(weights=np.ones(chosen.shape))
+    each = jax.vmap(partial(quality.estimate, jax.random.key(0), judged))(points, truth[chosen])
+    tables = (
+        confusion(truth[own], judged.labels[own], judged.probabilities.shape[1]) for own in chosen
+    )
+    return np.array([[table_scores(table)["mean_iou"] for table in tables], each.mean_iou.estimate])
+
+
+def _held(interval: Interval, value: Any) -> Any:
+    return np.mean((interval.low <= value) & (value <= interval.high), axis=0)
+
+
+def _calibration_error(judged: Guesses, truth: Int[np.ndarray, "pixel"], scale: float) -> float:
+    confidence = quality.calibrated(judged.probabilities, scale).max(axis=1)
+    weights = judged.weights * (truth >= 0)
+    return float(quality.calibration_error(confidence, judged.labels == truth, weights, _BINS))
+
+
+def _frame_truth(frame: Frame, truth: Truth) -> Int[np.ndarray, "pixel"]:
+    own = (
+        unpack_labels(truth.packed[bag])[*frame.places[frame.images == bag].T]
+        for bag in np.unique(frame.images)
+    )
+    labels = np.concatenate(list(own))
+    return np.where(labels < 0, NO_ANSWER, labels)
+
+
+def _labellings(start: Labelling, truth: Truth, times: list[float]) -> dict[float, Labelling]:
+    person = simulated_person(truth, start.pool, 0)
+    steps = simulate_labelling(start, person, voi.unceasing, max(times))
+    paid = [(step.spent, step.answer) for step in steps]
+    return {
+        time: start.with_answers([said for spent, said in paid if spent <= time + 1e-6]).learned()
+        for time in times
+    }
+
+
+def measured(data: str) -> list[dict[str, Any]]:
+    source, _, pool = protocol.described_pool(data)
+    truth, times = read_truth(source, pool), protocol.times()
+    states = _labellings(
+        labelling_of(pool, source.classes), truth, [*times, *np.add(times, _MINUTE)]
+    )
+    sample = sample_test_pixels(pool.describer.features, source, protocol.test_pixels())
+    true = {time: protocol.scores(sample, one.state)["mean_iou"] for time, one in states.items()}
+    images = [pool.file(bag) for bag in range(len(pool.images))]
+    frame = frame_of(pool.describer, images, *[8000] * common.TINY.value)
+    labels, shares = _frame_truth(frame, truth), truth.counts.sum(axis=0) / truth.counts.sum()
+    keys, rows, first = jax.random.split(jax.random.key(0), REPEATS.value), [], None
+    for time in times:
+        now = states[time]
+        subject = Subject(now.as_run(), pool.folder, images, pool.describer, now.class_ids, now)
+        judged, half = (
+            s._replace(labelling=None).guesses(frame) for s in (subject, at_half(subject))
+        )
+        first = first or judged
+        (found, scales), (careless, _), (earlier, _), (old, _) = jax.device_get(
+            [
+                _checks(keys, drawn_for, masks, labels, wrong)
+                for drawn_for, masks, wrong in (
+                    (judged, judged, 0.0),
+                    (judged, judged, 0.05),
+                    (judged, half, 0.0),
+                    (first, judged, 0.0),
+                )
+            ]
+        )
+        ahead = [outlook(take(found, at), take(earlier, at)) for at in range(len(keys))]
+        seconds = Paces(now.history.values()).seconds(now.state, PERSON, PIXEL_KINDS)
+        row = {"set": data, "seconds": time, "true": true[time]}
+        for name, one in {"": found, "careless, ": careless, "old points, ": old}.items():
+            row[f"{name}error"] = np.abs(one.mean_iou.estimate - true[time]).mean()
+            row[f"{name}held"] = _held(one.mean_iou, true[time])
+            row[f"{name}least share held"] = _held(one.share, shares)[shares > 0.01].min()
+        even = _even_estimates(judged, labels, len(keys))
+        rows.append(
+            row
+            | {
+                "careless, bias": careless.mean_iou.estimate.mean() - true[time],
+                "even error": np.abs(even[0] - true[time]).mean(),
+                "even error, our estimator": np.abs(even[1] - true[time]).mean(),
+                "width": np.mean(found.mean_iou.high - found.mean_iou.low),
+                "next minute": true[time + _MINUTE] - true[time],
+                "forecast": np.mean([one.next_minute(time) for one in ahead]),
+                "the model's forecast": voi.next_minute(
+                    now.state, seconds, like(seconds, now.candidates())
+                ),
+                "ceiling passed": np.mean([one.ceiling() < true[times[-1]] for one in ahead]),
+                "raw calibration": _calibration_error(judged, labels, 1.0),
+                "usual calibration": _calibration_error(judged, labels, quality.USUAL_SCALE),
+                "checked calibration": np.mean(
+                    [_calibration_error(judged, labels, s) for s in scales[:10]]
+                ),
+            }
+        )
+    return rows
+
+
+def experiment() -> None:
+    rows = []
+    for data in protocol.set_names():
+        rows += common.cell(
+            "check", {"data": data, "repeats": REPEATS.value}, partial(measured, data)
+        )
+    figure = Figure((9, 3.6), layout="constrained")
+    pairs = ("even error", "error"), ("next minute", "forecast")
+    for axes, (across, up) in zip(figure.subplots(1, 2), pairs, strict=True):
+        for data in protocol.set_names():
+            own = [row for row in rows if row["set"] == data]
+            axes.plot([row[across] for row in own], [row[up] for row in own], "o", label=data)
+        axes.axline((0, 0), slope=1, color="grey", linewidth=0.5)
+        axes.set(xlabel=across, ylabel=up)
+    axes.legend(frameon=False)
+    common.write_table("check", rows)
+    common.write_figure("check", figure)
+
+
+if __name__ == "__main__":
+    common.launch(experiment)

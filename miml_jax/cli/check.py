@@ -1,0 +1,83 @@
+"""Estimates how good the masks of a run's pool are, with 90% intervals.
+
+It changes no answer or model. With --masks, points are drawn and answered from those.
+Without, it shows the run's own check.
+"""
+
+import json
+import logging
+from pathlib import Path
+
+from absl import flags
+
+from miml_jax.cli.describing import refuse
+from miml_jax.cli.reading import define_reading, reading_from
+from miml_jax.errors import InputError
+from miml_jax.io.labelled import open_folder
+from miml_jax.labelling.check.checker import MOST_POINTS, Checker, Findings, stored_findings
+from miml_jax.labelling.check.simulated import answered_from_masks
+from miml_jax.labelling.check.subject import Subject, open_subject
+from miml_jax.reports.check import quality_json, quality_text
+from miml_jax.reports.evaluation import check_classes
+from miml_jax.store.checkpoint import ANSWERS
+from miml_jax.store.checks import Check, load_check, save_check
+
+FLAGS = flags.FlagValues()
+flags.DEFINE_string("run", None, "The run's folder.", FLAGS, required=True)
+flags.DEFINE_string("masks", None, "True masks of its pool: a folder or an export.", FLAGS)
+flags.DEFINE_string("classes", None, "How to read the masks. Default: as the run did.", FLAGS)
+flags.DEFINE_integer("points", 200, "How many points are drawn.", 1, MOST_POINTS, FLAGS)
+flags.DEFINE_integer("seed", 0, "Draws the points.", 0, 2**31 - 1, FLAGS)
+flags.DEFINE_bool("keep", False, "Keep the points, for `measure` and for calibration.", FLAGS)
+flags.DEFINE_string("weights", None, "Folder with DINOv2's files, in place of a download.", FLAGS)
+flags.DEFINE_string("cache", None, "Folder of the images' features. Default: the run's.", FLAGS)
+define_reading(FLAGS, images=False, tags=False)
+flags.DEFINE_bool("json", False, "Print one JSON object.", FLAGS)
+
+
+def _simulated(subject: Subject) -> Findings | None:
+    truth = open_folder(
+        subject.folder, FLAGS.masks, None, FLAGS.classes or subject.classes(), reading_from(FLAGS)
+    )
+    check_classes(subject.run, truth.classes.names)
+    pairs = zip(subject.names(), subject.images, strict=True)
+    if not (pictures := tuple(image.content for name, image in pairs if name in truth.masks)):
+        raise InputError(f"{FLAGS.masks} has no mask for any image of the run's pool.")
+    if len(pictures) < len(subject.images):
+        logging.getLogger(__name__).warning(
+            "The check covers the %d of %d images that have a mask.",
+            len(pictures),
+            len(subject.images),
+        )
+    checker = Checker(subject, pictures)
+    pool = subject.guesses(checker.frame)
+    points = checker.draw(subject, pool, FLAGS.seed, range(FLAGS.points))
+    check = Check(FLAGS.seed, pictures, answered_from_masks(subject, truth, points))
+    if (found := checker.findings(subject, pool, check)) and FLAGS.keep:
+        save_check(Path(FLAGS.run), check._replace(calibration=found.calibration))
+    return found
+
+
+def run() -> None:
+    folder = Path(FLAGS.run)
+    if FLAGS.keep and (folder / ANSWERS).exists():
+        raise InputError(f"People check {folder} on its page, and --keep would replace that.")
+    if not FLAGS.masks:
+        refuse(FLAGS, ("classes", "points", "seed", "keep"), "--masks")
+        if not load_check(folder).points:
+            raise InputError(f"{folder} has no check. Pass --masks, or check it on its page.")
+    with open_subject(folder, FLAGS.weights, FLAGS.cache) as subject:
+        found = _simulated(subject) if FLAGS.masks else stored_findings(subject, load_check(folder))
+    if found is None:
+        raise InputError("None of the check's points is in an image that the pool still has.")
+    shown = quality_json(found.quality, subject.run.classes)
+    if FLAGS.json:
+        print(
+            json.dumps(
+                shown | {"points": found.points, "calibration_error": found.calibration.error}
+            )
+        )
+        return
+    whose = "simulated points" if FLAGS.masks else "points"
+    print(f"From {found.points} {whose}, with 90% intervals:\n{quality_text(shown)}")
+    print(f"\nCalibrated on them, the probabilities are off by {found.calibration.error:.3f}.")

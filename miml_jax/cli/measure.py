@@ -1,0 +1,91 @@
+"""Writes the area, share and objects of each class in each image, and a report of the totals."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from absl import flags
+
+from miml_jax.cli.learning import define_positive
+from miml_jax.cli.outputs import calibration_of, define_separation, separation_from
+from miml_jax.errors import InputError
+from miml_jax.io.outputs import OutputFolder
+from miml_jax.io.tiff import PixelSize
+from miml_jax.labelling.check.checker import stored_findings
+from miml_jax.labelling.check.simulated import PERSON
+from miml_jax.labelling.check.subject import Subject, open_subject
+from miml_jax.reports import measurements
+from miml_jax.reports.measure_report import Checked, write_measure_report
+from miml_jax.reports.prediction import for_images, images_beside, predicted_masks
+from miml_jax.store.checkpoint import load_run
+from miml_jax.store.checks import load_check
+from miml_jax.vision.pixel_describer import is_of_pixels, leaving_out
+from miml_jax.vision.pixel_masks import Painting, paint_pixels
+from miml_jax.vision.workers import each_image
+
+FLAGS = flags.FlagValues()
+flags.DEFINE_string("run", None, "The run's folder.", FLAGS, required=True)
+flags.DEFINE_string("images", None, "Folder of images. Default: the run's own pool.", FLAGS)
+flags.DEFINE_string("out", None, "Folder for the tables and the report.", FLAGS, required=True)
+define_positive(FLAGS, "pixel_size", None, "A pixel's side. Default: a TIFF's own, or else 1 px.")
+flags.DEFINE_string("unit", None, "The unit of --pixel_size, such as mm.", FLAGS)
+define_separation(FLAGS)
+flags.DEFINE_string("weights", None, "Folder with DINOv2's files, in place of a download.", FLAGS)
+flags.DEFINE_string("cache", None, "Folder that keeps each image's features.", FLAGS)
+
+
+def _pool_masks(subject: Subject, scale: float) -> Iterator[tuple[str, Painting]]:
+    """As `miml export` writes them."""
+    labelling, bags = subject.labelling, {name: at for at, name in enumerate(subject.names())}
+
+    @leaving_out
+    def paint(name: str) -> list[tuple[str, Painting]]:
+        image = subject.images[bag := bags[name]]
+        if labelling is None:
+            posteriors = subject.run.model.posteriors
+            return [(name, paint_pixels(subject.describer, image, posteriors, scale=scale))]
+        painted = labelling.painting(bag, image.size, scale)[0]
+        return [(copy, painted) for copy in labelling.pool.images[bag].names]
+
+    for copies in each_image(paint, subject.folder, sorted(bags), "Painting"):
+        yield from copies
+
+
+def _checked(subject: Subject, run: Path) -> Checked | None:
+    if (found := stored_findings(subject, check := load_check(run))) is None:
+        return None
+    images = sum(image.content in check.pictures for image in subject.images)
+    simulated = check.points[0].person == PERSON
+    return Checked(found.quality, found.points, simulated, images == len(subject.images))
+
+
+def run() -> None:
+    folder, out = Path(FLAGS.run), Path(FLAGS.out)
+    if FLAGS.unit and not FLAGS.pixel_size:
+        raise InputError("--unit goes with --pixel_size.")
+    given = FLAGS.pixel_size and PixelSize(FLAGS.pixel_size, FLAGS.pixel_size, FLAGS.unit or "unit")
+    written = OutputFolder(out, "measure", [*measurements.TABLES, "report.html"])
+    with contextlib.ExitStack() as stack:
+        if FLAGS.images:
+            stored, images, checked = load_run(folder), Path(FLAGS.images), None
+            scale, _ = calibration_of(folder, is_of_pixels(stored.recipe))
+            names = images_beside(images, out / "report.html")
+            stored = for_images(stored, images, names)
+            masks = predicted_masks(stored, images, names, FLAGS.weights, FLAGS.cache, scale)
+        else:
+            subject = stack.enter_context(open_subject(folder, FLAGS.weights, FLAGS.cache))
+            stored, images, checked = subject.run, subject.folder, _checked(subject, folder)
+            names, masks = subject.names(), _pool_masks(subject, calibration_of(folder)[0])
+        sizes, unit = measurements.pixel_sizes(images, names, given)
+        separation = separation_from(FLAGS)
+        measured = [
+            measurements.measure(name, painted, sizes.get(name), separation)
+            for name, painted in masks
+        ]
+    survey = measurements.Survey(images, stored, measured, unit, separation)
+    measurements.write_tables(written, survey, checked and checked.covering())
+    write_measure_report(written, survey, checked)
+    print(
+        f"{out}: {len(measured)} images, {sum(len(m.objects) for m in measured)} objects, in {unit}"
+    )
+    print(f"Report: {out / 'report.html'}")

@@ -1,0 +1,217 @@
+"""How good masks are, from a few pixels that a person names without seeing the model's guess.
+
+The area of each predicted class is known. Points at known odds say what it truly consists of, as in
+a surveyor's stratified estimate (Olofsson et al. 2014):
+
+    table[t, g] = area[g] · Σᵢ weightᵢ [answerᵢ = t, guessᵢ = g] / Σᵢ weightᵢ [guessᵢ = g]
+
+The model's own expected table counts for half a point in each column. Intervals come from Rubin's
+Bayesian bootstrap. A few points mostly miss the rare errors that stand for a large area, so each
+bound also allows for half a point more against it, as Jeffreys' interval does.
+
+Everything here is pure, and can be compiled and mapped.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float, Int, PRNGKeyArray
+
+from miml_jax.arrays import Array, Scalar, einsum, matmul, normalise
+from miml_jax.bags import NO_CLASS
+from miml_jax.tracing import namespace
+
+__all__ = ["Guesses", "Interval", "Quality", "calibrated", "calibration", "draw", "estimate"]
+
+USUAL_SCALE = 0.7  # of the logits: what calibrates a model of pixels that has no check
+_SOFT = 0.6  # the scale by which doubt is judged
+_EVEN = 0.3  # the share of the points that fall anywhere alike
+_HALF_A_POINT = 0.5
+_RESAMPLES = 400
+_GOLDEN = np.uint32(2654435769)  # 2³² over the golden ratio
+
+
+class Guesses(NamedTuple):
+    """What the masks say at some pixels: a large even sample of the pool, or a check's points."""
+
+    probabilities: Float[Array, "pixel classes"]  # what a row lacks of 1 is "none of the classes"
+    labels: Int[Array, "pixel"]  # a class, or NO_CLASS
+    weights: Float[Array, "pixel"]  # the area that each stands for, in any unit; 0 in the padding
+
+
+class Interval(NamedTuple):
+    estimate: Float[Array, "*classes"]
+    low: Float[Array, "*classes"]
+    high: Float[Array, "*classes"]
+
+
+class Quality(NamedTuple):
+    """Pixels that a person cannot name are left out. What would divide by zero is NaN."""
+
+    mean_iou: Interval
+    iou: Interval
+    precision: Interval
+    recall: Interval
+    share: Interval  # of the pool's area, by the truth and not by the masks
+
+
+def calibrated(
+    probabilities: Float[Array, "*pixel classes"], scale: Scalar
+) -> Float[Array, "*pixel outputs"]:
+    """`p^scale`, normalised, with "none of the classes" last. The likeliest stays the likeliest."""
+    xp = namespace(probabilities, scale)
+    none = 1 - probabilities.sum(axis=-1, keepdims=True)
+    powers = xp.concatenate([probabilities, xp.where(none > 1e-5, none, 0)], axis=-1) ** scale
+    return powers / powers.sum(axis=-1, keepdims=True)
+
+
+def _outputs(labels: Int[Array, "pixel"], classes: int) -> Int[Array, "pixel"]:
+    """NO_CLASS after the classes, and then any other negative code."""
+    return jnp.where(labels >= 0, labels, classes + (labels != NO_CLASS))
+
+
+@jax.jit
+def draw(
+    key: PRNGKeyArray, pool: Guesses, numbers: Int[Array, "point"]
+) -> tuple[Int[Array, "point"], Float[Array, "point"]]:
+    """The pixels that have these turns in a check, and their weights: area over chance.
+
+    The chance goes with `√Σₖ pₖ (1 − pₖ) / shareₖ²`. Turns step through the pixels, sorted by class
+    and doubt, by the golden ratio from a random start. So the first `n` are stratified for any `n`.
+    """
+    areas, soft = normalise(pool.weights), calibrated(jnp.asarray(pool.probabilities), _SOFT)
+    doubt = jnp.sqrt(matmul(soft * (1 - soft), (matmul(areas, soft) + 1e-4) ** -2))
+    chances = normalise((1 - _EVEN) * normalise(areas * doubt) + _EVEN * areas)
+    order = jnp.lexsort((soft.max(axis=1), pool.labels))
+    bounds = jnp.cumsum(chances[order])
+    turns = jax.random.bits(key, dtype=jnp.uint32) + jnp.asarray(numbers, jnp.uint32) * _GOLDEN
+    chosen = order[jnp.searchsorted(bounds, turns / 2.0**32 * bounds[-1]).clip(max=len(order) - 1)]
+    return chosen, areas[chosen] / chances[chosen]
+
+
+def _ratio(part: Float[Array, "..."], whole: Float[Array, "..."]) -> Float[Array, "..."]:
+    return part / jnp.maximum(whole, 1e-12)
+
+
+@jax.jit
+def estimate(
+    key: PRNGKeyArray,
+    pool: Guesses,
+    points: Guesses,
+    answers: Int[Array, "point"],
+    level: Scalar = 0.9,
+) -> Quality:
+    """The quality of the masks that `pool` samples, with intervals at this `level`.
+
+    The points may have been drawn for another model, as long as this one has not learned from them.
+
+    Args:
+        points: the same masks at the drawn pixels, with the weights that `draw` gave.
+        answers: a class, NO_CLASS (−3), or NO_ANSWER (−2) where the person cannot tell.
+    """
+    classes = pool.probabilities.shape[1]
+    outputs, real = classes + 1, points.weights > 0
+    weights, keys = normalise(points.weights), jax.random.split(key, 5)
+    guessed, said = (
+        jax.nn.one_hot(_outputs(labels, classes), width) * real[:, None]
+        for labels, width in ((points.labels, outputs), (answers, outputs + 1))
+    )
+    columns = jax.nn.one_hot(_outputs(pool.labels, classes), outputs).T * normalise(pool.weights)
+    areas = columns.sum(axis=1)
+    own = normalise(matmul(columns, calibrated(jnp.asarray(pool.probabilities), USUAL_SCALE))).T
+    void = said[:, -1].sum() / (real.sum() + 1)
+    prior = areas * _HALF_A_POINT / (guessed.sum(axis=0) + _HALF_A_POINT)
+    expected = prior * jnp.vstack([own * (1 - void), jnp.full(outputs, void)])
+
+    # The first row is the estimate itself, and the others are resamples.
+    resampled = jax.random.exponential(keys[0], (_RESAMPLES, len(weights))).at[0].set(1) * weights
+    totals = matmul(resampled, guessed) + prior
+    scaled = resampled * matmul(_ratio(areas, totals), guessed.T)
+    assumed, named = _ratio(areas, totals), said[:, :-1]
+    right = matmul(scaled, named * guessed) + assumed * jnp.diagonal(expected)
+    true = matmul(scaled, named) + matmul(assumed, expected[:-1].T)
+    drawn = matmul(scaled * (1 - said[:, -1]), guessed) + assumed * expected[:-1].sum(axis=0)
+    missed, whole = jnp.maximum(true - right, 0), drawn.sum(axis=1, keepdims=True)
+
+    # An upper bound has none of the errors that only the model expects.
+    hoped = matmul(scaled, named * guessed) + assumed * expected[:-1].sum(axis=0)
+    seen_missed = matmul(scaled, named * (1 - guessed))
+
+    # What one more point would weigh, in each class's column and among the pixels that it misses.
+    inside = _ratio(matmul(weights**2, guessed) + prior**2, matmul(weights, guessed) + prior)
+    inside = jnp.where(guessed.any(axis=0), inside, areas / _HALF_A_POINT)
+    unseen = (calibrated(jnp.asarray(points.probabilities), _SOFT) + 1e-6) * (1 - guessed)
+    outside = _ratio(einsum("p,pk->k", weights**2, unseen), matmul(weights, unseen))
+    outside = jnp.where(matmul(weights, 1 - guessed) > 0, outside, 1 - areas)
+
+    def extremes(size: Scalar, keys: PRNGKeyArray) -> tuple[Float[Array, "resample outputs"], ...]:
+        """The right area at its least and at its most, and the missed area at its most."""
+        among, beside = (jax.random.gamma(one, size, right.shape) for one in keys)
+        kept = _ratio(drawn, drawn + among * inside)
+        return right * kept, (hoped + among * inside) * kept, missed + beside * outside
+
+    def interval(value: Array, lows: Array, highs: Array, is_defined: Array) -> Interval:
+        low, high = (jnp.quantile(x, (1 + s * level) / 2, 0) for x, s in ((lows, -1), (highs, 1)))
+        ends = value[0], jnp.minimum(low, value[0]), jnp.maximum(high, value[0])
+        return Interval(*(jnp.where(is_defined, end.clip(0, 1), jnp.nan) for end in ends))
+
+    def by_class(*parts: Any) -> Interval:
+        return Interval(*(end[:classes] for end in interval(*parts)))
+
+    exists = (areas > 0) | (true[0] > 1e-7)
+    counted = exists & (jnp.arange(outputs) < classes)
+
+    def mean(scores: Array, count: Scalar | None = None) -> Array:
+        return matmul(scores, 1.0 * counted) / (count or counted.sum())
+
+    # Classes seldom all err one way, so in a mean each is allowed less. A class that neither the
+    # model nor a point has found may be there all the same.
+    least, most, lost = extremes(min(_HALF_A_POINT, 0.6 / classes**0.5), keys[1:3])
+    iou, union = _ratio(right, drawn + missed), drawn + seen_missed
+    lows, highs = mean(_ratio(least, drawn + lost), classes), mean(_ratio(most, union))
+    mean_iou = interval(mean(iou), lows, highs, counted.any())
+    least, most, lost = extremes(_HALF_A_POINT, keys[3:])
+    return Quality(
+        mean_iou,
+        by_class(iou, _ratio(least, drawn + lost), _ratio(most, union), exists),
+        by_class(*(_ratio(part, drawn) for part in (right, least, most)), areas > 0),
+        by_class(
+            _ratio(right, true),
+            _ratio(least, least + lost),
+            _ratio(most, most + seen_missed),
+            exists,
+        ),
+        by_class(*(_ratio(x, whole) for x in (true, least + seen_missed, most + lost)), real.any()),
+    )
+
+
+def calibration_error(
+    confidence: Float[Array, "pixel"], right: Array, weights: Float[Array, "pixel"], bins: int
+) -> Scalar:
+    """The mean gap between the likeliest class's probability and how often it is right."""
+    members = jax.nn.one_hot(jnp.minimum(jnp.int32(confidence * bins), bins - 1), bins)
+    return jnp.abs(matmul(normalise(weights) * (confidence - right), members)).sum()
+
+
+@jax.jit
+def calibration(points: Guesses, answers: Int[Array, "point"]) -> tuple[Scalar, Scalar]:
+    """The `scale` under which the answers are likeliest, and the error of the probabilities then.
+
+    The scale starts from `USUAL_SCALE`. Chance alone gives the error a few hundredths.
+    """
+    classes, probabilities = points.probabilities.shape[1], jnp.asarray(points.probabilities)
+    said = jax.nn.one_hot(_outputs(answers, classes), classes + 1)
+    weights = points.weights * said.sum(axis=1)
+    counts = normalise(jnp.sqrt(weights)) * jnp.sum(weights > 0)  # between the points and the area
+
+    def likelihood(scale: Scalar) -> Scalar:
+        chances = jnp.sum(calibrated(probabilities, scale) * said, axis=1)
+        return matmul(counts, jnp.log(chances + 1e-4)) - 2 * jnp.log(scale / USUAL_SCALE) ** 2
+
+    scales = USUAL_SCALE * jnp.geomspace(1 / 4, 4, 57)
+    scale = scales[jnp.argmax(jax.vmap(likelihood)(scales))]
+    found = calibrated(probabilities, scale)
+    right = found.argmax(axis=1) == _outputs(answers, classes)
+    return scale, calibration_error(found.max(axis=1), right, weights, bins=3)

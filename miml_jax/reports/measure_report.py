@@ -1,0 +1,88 @@
+"""The page of `miml measure`: totals with their intervals, distributions, and some masks."""
+
+import math
+from typing import Any, NamedTuple
+
+import jinja2
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, NullFormatter, PercentFormatter
+
+from miml_jax.io.bands import read_for
+from miml_jax.io.outputs import OutputFolder
+from miml_jax.quality import Quality
+from miml_jax.reports.check import interval_text, quality_json
+from miml_jax.reports.measurements import MeasuredImage, Survey, totals
+from miml_jax.reports.report import data_address
+from miml_jax.store.drawings import unpack_labels
+from miml_jax.vision.paint import overlay
+
+_SHOWN = 3  # images at each end
+
+
+class Checked(NamedTuple):
+    quality: Quality
+    points: int
+    simulated: bool
+    covers_all: bool  # or else images have been added since it began
+
+    def covering(self) -> Quality | None:
+        return self.quality if self.covers_all else None
+
+
+def _distributions(survey: Survey, label: int) -> Figure:
+    figure, colour = Figure((10, 1.7), layout="constrained"), survey.run.colours[label] / 255
+    shares, *sizes = figure.subplots(1, 3)
+    each = [image.counts[label] / math.prod(image.size) for image in survey.images]
+    shares.hist(each, 20, (0, max(each)), color=colour, edgecolor="#555", linewidth=0.4)
+    shares.set(xlabel="share of the image", ylabel="images")
+    shares.xaxis.set_major_formatter(PercentFormatter(1))
+    own = [one for image in survey.images for one in image.objects if one.label == label]
+    unit = survey.unit.replace("$", r"\$")
+    for axes, field, units in zip(sizes, ("area", "length"), (f"{unit}²", unit), strict=True):
+        values = np.array([getattr(one, field) for one in own])
+        if own:
+            bins = np.geomspace(values.min() / 1.5, values.max() * 1.5, 21)
+            axes.hist(values, bins, color=colour, edgecolor="#555", linewidth=0.4)
+            axes.set(xscale="log")
+            axes.xaxis.set_minor_formatter(NullFormatter())
+        axes.set(xlabel=f"{field}, {units}", ylabel="objects")
+    for axes in (shares, *sizes):
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.yaxis.set_major_locator(MaxNLocator(3, integer=True))
+    return figure
+
+
+def _shown(survey: Survey, image: MeasuredImage) -> dict[str, Any]:
+    labels = unpack_labels(image.preview)
+    bare = read_for(survey.run.recipe, survey.folder / image.name, labels.shape)
+    both = bare, overlay(bare, labels, survey.run.colours)
+    return {"name": image.name, "doubt": image.doubt, "pictures": list(map(data_address, both))}
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 1000 or not value else f"{value:.3g}"
+
+
+def write_measure_report(folder: OutputFolder, survey: Survey, checked: Checked | None) -> None:
+    rows = list(totals(survey, checked and checked.covering()))
+    found = checked and quality_json(checked.quality, survey.run.classes)
+    ranked = sorted(survey.images, key=lambda image: image.doubt)
+    count = min(_SHOWN, (len(ranked) + 1) // 2)
+    ends = {"most": ranked[:count], "least": ranked[: count - 1 : -1][:count]}
+    templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
+    page = templates.get_template("measure_report.html").render(
+        survey=survey,
+        checked=checked,
+        found=found,
+        rows=list(zip(rows, survey.run.colours.tolist(), strict=True)),
+        figures=[
+            (row["class"], data_address(_distributions(survey, label)))
+            for label, row in enumerate(rows)
+            if row["area"]
+        ],
+        ends={word: [_shown(survey, image) for image in own] for word, own in ends.items() if own},
+        interval=interval_text,
+        number=_number,
+    )
+    folder.write("report.html", page.encode(errors="replace"))

@@ -1,0 +1,162 @@
+"""Areas, counts and lengths from masks, and their tables."""
+
+import logging
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Int
+
+from miml_jax.io.images import resize_labels
+from miml_jax.io.outputs import OutputFolder
+from miml_jax.io.spreadsheet import write_csv
+from miml_jax.io.tiff import PixelSize, pixel_size
+from miml_jax.quality import Quality
+from miml_jax.reports.mask_files import doubt_of
+from miml_jax.store.checkpoint import Run
+from miml_jax.store.drawings import pack_labels
+from miml_jax.vision.objects import MaskObject, Separation, length_of, objects_of
+from miml_jax.vision.pixel_masks import Painting
+
+TABLES = ("images.csv", "objects.csv", "totals.csv")
+_ONE_PIXEL, _PREVIEW = PixelSize(1.0, 1.0, "px"), 480
+
+
+class MeasuredObject(NamedTuple):
+    """Areas and lengths are in the unit of the pixel size. Places are in pixels."""
+
+    label: int
+    area: float
+    length: float
+    pixels: int
+    centre_x: float
+    centre_y: float
+    left: int
+    top: int
+    width: int
+    height: int
+    cut_off: int  # 1 if it reaches the image's edge
+
+
+class MeasuredImage(NamedTuple):
+    name: str
+    size: tuple[int, ...]
+    pixel_area: float
+    counts: Int[np.ndarray, "classes"]  # of pixels
+    objects: list[MeasuredObject]
+    doubt: float  # the share of its pixels that the model expects to be wrong
+    preview: bytes  # the mask, small and packed
+
+
+class Survey(NamedTuple):
+    folder: Path
+    run: Run
+    images: list[MeasuredImage]
+    unit: str
+    separation: Separation
+
+    def area(self) -> float:
+        return sum(math.prod(image.size) * image.pixel_area for image in self.images)
+
+
+def pixel_sizes(
+    folder: Path, names: Sequence[str], given: PixelSize | None
+) -> tuple[dict[str, PixelSize], str]:
+    """Each image's, and their unit. Files' own count only if all have one, in one unit."""
+    sizes = {name: size for name in names if (size := given or pixel_size(folder / name))}
+    units = {size.unit for size in sizes.values()}
+    if len(sizes) == len(names) and len(units) == 1:
+        return sizes, units.pop()
+    if sizes:
+        logging.getLogger(__name__).warning(
+            "Only some images state a pixel size, or in several units, so all is in pixels."
+        )
+    return {}, _ONE_PIXEL.unit
+
+
+def _measured(shape: MaskObject, image: tuple[int, ...], size: PixelSize) -> MeasuredObject:
+    (height, width), count = shape.pixels.shape, int(shape.pixels.sum())
+    across, down = (
+        float(np.average(np.arange(len(sums)), weights=sums))
+        for sums in (shape.pixels.sum(axis=0), shape.pixels.sum(axis=1))
+    )
+    margins = shape.top, shape.left, image[0] - shape.top - height, image[1] - shape.left - width
+    return MeasuredObject(
+        shape.label,
+        count * size.height * size.width,
+        length_of(shape.pixels, (size.height, size.width)),
+        count,
+        shape.left + across,
+        shape.top + down,
+        shape.left,
+        shape.top,
+        width,
+        height,
+        int(min(margins) == 0),
+    )
+
+
+def measure(
+    name: str, painted: Painting, size: PixelSize | None, separation: Separation
+) -> MeasuredImage:
+    labels, size = painted.labels, size or _ONE_PIXEL
+    assert painted.probabilities is not None
+    shrink = min(1.0, _PREVIEW / max(labels.shape))
+    preview = resize_labels(labels, tuple(max(1, round(shrink * side)) for side in labels.shape))
+    return MeasuredImage(
+        name,
+        labels.shape,
+        size.height * size.width,
+        np.bincount(labels[labels >= 0], minlength=len(painted.presence)),
+        [_measured(shape, labels.shape, size) for shape in objects_of(labels, separation)],
+        float(doubt_of(painted.probabilities).mean()),
+        pack_labels(preview),
+    )
+
+
+def totals(survey: Survey, checked: Quality | None) -> Iterator[dict[str, Any]]:
+    """For each class: what the masks show, and what the check makes of that."""
+    areas, whole = sum(image.counts * image.pixel_area for image in survey.images), survey.area()
+    labels = [one.label for image in survey.images for one in image.objects]
+    counts = np.bincount(np.array(labels, int), minlength=len(survey.run.classes)).tolist()
+    # The check weighs every pixel alike, so it says nothing of areas where their sizes differ.
+    is_even = len({image.pixel_area for image in survey.images}) == 1
+    for label, (name, area) in enumerate(
+        zip(survey.run.classes, np.ravel(areas).tolist(), strict=True)
+    ):
+        row = {"class": name, "area": area, "share": area / whole, "objects": counts[label]}
+        shares = [float(end[label]) for end in checked.share] if checked else [None] * 3
+        for end, share in zip(("", "_low", "_high"), shares, strict=True):
+            row[f"checked_share{end}"] = share
+        for end, share in zip(("", "_low", "_high"), shares, strict=True):
+            row[f"checked_area{end}"] = share * whole if share is not None and is_even else None
+        yield row
+
+
+def _cells(row: Sequence[Any]) -> list[Any]:
+    return [float(f"{x:.10g}") if isinstance(x, float) else x for x in row]
+
+
+def write_tables(folder: OutputFolder, survey: Survey, checked: Quality | None) -> None:
+    classes, unit = survey.run.classes, survey.unit
+    by_image: list[tuple] = []
+    by_object: list[tuple] = []
+    for image in survey.images:
+        labels = np.array([one.label for one in image.objects], int)
+        numbers = np.bincount(labels, minlength=len(classes)).tolist()
+        for name, pixels, number in zip(classes, image.counts.tolist(), numbers, strict=True):
+            area, share = pixels * image.pixel_area, pixels / math.prod(image.size)
+            by_image.append((image.name, name, area, share, number, pixels, unit))
+        for number, one in enumerate(image.objects, 1):
+            by_object.append((image.name, classes[one.label], number, *one[1:], unit))
+    summed = list(totals(survey, checked))
+    tables = (
+        (("image", "class", "area", "share", "objects", "pixels", "unit"), by_image),
+        (("image", "class", "object", *MeasuredObject._fields[1:], "unit"), by_object),
+        ((*summed[0], "unit"), [(*row.values(), unit) for row in summed]),
+    )
+    for name, (header, rows) in zip(TABLES, tables, strict=True):
+        with folder.file(name) as path:
+            write_csv(path, header, map(_cells, rows))

@@ -1,0 +1,78 @@
+"""The single objects of a mask: its connected parts, and their sizes."""
+
+import math
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Int
+from scipy import ndimage
+from skimage import draw, graph, measure, morphology, segmentation
+
+from miml_jax.io.images import LabelMap
+
+Pixels = Bool[np.ndarray, "height width"]
+_NECK = 0.12  # how much narrower than the thickest part a neck must be, to part two objects
+_MOST_INSIDE, _MOST_AROUND = 20_000, 1_000_000  # pixels in which a length is found
+
+
+class Separation(NamedTuple):
+    min_size: int = 0  # in pixels
+    split: bool = False  # parts objects that touch
+
+
+class MaskObject(NamedTuple):
+    label: int
+    top: int
+    left: int
+    pixels: Pixels  # of its box
+
+
+def _split(pixels: Pixels) -> Int[np.ndarray, "height width"]:
+    """A watershed of the distance to the outline, from each peak that a neck sets apart."""
+    inside = np.pad(pixels, 1)
+    depth = ndimage.distance_transform_edt(inside)
+    levelled = morphology.reconstruction(depth - max(1.0, _NECK * depth.max()), depth)
+    peaks = measure.label(morphology.local_maxima(levelled) & inside)
+    if peaks.max() < 2:
+        return pixels.astype(int)
+    return segmentation.watershed(-depth, peaks, connectivity=2, mask=inside)[1:-1, 1:-1]
+
+
+def _parts(numbers: Int[np.ndarray, "height width"]) -> Iterator[tuple[int, int, Pixels]]:
+    for number, box in enumerate(ndimage.find_objects(numbers), 1):
+        if box:
+            yield box[0].start, box[1].start, numbers[box] == number
+
+
+def objects_of(
+    labels: LabelMap, separation: Separation, left_out: Collection[int] = ()
+) -> Iterator[MaskObject]:
+    """Class by class. Pixels that meet at a corner are one object, as those of a thin line are."""
+    for label in np.flatnonzero(np.bincount(labels[labels >= 0])).tolist():
+        if label in left_out:
+            continue
+        for top, left, whole in _parts(ndimage.label(labels == label, np.ones((3, 3)))[0]):
+            for down, across, pixels in _parts(_split(whole) if separation.split else 1 * whole):
+                if pixels.sum() >= separation.min_size:
+                    yield MaskObject(label, top + down, left + across, pixels)
+
+
+def length_of(pixels: Pixels, sides: tuple[float, float] = (1.0, 1.0)) -> float:
+    """The way between an object's two farthest ends, inside it. It follows a crack's bends.
+
+    `sides` are a pixel's height and width.
+    """
+    step = math.ceil(math.sqrt(max(pixels.sum() / _MOST_INSIDE, pixels.size / _MOST_AROUND)))
+    coarse = measure.block_reduce(pixels, step, np.max) if step > 1 else pixels
+    ways = graph.MCP_Geometric(np.where(coarse, 1.0, -1.0), sampling=np.divide(sides, max(sides)))
+    end = np.unravel_index(coarse.argmax(), coarse.shape)
+    for _ in range(2):
+        start, distances = end, ways.find_costs([end])[0]
+        end = np.unravel_index(np.where(coarse, distances, -1).argmax(), coarse.shape)
+    path = np.array([start, end])
+    if coarse[draw.line(*start, *end)].mean() < 0.95:
+        path = measure.approximate_polygon(np.array(ways.traceback(end)), 1.5)
+    return float(
+        step * np.linalg.norm(np.diff(path, axis=0) * sides, axis=1).sum() + np.mean(sides)
+    )

@@ -1,0 +1,112 @@
+"""The routes of "Check my masks". A point comes without the model's guess."""
+
+from typing import Any
+
+from flask import Flask, abort, request
+
+from miml_jax.bags import NO_ANSWER, NO_CLASS
+from miml_jax.errors import InputError
+from miml_jax.labelling.check.desk import Desk
+from miml_jax.labelling.check.outlook import outlook
+from miml_jax.labelling.holds import Seat
+from miml_jax.labelling.progress import seconds_spent
+from miml_jax.labelling.session import Session
+from miml_jax.reports.check import quality_json
+from miml_jax.store.checks import Point, Target
+from miml_jax.web import messages
+from miml_jax.web.messages import field, text
+
+_FEWEST = 30  # points, before any advice rests on them
+
+
+def _read_point(message: Any, session: Session, person: str) -> Point:
+    """The page sends its point back, so that an answer can outlive the server that asked."""
+    picture, place = field(message, "picture", str), field(message, "place", list)
+    size = session.pool.images[messages.bag_of(session.pool, picture)].size
+    number, weight = field(message, "number", int), field(message, "weight", int, float)
+    if [type(x) for x in place] != [int, int] or not (
+        0 <= place[0] < size[0] and 0 <= place[1] < size[1] and 0 < weight < 100 and number >= 0
+    ):
+        raise InputError("That is not a point of a check.")
+    if (label := field(message, "label", int)) not in (NO_ANSWER, NO_CLASS):
+        session.catalogue.index_of(label)
+    key, seconds = text(message, "key"), messages.read_seconds(message)
+    return Point(key, number, picture, (place[0], place[1]), weight, label, person, seconds)
+
+
+def _standing(session: Session, desk: Desk, fresh: bool) -> dict[str, Any]:
+    standing, target = desk.standing(fresh), desk.check.target
+    catalogue = session.catalogue
+    label = (
+        None if target is None or target.class_id is None else catalogue.indices()[target.class_id]
+    )
+    if target and target.class_id is not None and label is None:
+        target = None  # its class has been removed
+    shown: dict[str, Any] = {"points": 0, "target": target and target._asdict()}
+    names = catalogue.classes().names
+    if standing is None or len(standing.findings.quality.iou.low) != len(names):
+        return shown
+    found = standing.findings
+    shown |= quality_json(found.quality, names) | {"points": found.points, "age": standing.age}
+    shown |= {"images": standing.images, "pool": len(session.pool.images)}
+    if found.points >= _FEWEST:
+        ahead = outlook(found.quality, standing.at_half, label)
+        shown["next_minute"] = ahead.next_minute(seconds_spent(session.history()))
+        shown["verdict"] = target and ahead.verdict(target.iou)
+    return shown
+
+
+def add_routes(app: Flask, session: Session) -> None:
+    desk = Desk(session)
+
+    def turn(seat: Seat) -> dict[str, Any]:
+        point, last = desk.question(seat), desk.last_point(seat.person)
+        image = messages.show_image(session.pool, session.pool.bag_by_content[point.picture])
+        asked = {"kind": "point", "check": True, "key": f"check-{point.number}"} | image
+        asked |= {"place": point.place, "number": point.number, "weight": point.weight}
+        blank: Any = {
+            "guess": None,
+            "chances": [],
+            "named": [],
+            "beside": [],
+            "undo": last and last.key,
+        }
+        return messages.show_classes(session) | {
+            "question": asked | blank | {"seed": desk.check.seed}
+        }
+
+    @app.post("/api/check/question")
+    def check_question() -> Any:
+        return turn(messages.read_seat(request.json, session))
+
+    @app.post("/api/check/answer")
+    def check_answer() -> Any:
+        seat = messages.read_seat(request.json, session)
+        if field(request.json, "seed", int) != desk.check.seed:
+            abort(409, "A new check has begun, so that answer was not stored.")
+        desk.answer(seat, _read_point(request.json, session, seat.person))
+        return turn(seat)
+
+    @app.post("/api/check/undo")
+    def check_undo() -> Any:
+        desk.undo(seat := messages.read_seat(request.json, session), text(request.json, "key"))
+        return turn(seat)
+
+    @app.post("/api/check/anew")
+    def check_anew() -> Any:
+        desk.start_anew()
+        return _standing(session, desk, True)
+
+    @app.post("/api/check/target")
+    def check_target() -> Any:
+        iou = field(request.json, "iou", int, float, type(None))
+        if (own := field(request.json, "id", int, type(None))) is not None:
+            session.catalogue.index_of(own)
+        if iou is not None and not 0 < iou <= 1:
+            raise InputError("A target is an IoU above 0, and up to 1.")
+        desk.set_target(None if iou is None else Target(iou, own))
+        return _standing(session, desk, True)
+
+    @app.get("/api/check")
+    def check_standing() -> Any:
+        return _standing(session, desk, "fresh" in request.args)
