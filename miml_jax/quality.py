@@ -27,6 +27,7 @@ __all__ = ["Guesses", "Interval", "Quality", "calibrated", "calibration", "draw"
 
 USUAL_SCALE = 0.7  # of the logits: what calibrates a model of pixels that has no check
 _SOFT = 0.6  # the scale by which doubt is judged
+_SURE = 0.02  # the doubt that is left where the model has none
 _EVEN = 0.3  # the share of the points that fall anywhere alike
 _HALF_A_POINT = 0.5
 _RESAMPLES = 400
@@ -78,11 +79,11 @@ def draw(
 ) -> tuple[Int[Array, "point"], Float[Array, "point"]]:
     """The pixels that have these turns in a check, and their weights: area over chance.
 
-    The chance goes with `√Σₖ pₖ (1 − pₖ) / shareₖ²`. Turns step through the pixels, sorted by class
-    and doubt, by the golden ratio from a random start. So the first `n` are stratified for any `n`.
+    The chance goes with `√Σₖ pₖ (1.02 − pₖ) / shareₖ²`. Turns step through the pixels, sorted by
+    class and doubt, by the golden ratio from a random start. So any first few are stratified.
     """
     areas, soft = normalise(pool.weights), calibrated(jnp.asarray(pool.probabilities), _SOFT)
-    doubt = jnp.sqrt(matmul(soft * (1 - soft), (matmul(areas, soft) + 1e-4) ** -2))
+    doubt = jnp.sqrt(matmul(soft * (1 + _SURE - soft), (matmul(areas, soft) + 1e-4) ** -2))
     chances = normalise((1 - _EVEN) * normalise(areas * doubt) + _EVEN * areas)
     order = jnp.lexsort((soft.max(axis=1), pool.labels))
     bounds = jnp.cumsum(chances[order])

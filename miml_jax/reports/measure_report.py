@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jinja2
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, NullFormatter, PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from miml_jax.io.bands import read_for
 from miml_jax.io.outputs import OutputFolder
@@ -34,7 +34,7 @@ def _distributions(survey: Survey, label: int) -> Figure:
     figure, colour = Figure((10, 1.7), layout="constrained"), survey.run.colours[label] / 255
     shares, *sizes = figure.subplots(1, 3)
     each = [image.counts[label] / math.prod(image.size) for image in survey.images]
-    shares.hist(each, 20, (0, max(each)), color=colour, edgecolor="#555", linewidth=0.4)
+    shares.hist(each, 20, range=(0, max(each)), color=colour, edgecolor="#555", linewidth=0.4)
     shares.set(xlabel="share of the image", ylabel="images")
     shares.xaxis.set_major_formatter(PercentFormatter(1))
     own = [one for image in survey.images for one in image.objects if one.label == label]
@@ -42,10 +42,11 @@ def _distributions(survey: Survey, label: int) -> Figure:
     for axes, field, units in zip(sizes, ("area", "length"), (f"{unit}²", unit), strict=True):
         values = np.array([getattr(one, field) for one in own])
         if own:
-            bins = np.geomspace(values.min() / 1.5, values.max() * 1.5, 21)
+            is_wide = values.max() > 30 * values.min()
+            ends = values.min() / 1.1, values.max() * 1.1
+            bins = (np.geomspace if is_wide else np.linspace)(*ends, 21)  # type: ignore[operator]
             axes.hist(values, bins, color=colour, edgecolor="#555", linewidth=0.4)
-            axes.set(xscale="log")
-            axes.xaxis.set_minor_formatter(NullFormatter())
+            axes.set(xscale="log" if is_wide else "linear")
         axes.set(xlabel=f"{field}, {units}", ylabel="objects")
     for axes in (shares, *sizes):
         axes.spines[["top", "right"]].set_visible(False)

@@ -65,7 +65,9 @@ def length_of(pixels: Pixels, sides: tuple[float, float] = (1.0, 1.0)) -> float:
     """
     step = math.ceil(math.sqrt(max(pixels.sum() / _MOST_INSIDE, pixels.size / _MOST_AROUND)))
     coarse = measure.block_reduce(pixels, step, np.max) if step > 1 else pixels
-    ways = graph.MCP_Geometric(np.where(coarse, 1.0, -1.0), sampling=np.divide(sides, max(sides)))
+    ways = graph.MCP_Geometric(
+        np.where(coarse, 1.0, -1.0), sampling=[side / max(sides) for side in sides]
+    )
     end = np.unravel_index(coarse.argmax(), coarse.shape)
     for _ in range(2):
         start, distances = end, ways.find_costs([end])[0]

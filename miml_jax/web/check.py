@@ -11,6 +11,7 @@ from miml_jax.labelling.check.outlook import outlook
 from miml_jax.labelling.holds import Seat
 from miml_jax.labelling.progress import seconds_spent
 from miml_jax.labelling.session import Session
+from miml_jax.questions.point import SECONDS
 from miml_jax.reports.check import quality_json
 from miml_jax.store.checks import Point, Target
 from miml_jax.web import messages
@@ -51,7 +52,13 @@ def _standing(session: Session, desk: Desk, fresh: bool) -> dict[str, Any]:
     shown |= {"images": standing.images, "pool": len(session.pool.images)}
     if found.points >= _FEWEST:
         ahead = outlook(found.quality, standing.at_half, label)
-        shown["next_minute"] = ahead.next_minute(seconds_spent(session.history()))
+        # Labels from files have no seconds, and count as the clicks that they are worth.
+        marks = session.current.marked.marks
+        clicks = SECONDS * float(marks.weights[marks.starts].sum())
+        timed = all(answer.source != "file" for answer in session.history())
+        shown["next_minute"] = ahead.next_minute(
+            seconds_spent(session.history()) if timed else clicks
+        )
         shown["verdict"] = target and ahead.verdict(target.iou)
     return shown
 

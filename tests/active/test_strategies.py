@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 
+import miml_jax as miml
 from miml_jax.active import loop, voi
 from miml_jax.active.annotator import answer, simulated_annotator, starting_tags
 from miml_jax.active.batch import choose_batch
@@ -215,3 +216,11 @@ def test_tags_stay_worth_asking_while_they_keep_naming_new_classes():
 
     assert lift([0, 0, 0]) == lift([1, 1, 0]) == 1
     assert lift([1, 1, 1]) < 0.5 and lift([8, 8, 0]) < 0.2  # all are found, or one is not there
+
+
+def test_a_large_bag_is_valued_by_its_doubtful_instances():
+    random = np.random.default_rng(0)
+    bags = miml.pack([random.normal(size=(count, 2)) for count in (3000, 3, 3)])
+    state = miml.start(bags, miml.tagged(bags, [[], [0], [1]], 2, complete=False), rank=16)
+    gains = miml.gains(state)
+    assert (gains.region[0] > 0).sum() == 128 and gains.segmentation[0] > gains.region[0].max()

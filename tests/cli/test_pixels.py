@@ -6,7 +6,9 @@ import shutil
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
+from skimage.measure import label, regionprops
 from sklearn.metrics import jaccard_score, precision_recall_fscore_support
 
 from miml_jax.cli.main import main
@@ -151,3 +153,50 @@ def test_predict_takes_any_size_and_skips_a_broken_file(miml, demo, tmp_path):
 def test_bad_flags_get_a_message(miml, learning, tmp_path, command, options, cause):
     status, _, err = miml(command, *learning, *options, "--out", tmp_path)
     assert status == 2 and cause in err
+
+
+def test_a_check_holds_the_pools_score_and_measure_counts_the_masks(miml, demo, given, tmp_path):
+    run, scenes = tmp_path / "run", demo / "demo-scenes"
+    shutil.copytree(demo, run, ignore=shutil.ignore_patterns("demo-scenes", "masks"))
+    names = json.loads((run / "pool.json").read_text())["names"]
+    truth, drawn = (
+        np.array([np.asarray(Image.open(folder / "masks" / name)) for name in names])
+        for folder in (scenes, demo)
+    )
+    before = {path: path.read_bytes() for path in run.glob("*.*") if path.is_file()}
+    checking = "check", "--run", run, "--masks", scenes / "masks", "--points", 200
+    found = json.loads(miml(*checking, "--json")[1])
+    true = jaccard_score(truth.ravel(), drawn.ravel(), average="macro")
+    assert found["mean_iou"]["low"] < true < found["mean_iou"]["high"] < true + 0.2
+    assert before == {path: path.read_bytes() for path in run.glob("*.*") if path.is_file()}
+
+    assert "200 simulated points" in miml(*checking, "--keep")[1]
+    sized = "--pixel_size", 0.5, "--unit", "m", "--min_size", 4
+    assert miml("measure", "--run", run, *sized, "--out", tmp_path / "sizes")[0] == 0
+    buoys = [row for row in table(tmp_path / "sizes/objects.csv") if row["class"] == "buoy"]
+    parts = [one for mask in drawn for one in regionprops(label(mask == NAMES.index("buoy")))]
+    expected = [(one.area / 4, *one.centroid) for one in parts if one.area >= 4]
+    measured = [[float(row[name]) for name in ("area", "centre_y", "centre_x")] for row in buoys]
+    np.testing.assert_allclose(sorted(measured), sorted(expected), atol=1e-6)
+    first = table(tmp_path / "sizes/totals.csv")[0]
+    assert float(first["area"]) == np.sum(drawn == 0) / 4 and first["unit"] == "m"
+    assert (
+        float(first["checked_area_low"])
+        < np.sum(truth == 0) / 4
+        < float(first["checked_area_high"])
+    )
+
+
+def test_probabilities_agree_with_the_mask_and_the_doubt(miml, demo, given, tmp_path):
+    (images := tmp_path / "images").mkdir()
+    shutil.copy(given[1] / "scene_020.png", images / "a.png")
+    extras = "--overlays", "--probabilities", "--doubt", "--out", tmp_path / "out"
+    assert miml("predict", "--run", demo, "--images", images, *extras)[0] == 0
+    planes = tifffile.imread(tmp_path / "out/probabilities/a.tif")
+    mask, doubt = (
+        np.asarray(Image.open(tmp_path / "out" / name)) for name in ("a.png", "doubt/a.png")
+    )
+    np.testing.assert_array_equal(planes.argmax(axis=0), mask)
+    np.testing.assert_allclose(planes.sum(axis=0), 1, atol=0.02)
+    np.testing.assert_allclose(1 - planes.max(axis=0), doubt / 255, atol=1e-6)
+    assert Image.open(tmp_path / "out/overlays/a.jpg").size == mask.shape[::-1]

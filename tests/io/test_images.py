@@ -6,6 +6,7 @@ import pytest
 from PIL import Image
 
 from miml_jax.errors import InputError
+from miml_jax.io.bands import Scaling, as_shown, read_planes
 from miml_jax.io.images import find_images, image_size, output_names, read_image
 
 IMAGE = np.zeros((32, 48, 3), np.uint8)
@@ -13,7 +14,7 @@ IMAGE[:16, :24], IMAGE[:16, 24:], IMAGE[16:] = (200, 30, 30), (30, 200, 30), (30
 
 
 def error(path, expected=IMAGE):
-    found = read_image(path)
+    found = as_shown(read_planes(path, Scaling()))
     assert (found.shape, found.dtype) == (expected.shape, np.uint8)
     return np.abs(found.astype(int) - expected).mean()
 

@@ -177,3 +177,25 @@ def test_published_sets(data, name, counts):
     dataset = read_table(data / "bags" / name)
     bags, _, features = dataset.bags.features.shape
     assert (bags, features, len(dataset.classes), dataset.pixels.sum()) == counts
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "bag;label;x\nm;1;0,5\nn;0;1.250,5\n",
+        'bag,label,x\nm,1,0.5\nn,0,"1,250.5"\n',
+        "Unnamed: 0,bag,label,x\n0,m,1,0.5\n1,n,0,1250.5\n",
+        ",bag,label,x\n0,m,1,0.5\n1,n,0,1250.5\n",
+    ],
+)
+def test_thousands_marks_and_the_index_of_pandas(tmp_path, text):
+    (tmp_path / "t.csv").write_text(text)
+    assert read_table(tmp_path / "t.csv").bags.features.tolist() == [[[0.5]], [[1250.5]]]
+
+
+def test_instance_labels_in_a_cell_array(tmp_path):
+    bags, labels = np.empty((2, 3, 1), object)
+    for bag, own in enumerate(([1, 1], [2, 1], [2, 2])):
+        bags[bag, 0], labels[bag, 0] = np.full((2, 4), bag + 0.5), np.float64(own)[:, None]
+    scipy.io.savemat(tmp_path / "t.mat", {"X": bags, "y": labels, "Y": [[1, 0], [1, 1], [0, 1]]})
+    assert read_table(tmp_path / "t.mat").truth.regions.tolist() == [[0, 0], [1, 0], [1, 1]]

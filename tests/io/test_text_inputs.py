@@ -37,6 +37,10 @@ def file(tmp_path):
         "image,cow,grass\nx.jpg,1,1\ny.png,1,0\n",
         ",image,cow,grass\n0,x.jpg,TRUE,TRUE\n1,y.png,TRUE,FALSE\n",
         "image,cow,grass,note\nx.jpg,1e+00,1.0,fine\ny.png,1,,dark\nTotal,2,1\n",
+        "filename, cow, grass, Unlabeled\nx.jpg, 1, 1, 0\ny.png, 1, 0, 0\ncafé.jpg, 0, 0, 1\n",
+        "annotation_id,annotator,kind,id,image\n1,1,"
+        '"{""choices"": [""cow"", ""grass""]}",1,/d/?d=x.jpg\n'
+        "2,1,cow,2,/data/upload/1/0badf00d-y.png\n",
         "sep=;\nimage;tag\nx;cow\nx;grass\nimage;tag\ny;cow\n",
     ],
 )
@@ -104,3 +108,47 @@ def test_class_names(file):
             read_classes(file(text))
     with pytest.raises(InputError, match=r"no file classes\.txt"):
         read_classes("classes.txt")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("c.csv", "name\ngrass\ntotal\n"),
+        ("c.csv", "Label;Note\ngrass;green\ntotal;all\n"),
+        ("c.csv", "name,color\ngrass,#00aa00\ntotal,#aa5500\n"),
+        ("c.csv", "Pixel Value, Class\n0, grass\n1, total\n"),
+        ("c.csv", "0,grass\n1,total\n"),
+        ("c.csv", "grass,0\ntotal,1\n"),
+        ("c.csv", "class,r,g,b\ngrass,1,2,3\ntotal,4,5,6\n"),
+        ("labelmap.txt", "# label:color_rgb:parts:actions\ngrass:0,0,0::\ntotal:9,8,7::\n"),
+        ("data.yaml", "nc: 2\nnames:\n  1: total\n  0: grass\n"),
+        ("data.yml", "names: ['grass', total]\n"),
+    ],
+)
+def test_other_tools_class_lists(tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    classes = read_classes(tmp_path / name)
+    assert (classes.names, classes.indices) == (("grass", "total"), (0, 1))
+
+
+def test_indices_are_kept_and_yaml_is_not_a_list_of_names(file):
+    assert read_classes(file("id,name\n7,road\n26,car\n")).indices == (7, 26)
+    with pytest.raises(InputError, match=r"line 1.*YAML"):
+        read_classes(file("nc: 2\nnames:\n  0: grass\n"))
+
+
+def test_tick_columns_may_be_called_class_and_a_flag_picks_columns(file):
+    assert read_tags(file("image,class_1,class_2\nx,0,1\n"), NAMES) == (
+        ("class_1", "class_2"),
+        {3: {1}},
+    )
+    path = file("annotation_id,image,animal,light\n1,x,cow,dim\n")
+    with pytest.raises(InputError, match=r"animal or light.*--tag_columns"):
+        read_tags(path, NAMES)
+    assert read_tags(path, NAMES, None, ["animal"]).classes == ("cow",)
+
+
+def test_a_latin_1_file_name_survives_a_table(tmp_path):
+    name = b"caf\xe9.jpg".decode(errors="surrogateescape")
+    write_csv(tmp_path / "t.csv", ("image", "tag"), [(name, "c\x01ow")])
+    assert read_tags(tmp_path / "t.csv", ["x.jpg", name], ["cow"]).present == {1: {0}}

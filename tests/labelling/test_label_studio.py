@@ -64,6 +64,25 @@ def test_an_export_of_a_real_label_studio(miml, scenes):
     assert (drawn(current.answers[field], (120, 160))[19:59, 20:55] == NAMES.index("tree")).all()
 
 
+def test_the_ground_truth_wins_over_a_later_export(miml, scenes):
+    def task(name, **fields):
+        value = {"rectanglelabels": [name], "x": 0, "y": 0, "width": 100, "height": 100}
+        annotations = [{"result": [{"value": value}], **fields}]
+        return {"data": {"image": "scene_001.png"}, "annotations": annotations}
+
+    assert tell(miml, scenes, [task(NAMES[0], id=1, ground_truth=True)])[0] == 0
+    assert tell(miml, scenes, [task(NAMES[1], id=2, completed_by=2)])[0] == 0
+    assert len(stored(scenes)) == 2 and (drawn(stored(scenes), (120, 160)) == 0).all()
+
+
+def test_a_large_batch_is_split(miml, scenes, monkeypatch):
+    monkeypatch.setattr("miml_jax.labelling.label_studio.tasks.LARGEST_UPLOAD", 150_000)
+    ask(miml, scenes, "--budget=30", "--kinds=point")
+    files = list(scenes.glob("tasks*.json"))
+    assert len(files) > 1 and max(file.stat().st_size for file in files) <= 150_002
+    assert sum(len(json.loads(file.read_text())) for file in files) == 10
+
+
 def test_a_first_batch_fits_its_budget_and_spreads_over_the_pool(miml, scenes):
     tasks = ask(miml, scenes, "--budget=95")
     asked = [task["data"]["miml"] for task in tasks]

@@ -12,7 +12,9 @@ from miml_jax.labelling.knowledge import drawn
 from miml_jax.labelling.run import load_labelling, open_run
 from miml_jax.labelling.sources import Sources
 from miml_jax.store.answers import Store
+from miml_jax.store.checks import load_check
 from miml_jax.store.costs import load_costs
+from miml_jax.store.folders import load_pool_record
 from miml_jax.vision.pixel_masks import paint_pixels
 from tests.sessions import read_png
 from tests.toy import blobs
@@ -102,3 +104,10 @@ def test_renamed_merged_and_removed_classes_stay_so(tmp_path):
     for answer in before:
         left = {table[label] for label in answer.present} - {None}
         assert not left or set(kept[answer.key].present) == left
+
+
+def test_a_check_and_a_pool_record_say_what_they_did():
+    check, pool = load_check(SECOND / "checked"), load_pool_record(SECOND / "checked")
+    assert [(point.place, point.label) for point in check.points] == [((5, 7), 1), ((9, 2), -2)]
+    assert (check.seed, check.target, check.calibration) == (4, (0.8, 1), (0.6, 0.02, 2))
+    assert pool == (Path("images"), ["scene_000.png"], None)

@@ -77,9 +77,11 @@ def numbers(
     decimal, thousands = sorted(".,", key=lambda mark: -votes[mark])
     grouped = re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{thousands}\d{{3}})+(\{decimal}\d+)?")
 
+    has_both = any(decimal in cell and grouped.fullmatch(cell) for cell in flat)
+
     def number(cell: str, place: str) -> float:
         text = cell.replace("−", "-")
-        if votes[decimal] and grouped.fullmatch(text):
+        if has_both and grouped.fullmatch(text):
             text = text.replace(thousands, "")
         try:
             value = np.nan if thousands in text else float(text.replace(decimal, "."))

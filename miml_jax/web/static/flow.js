@@ -70,6 +70,7 @@ async function openImage(picture, undoneKey = "") {
 async function showCheck(turn) {
   classes.update(turn);
   await present(turn);
+  toast("");
   showView("check");
   check.refresh();
 }
@@ -87,6 +88,7 @@ async function answerCheck(label) {
 export async function route() {
   const [view, picture] = location.hash.slice(1).split("/");
   if (view === "image") return openImage(picture).catch((error) => goBack().then(() => toast(error.message)));
+  if (view === "check" && !question?.check) toast("The first point takes a while, as every image is sampled once.");
   if (view === "check") return checking("question").catch((error) => go("").then(() => toast(error.message)));
   if (view !== "gallery" && view !== "history") return ask();
   const keepPlace = Boolean(question?.correction) && lastView === view;

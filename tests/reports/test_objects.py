@@ -1,0 +1,99 @@
+"""Objects, their sizes, and exports that give back the very pixels."""
+
+import json
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+import yaml
+from hypothesis import given, settings
+from hypothesis.extra.numpy import arrays
+from PIL import Image
+from pycocotools.coco import COCO
+from skimage import draw, measure
+
+from miml_jax.io.coco import inside_outlines
+from miml_jax.io.images import read_image
+from miml_jax.io.labelled import open_folder
+from miml_jax.io.shapes import polygon
+from miml_jax.reports.object_formats import Labelled, write_objects
+from miml_jax.vision.objects import Separation, length_of, objects_of
+from miml_jax.vision.outlines import along_edges, through_pixels
+
+CLASSES = ("background", "cell", "it's <a> crack\x07")
+
+
+def discs(*centres, radius=10):
+    labels = np.zeros((48, 64), np.int16)
+    for centre in centres:
+        labels[draw.disk(centre, radius, shape=labels.shape)] = 1
+    return labels
+
+
+LABELS = discs((14, 14), (30, 45))
+LABELS[12:16, 12:16], LABELS[44, 3:30], LABELS[2, 60] = 0, 2, 2
+
+
+@settings(max_examples=60)
+@given(arrays(bool, (9, 11)))
+def test_both_kinds_of_outline_give_back_any_mask(mask):
+    for shape in objects_of(np.where(mask, 0, -1), Separation()):
+        own = np.zeros_like(mask)
+        own[shape.top :, shape.left :][: len(shape.pixels), : shape.pixels.shape[1]] = shape.pixels
+        np.testing.assert_array_equal(polygon(through_pixels(shape), mask.shape), own)
+        outline = along_edges(shape)
+        assert (outline is None) == (measure.euler_number(own) < 1)
+        assert outline is None or (inside_outlines([outline], mask.shape) == own).all()
+
+
+def test_touching_objects_are_split_on_request_and_small_ones_left_out():
+    labels = discs((20, 20), (20, 36))
+    labels[40, 5] = 1
+    labels[draw.ellipse(40, 45, 5, 16)] = 1
+    counts = [len([*objects_of(labels, Separation(*how), [0])]) for how in ((0, 0), (2, 0), (2, 1))]
+    assert counts == [3, 2, 3]
+
+
+def test_a_length_follows_the_bends():
+    bent = np.zeros((50, 50), bool)
+    bent[5, 5:45] = bent[5:35, 44] = True
+    assert length_of(bent) == pytest.approx(69, abs=1.5)
+    assert length_of(discs((24, 24), radius=20) > 0) == pytest.approx(40, abs=1.5)
+    assert length_of(np.ones((1, 30), bool), (0.5, 2.0)) == pytest.approx(60, abs=1)
+    assert length_of(np.ones((300, 400), bool)) == pytest.approx(500, rel=0.02)
+
+
+def exported(tmp_path, form):
+    Image.new("RGB", (64, 48)).save(tmp_path / "a.bmp")
+    colours, masks = np.uint8(255 * np.eye(3)), [("a.bmp", LABELS)]
+    job = Labelled(tmp_path, ["a.bmp"], masks, read_image, CLASSES, colours, Separation())
+    write_objects(job, form, tmp_path / "out", "export")
+    return tmp_path / "out"
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_coco_by_its_own_reader(tmp_path):
+    coco = COCO(exported(tmp_path, "coco-objects"))
+    entries = list(coco.anns.values())
+    assert [type(one["segmentation"]) for one in entries] == [dict, list, list, list]
+    drawn = sum(coco.annToMask(one) * (one["category_id"] - 1) for one in entries)
+    np.testing.assert_array_equal(drawn, LABELS)
+    assert entries[-1]["bbox"] == [3, 44, 27, 1] and entries[-1]["area"] == 27
+
+
+@pytest.mark.parametrize(("form", "parts"), [("yolo", ("images", "labels")), ("labelme", ("", ""))])
+def test_yolo_and_labelme_read_back(tmp_path, form, parts):
+    out = exported(tmp_path, form)
+    classes = out / "data.yaml" if form == "yolo" else ",".join(CLASSES)
+    found = open_folder(*(out / part for part in parts), classes=classes)
+    np.testing.assert_array_equal(found.masks["a.png"].read(LABELS.shape)[0], LABELS)
+    assert form != "yolo" or yaml.safe_load(classes.read_text())["train"] == "images"
+
+
+def test_cvat_has_polygons_and_masks(tmp_path):
+    out = exported(tmp_path, "cvat")
+    holed, *others = ElementTree.parse(out / "annotations.xml").find("image")
+    runs = json.loads(f"[{holed.get('rle')}]")
+    pixels = np.repeat(np.arange(len(runs)) % 2, runs).reshape(19, 19)
+    assert (holed.get("left"), [one.tag for one in others]) == ("5", ["polygon"] * 3)
+    np.testing.assert_array_equal(pixels, LABELS[5:24, 5:24])

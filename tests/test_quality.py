@@ -1,0 +1,81 @@
+"""The check's estimator, on a pool whose truth is known."""
+
+import jax
+import numpy as np
+import pytest
+from sklearn.metrics import jaccard_score, precision_score, recall_score
+
+from miml_jax import quality, take
+from miml_jax.labelling.check.outlook import Outlook
+from miml_jax.quality import Guesses, Interval
+
+RANDOM = np.random.default_rng(0)
+CLASSES = RANDOM.choice(3, 20_000, p=[0.85, 0.12, 0.03])
+LOGITS = 4 * np.eye(3)[CLASSES] + 1.2 * RANDOM.normal(size=(20_000, 3)) + [0, 0, 0.8]
+TRUTH = np.where(RANDOM.random(20_000) < 0.1, -2, CLASSES)
+NAMED = TRUTH >= 0
+
+
+def guesses(logits):
+    """Twice as sure as they should be."""
+    probabilities = np.asarray(jax.nn.softmax(2 * 4 / 1.2**2 * logits))
+    return Guesses(probabilities, logits.argmax(axis=1), np.ones(len(logits)))
+
+
+POOL = guesses(LOGITS)
+
+
+def checks(count, repeats, judged=POOL):
+    def one(key):
+        chosen, weights = quality.draw(key, POOL, np.arange(count))
+        pool, truth = jax.device_put((judged, TRUTH))
+        return quality.estimate(
+            key, pool, take(pool, chosen)._replace(weights=weights), truth[chosen]
+        )
+
+    return jax.device_get(jax.jit(jax.vmap(one))(jax.random.split(jax.random.key(0), repeats)))
+
+
+@pytest.mark.parametrize("judged", [POOL, guesses(LOGITS - [0, 1, 1])], ids=["own", "another"])
+def test_intervals_hold_what_scikit_learn_counts_on_all_pixels(judged):
+    pair, found = (TRUTH[NAMED], judged.labels[NAMED]), checks(200, 60, judged)
+    scores = [
+        score(*pair, average=None) for score in (jaccard_score, precision_score, recall_score)
+    ]
+    true = [scores[0].mean(), *scores, np.bincount(pair[0]) / NAMED.sum()]
+    for interval, value in zip(found, true, strict=True):
+        assert ((interval.low <= value) & (value <= interval.high)).mean(axis=0).min() >= 0.85
+        np.testing.assert_allclose(interval.estimate.mean(axis=0), value, atol=0.04)
+    assert np.mean(found.mean_iou.high - found.mean_iou.low) < 0.3
+
+
+def test_weights_undo_the_odds_and_later_points_leave_the_first_as_they_are():
+    chosen, weights = quality.draw(jax.random.key(1), POOL, np.arange(4000))
+    assert np.mean(CLASSES[chosen] == 2) > 0.045
+    assert np.mean(weights * (CLASSES[chosen] == 2)) == pytest.approx(0.03, abs=0.006)
+    assert (quality.draw(jax.random.key(1), POOL, np.arange(9))[0] == chosen[:9]).all()
+
+
+def test_padding_says_nothing_and_one_point_says_little():
+    points = take(POOL, np.arange(8))._replace(weights=np.eye(8)[0])
+    one, other = (
+        quality.estimate(jax.random.key(0), POOL, points, np.int32([0] + [x] * 7)) for x in (0, 2)
+    )
+    jax.tree.map(np.testing.assert_array_equal, one, other)
+    assert one.mean_iou.high - one.mean_iou.low > 0.3
+
+
+def test_calibration_finds_the_scale_and_keeps_the_likeliest_class():
+    logits = 2 * RANDOM.normal(size=(3000, 3))
+    answers = (logits + RANDOM.gumbel(size=logits.shape)).argmax(axis=1)
+    points = Guesses(np.asarray(jax.nn.softmax(2.5 * logits)), logits.argmax(axis=1), np.ones(3000))
+    scale, error = quality.calibration(points, answers)
+    assert scale == pytest.approx(0.4, rel=0.1) and error < 0.03
+    assert (quality.calibrated(points.probabilities, scale).argmax(axis=1) == points.labels).all()
+
+
+def test_a_target_is_met_only_by_the_lower_bound():
+    ahead = Outlook(Interval(0.7, 0.65, 0.75), 0.02, 0.03)
+    verdicts = [ahead.verdict(target) for target in (0.6, 0.68, 0.8, 0.9)]
+    assert verdicts == ["met", "probably met", "not yet", "out of reach"]
+    assert ahead.next_minute(60) == pytest.approx(0.02) and ahead.next_minute(600) < 0.003
