@@ -47,6 +47,11 @@ def test_the_page_on_runs_draws_its_curves(tmp_path, monkeypatch):
     assert all(np.isfinite(slope).all() and np.any(slope) for slope in names["slopes"])
 
 
+def test_the_page_on_checks_estimates_a_share():
+    names = names_after("docs/measuring.md")
+    assert names["low"][1] < names["truth"].mean() < names["high"][1] < 0.1
+
+
 def test_the_extensions_work():
     names = names_after("docs/extending.md")
     bags, truth = names["bags"], names["truth"]

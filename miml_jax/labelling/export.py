@@ -176,7 +176,7 @@ def export(
     pool = labelling.pool
     if form in ("coco", "coco-objects", "csv"):
         claim_file(out, "export")
-    elif out.resolve().is_relative_to(pool.folder) and form != "cvat":
+    elif out.resolve().is_relative_to(pool.folder):
         raise InputError(f"The files in {out} would be taken for images. Choose another --out.")
     there = [_is_unchanged(pool.file(bag)) for bag in range(len(pool.images))]
     bags = sorted(np.flatnonzero(there).tolist(), key=lambda bag: pool.images[bag].names)

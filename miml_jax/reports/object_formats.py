@@ -146,7 +146,9 @@ def _cvat_object(shape: MaskObject) -> tuple[str, dict[str, Any]]:
 
 def _write_cvat(job: Labelled, out: Path, command: str) -> None:
     """The format CVAT 1.1, and the labels as the raw editor of a new task takes them."""
-    folder = OutputFolder(out, command, ["annotations.xml", "labels.json"])
+    copies = _copies(job)
+    images = [f"images/{copy}" for copy in copies.values()]
+    folder = OutputFolder(out, command, ["annotations.xml", "labels.json", *images])
 
     def add(parent: Any, tag: str, text: str | None = None, **values: Any) -> Any:
         child = ElementTree.SubElement(
@@ -167,11 +169,12 @@ def _write_cvat(job: Labelled, out: Path, command: str) -> None:
         for tag, text in (*label.items(), ("attributes", None)):
             add(entry, tag, text)
     for number, (name, size, shapes) in enumerate(job.objects()):
+        folder.write(f"images/{copies[name]}", _image_bytes(job, name))
         image = add(
             root,
             "image",
             id=number,
-            name=name.encode(errors="backslashreplace").decode(),
+            name=copies[name].encode(errors="backslashreplace").decode(),
             width=size[1],
             height=size[0],
         )
