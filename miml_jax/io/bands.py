@@ -121,7 +121,17 @@ def with_scaling(recipe: Recipe, scaling: Scaling | None) -> Recipe:
 
 def for_folder(recipe: Recipe, folder: Path, names: Sequence[str]) -> Recipe:
     """A run that has seen only 8 bits takes this folder's range, unless it is older than ranges."""
-    own = scaling_in(recipe.options)
+    own, lacking = scaling_in(recipe.options), 0
+    if own.shown or own.bands > 3:
+        for name in names:
+            with contextlib.suppress(InputError):
+                lacking += count_bands(folder / name, bool(own.shown))[0] < own.bands
+    if lacking:
+        logging.getLogger(__name__).warning(
+            "%d images have fewer than the run's %d bands, so their masks may be poor.",
+            lacking,
+            own.bands,
+        )
     if "scaling" not in recipe.options or own.range:
         return recipe
     found = folder_scaling(folder, names, Reading(), own)

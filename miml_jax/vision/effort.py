@@ -18,8 +18,10 @@ from tqdm import tqdm
 from miml_jax.cost.kernel_model import Group
 from miml_jax.errors import InputError
 from miml_jax.io.bags_file import DAMAGE, ONE_READER
+from miml_jax.io.bands import Scaling, folder_scaling
 from miml_jax.io.files import replacing
 from miml_jax.io.images import Plane, RGBImage, content_hash, resize
+from miml_jax.io.reading import Reading
 from miml_jax.vision.backbones import dinov2
 from miml_jax.vision.describe import read_at_working_size
 from miml_jax.vision.pooling import PartMap, histograms, quantise, unit
@@ -120,7 +122,9 @@ def effort_features(
     `weights` or are downloaded. `cache` is a folder that keeps rows by the files' content.
     """
     transformer = None
+    scaling = folder_scaling(Path(folder), names, Reading())
     recipe = json.dumps([_VERSION, features, weights and str(Path(weights).resolve())])
+    recipe += json.dumps(scaling) if scaling else ""
     rows = {}
     for index, name in enumerate(
         tqdm(names, "Judging effort", unit=" images", delay=1, disable=None)
@@ -132,7 +136,7 @@ def effort_features(
             if kept and (parts := _load(kept)):
                 rows[index] = parts
                 continue
-            image = read_at_working_size(path)
+            image = read_at_working_size(path, scaling or Scaling())
         except InputError as error:
             logger.warning("%s It is left out.", error)
             continue

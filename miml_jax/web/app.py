@@ -40,6 +40,10 @@ def create_app(session: Session, token: str | None = None) -> Flask:
     def refused(error: HTTPException) -> Any:
         return {"error": error.description}, error.code
 
+    @app.errorhandler(RecursionError)
+    def too_deep(error: RecursionError) -> Any:
+        return {"error": "The request is nested too deeply."}, 400
+
     @app.errorhandler(Overtaken)
     def overtaken(error: Overtaken) -> Any:
         return {"error": str(error), "overtaken": True}, 409

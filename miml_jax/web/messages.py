@@ -169,6 +169,8 @@ def read_strokes(
 def read_labels(runs: Any, size: tuple[int, int], numbering: Numbering) -> LabelMap:
     """A label map of an image of this `size`, at that size or a smaller one."""
     labels = from_runs(runs, max(math.prod(size), 2 * MAX_SHEET))
+    if abs(labels.shape[0] * size[1] - labels.shape[1] * size[0]) > sum(size):
+        raise InputError(f"The labels have not the shape of their image, {size[1]} x {size[0]}.")
     if labels.max() >= len(numbering):
         raise InputError(f"There is no class {labels.max()}.")
     return relabel(labels, numbering, NO_ANSWER)

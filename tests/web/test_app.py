@@ -41,6 +41,14 @@ def test_a_doubled_request_counts_once(client, session):
     assert client.get("/api/progress?person=ann").json["seconds"] == 2
 
 
+def test_a_mask_of_another_shape_a_bad_kind_and_deep_json_store_nothing(client, session):
+    whole, line = asked(client, "segmentation"), to_runs(np.zeros((960_000, 1)))
+    assert post(client, whole, labels=line).status_code == 400
+    assert post(client, whole, labels=to_runs(np.zeros((120, 160))), only="x").status_code == 400
+    deep = client.post("/api/answer", data="[" * 100_000, content_type="application/json")
+    assert deep.status_code == 400 and not session.store.answers()
+
+
 def test_bad_answers_are_refused_and_store_nothing(client, session):
     region, whole = asked(client, "region"), asked(client, "segmentation")
     short = {"size": [2, 2], "values": [0], "lengths": [3]}

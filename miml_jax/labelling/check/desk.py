@@ -44,6 +44,9 @@ class Desk:
         self._checker: Checker | None = None
         self._judged: _Judged | None = None
         self._dealt: dict[Seat, Point] = {}
+        self._found: tuple[_Judged, tuple[Point, ...], Findings | None, Findings | None] | None = (
+            None
+        )
 
     def _keep(self, check: Check) -> None:
         save_check(self._run, check)
@@ -129,8 +132,13 @@ class Desk:
             if not self.check.points or not self._session.current.has_model():
                 return None
             checker, judged = self._judge(0 if fresh else _OLDEST)
-            found = checker.findings(judged.subject, judged.pool, self.check)
-            earlier = checker.findings(judged.earlier, judged.earlier_pool, self.check)
+            if not (
+                self._found and self._found[0] is judged and self._found[1] is self.check.points
+            ):
+                now = checker.findings(judged.subject, judged.pool, self.check)
+                before = checker.findings(judged.earlier, judged.earlier_pool, self.check)
+                self._found = judged, self.check.points, now, before
+            found, earlier = self._found[2:]
             if found is None or earlier is None:
                 return None
             try:
