@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-experiments lint
 
 demo: $(VENV)/.product
 	$(BIN)/miml demo
 
 test: $(VENV)/.test
 	$(BIN)/pytest -n 2 --dist loadfile
+
+test-experiments: $(VENV)/.test
+	$(BIN)/pytest -n 2 -m slow
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

@@ -59,5 +59,6 @@ _call.def_effectful_abstract_eval(
     lambda *_, jaxpr: ([v.aval for v in jaxpr.outvars], jaxpr.effects)
 )
 mlir.register_lowering(_call, mlir.lower_fun(_evaluate))
+_call.to_lojax = _evaluate  # type: ignore[method-assign,assignment]  # later versions lower by this
 batching.primitive_batchers[_call] = _mapped
 ad.primitive_jvps[_call] = _derivative

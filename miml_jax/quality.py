@@ -18,6 +18,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int, PRNGKeyArray
+from scipy.special import gammaincinv
 
 from miml_jax.arrays import Array, Scalar, einsum, matmul, normalise
 from miml_jax.bags import NO_CLASS
@@ -92,6 +93,12 @@ def draw(
     return chosen, areas[chosen] / chances[chosen]
 
 
+def _gammas(shape: float, count: int) -> Float[np.ndarray, "resample count"]:
+    """Each column has the even quantiles of a gamma, shuffled. JAX's own sampler is far slower."""
+    quantiles = gammaincinv(shape, (np.arange(_RESAMPLES) + 0.5) / _RESAMPLES).astype(np.float32)
+    return np.random.default_rng(0).permuted(np.tile(quantiles[:, None], count), axis=0)
+
+
 def _ratio(part: Float[Array, "..."], whole: Float[Array, "..."]) -> Float[Array, "..."]:
     return part / jnp.maximum(whole, 1e-12)
 
@@ -114,7 +121,7 @@ def estimate(
     """
     classes = pool.probabilities.shape[1]
     outputs, real = classes + 1, points.weights > 0
-    weights, keys = normalise(points.weights), jax.random.split(key, 5)
+    weights = normalise(points.weights)
     guessed, said = (
         jax.nn.one_hot(_outputs(labels, classes), width) * real[:, None]
         for labels, width in ((points.labels, outputs), (answers, outputs + 1))
@@ -127,7 +134,7 @@ def estimate(
     expected = prior * jnp.vstack([own * (1 - void), jnp.full(outputs, void)])
 
     # The first row is the estimate itself, and the others are resamples.
-    resampled = jax.random.exponential(keys[0], (_RESAMPLES, len(weights))).at[0].set(1) * weights
+    resampled = jax.random.exponential(key, (_RESAMPLES, len(weights))).at[0].set(1) * weights
     totals = matmul(resampled, guessed) + prior
     scaled = resampled * matmul(_ratio(areas, totals), guessed.T)
     assumed, named = _ratio(areas, totals), said[:, :-1]
@@ -147,9 +154,9 @@ def estimate(
     outside = _ratio(einsum("p,pk->k", weights**2, unseen), matmul(weights, unseen))
     outside = jnp.where(matmul(weights, 1 - guessed) > 0, outside, 1 - areas)
 
-    def extremes(size: Scalar, keys: PRNGKeyArray) -> tuple[Float[Array, "resample outputs"], ...]:
+    def extremes(size: float) -> tuple[Float[Array, "resample outputs"], ...]:
         """The right area at its least and at its most, and the missed area at its most."""
-        among, beside = (jax.random.gamma(one, size, right.shape) for one in keys)
+        among, beside = _gammas(size, outputs), _gammas(size, outputs)[::-1]
         kept = _ratio(drawn, drawn + among * inside)
         return right * kept, (hoped + among * inside) * kept, missed + beside * outside
 
@@ -169,11 +176,11 @@ def estimate(
 
     # Classes seldom all err one way, so in a mean each is allowed less. A class that neither the
     # model nor a point has found may be there all the same.
-    least, most, lost = extremes(min(_HALF_A_POINT, 0.6 / classes**0.5), keys[1:3])
+    least, most, lost = extremes(min(_HALF_A_POINT, 0.6 / classes**0.5))
     iou, union = _ratio(right, drawn + missed), drawn + seen_missed
     lows, highs = mean(_ratio(least, drawn + lost), classes), mean(_ratio(most, union))
     mean_iou = interval(mean(iou), lows, highs, counted.any())
-    least, most, lost = extremes(_HALF_A_POINT, keys[3:])
+    least, most, lost = extremes(_HALF_A_POINT)
     return Quality(
         mean_iou,
         by_class(iou, _ratio(least, drawn + lost), _ratio(most, union), exists),

@@ -14,6 +14,7 @@ SCRIPTS = sorted(
     for p in ROOT.glob("experiments/*/*.py")
     if "launch(" in p.read_text() and p.stem != "common"
 )
+ALWAYS = ("effort.check", "speed.runs")  # between them, they use the shared helpers
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +43,10 @@ def launch(monkeypatch):
     jax.config.update("jax_enable_compilation_cache", True)
 
 
-@pytest.mark.parametrize("script", SCRIPTS)
+@pytest.mark.parametrize(
+    "script",
+    [pytest.param(name, marks=() if name in ALWAYS else pytest.mark.slow) for name in SCRIPTS],
+)
 def test_tiny_run(script, out, launch):
     before = set(out.glob("tiny/*.*"))
     assert not launch(script, "--tiny", "--seeds=1", f"--out={out}")

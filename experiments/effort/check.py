@@ -5,6 +5,7 @@ pixels, and the true IoU from a stratified sample of them that the check never s
 intervals stand the forecast of the next minute, and the error of the exported probabilities.
 """
 
+import itertools
 from functools import partial
 from typing import Any
 
@@ -103,10 +104,11 @@ def _labellings(start: Labelling, truth: Truth, times: list[float]) -> dict[floa
     person = simulated_person(truth, start.pool, 0)
     steps = simulate_labelling(start, person, voi.unceasing, max(times))
     paid = [(step.spent, step.answer) for step in steps]
-    return {
-        time: start.with_answers([said for spent, said in paid if spent <= time + 1e-6]).learned()
-        for time in times
-    }
+    found = {0.0: start}
+    for before, time in itertools.pairwise([0.0, *sorted(set(times))]):
+        new = [said for spent, said in paid if before < spent - 1e-6 <= time]
+        found[time] = found[before].with_answers(new).learned()
+    return {time: found[time] for time in times}
 
 
 def measured(data: str) -> list[dict[str, Any]]:
@@ -120,7 +122,11 @@ def measured(data: str) -> list[dict[str, Any]]:
     images = [pool.file(bag) for bag in range(len(pool.images))]
     frame = frame_of(pool.describer, images, *[8000] * common.TINY.value)
     labels, shares = _frame_truth(frame, truth), truth.counts.sum(axis=0) / truth.counts.sum()
-    keys, rows, first = jax.random.split(jax.random.key(0), REPEATS.value), [], None
+    keys, rows, first = (
+        jax.random.split(jax.random.key(0), 4 if common.TINY.value else REPEATS.value),
+        [],
+        None,
+    )
     for time in times:
         now = states[time]
         subject = Subject(now.as_run(), pool.folder, images, pool.describer, now.class_ids, now)

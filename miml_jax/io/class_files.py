@@ -85,7 +85,7 @@ def _from_rows(rows: list[Row]) -> list[Entry]:
     rows = [row for row in rows if not row.cells[0].startswith("# ")]
     if len(rows) == 1 and not any(cell.isdigit() or _HEX.fullmatch(cell) for cell in rows[0].cells):
         rows = [Row(rows[0].where, [name]) for name in rows[0].cells if name]
-    is_table = bool(rows) and len(rows[-1].cells) > 1
+    is_table = 2 * sum(len(row.cells) > 1 for row in rows) > len(rows)
     titled = [
         row for row in rows[:6] if len(row.cells) > 1 and not any(map(str.isdigit, row.cells))
     ]
