@@ -119,7 +119,7 @@ def test_a_table(miml, tmp_path):
         (("--masks=masks",), "Masks need --classes"),
         (("--classes=a,b", "--regions=truth"), "pass --masks"),
         (("--table=t.csv",), "either --images or --table"),
-        ((*MASKS, "--out=classes.csv"), "would overwrite"),
+        ((*MASKS, "--out=classes.csv"), "would be overwritten"),
         ((*MASKS, "--out=images"), "is a folder"),
         ((*MASKS, "--features=dinov2", "--weights=nowhere"), "nowhere does not hold"),
     ],
