@@ -76,6 +76,7 @@ def test_calibration_finds_the_scale_and_keeps_the_likeliest_class():
 
 def test_a_target_is_met_only_by_the_lower_bound():
     ahead = Outlook(Interval(0.7, 0.65, 0.75), 0.02, 0.03)
-    verdicts = [ahead.verdict(target) for target in (0.6, 0.68, 0.8, 0.9)]
+    verdicts = [ahead.verdict(target, 600) for target in (0.6, 0.68, 0.8, 0.9)]
     assert verdicts == ["met", "probably met", "not yet", "out of reach"]
+    assert ahead.verdict(0.9, 150) == "not yet"
     assert ahead.next_minute(60) == pytest.approx(0.02) and ahead.next_minute(600) < 0.003

@@ -76,7 +76,8 @@ def _even_estimates(judged: Guesses, truth: Int[np.ndarray, "pixel"], count: int
     points = take(judged, chosen)._replace(weights=np.ones(chosen.shape))
     each = jax.vmap(partial(quality.estimate, jax.random.key(0), judged))(points, truth[chosen])
     tables = (
-        confusion(truth[own], judged.labels[own], judged.probabilities.shape[1]) for own in chosen
+        confusion(truth[own], np.asarray(judged.labels)[own], judged.probabilities.shape[1])
+        for own in chosen
     )
     return np.array([[table_scores(table)["mean_iou"] for table in tables], each.mean_iou.estimate])
 

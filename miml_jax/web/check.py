@@ -56,10 +56,9 @@ def _standing(session: Session, desk: Desk, fresh: bool) -> dict[str, Any]:
         marks = session.current.marked.marks
         clicks = SECONDS * float(marks.weights[marks.starts].sum())
         timed = all(answer.source != "file" for answer in session.history())
-        shown["next_minute"] = ahead.next_minute(
-            seconds_spent(session.history()) if timed else clicks
-        )
-        shown["verdict"] = target and ahead.verdict(target.iou)
+        seconds = seconds_spent(session.history()) if timed else clicks
+        shown["next_minute"] = ahead.next_minute(seconds)
+        shown["verdict"] = target and ahead.verdict(target.iou, seconds)
     return shown
 
 

@@ -11,6 +11,7 @@ from miml_jax.quality import Interval, Quality
 
 _USUAL_GAIN = 0.1  # the share of what an IoU lacks of 1 that twice the answers add
 _TRUST = 0.4  # in what the points say of the last doubling, against that
+_SETTLED = 600.0  # seconds of answers, before which a run may still leap past its ceiling
 _FADING = 0.6  # each doubling adds this much of what the one before did
 
 
@@ -29,12 +30,12 @@ class Outlook(NamedTuple):
         """What any number of such answers should stay below."""
         return float(self.now.high + self.doubling_at_best / (1 - _FADING))
 
-    def verdict(self, target: float) -> str:
+    def verdict(self, target: float, seconds: float) -> str:
         if self.now.low >= target:
             return "met"
         if self.now.estimate >= target:
             return "probably met"
-        return "out of reach" if self.ceiling() < target else "not yet"
+        return "out of reach" if seconds >= _SETTLED and self.ceiling() < target else "not yet"
 
 
 def iou_of(found: Quality, label: int | None) -> Interval:

@@ -8,6 +8,7 @@ import { byId, make, swatch } from "./dom.js";
 const LITTLE = 0.001; // of IoU in a minute
 let found = { points: 0 };
 let wanted = 0;
+let ownForecast = 0;
 let onChange = () => {};
 export const watch = (listener) => (onChange = listener);
 
@@ -16,9 +17,12 @@ const percent = (value) => `${(100 * value).toFixed(value < 0.1 ? 1 : 0)}%`;
 const interval = ({ estimate, low, high }, form = fixed) => (estimate === null ? "–" : `${form(estimate)} (${form(low)}–${form(high)})`);
 
 // Whether to stop, and why. Null while there are too few points.
-export function advice() {
-  const { next_minute: gain, verdict, target } = found;
-  if (gain === undefined) return null;
+// The model's own forecast of the mean IoU is the better one early on, and too low later.
+export function advice(own = ownForecast) {
+  const { next_minute: checked, verdict, target } = found;
+  ownForecast = own;
+  if (checked === undefined) return null;
+  const gain = target?.class_id == null ? Math.max(checked, Math.min(own, 1 - found.mean_iou.estimate)) : checked;
   const score = target?.class_id == null ? "mean IoU" : `IoU for ${classes.byId(target.class_id)?.name}`;
   const aim = `${target?.iou} ${score}`;
   if (verdict === "met") return [true, `Your target of ${aim} is met. Export, or go on if you like.`];

@@ -35,7 +35,7 @@ function advice({ budget, next_minute: gain, worth_asking: worthAsking, unseen }
   }
   // The model's own estimate is blind to its confident mistakes, so only a check says stop.
   const own = worthAsking ? "The model is still learning. A check says how far it has come." : "The model expects little from more answers. Check your masks before you stop.";
-  return check.advice() ?? [false, own];
+  return check.advice(gain) ?? [false, own];
 }
 
 function showAdvice() {
