@@ -63,15 +63,14 @@ def test_the_saved_model_scores_as_the_curve_and_the_masks_do(demo, given, miml)
     assert score == pytest.approx(float(table(demo / "curve.csv")[-1]["class_accuracy"]), abs=1e-4)
 
     from miml_jax.io.classes import read_classes
-    from miml_jax.io.masks import read_mask
 
     classes = read_classes(demo / "demo-scenes" / "classes.csv")
     stems = [name.rsplit(".", 1)[0] for name in given[-1].read_text().split()]
     true = np.concatenate(
-        [read_mask(demo / "demo-scenes" / "masks" / f"{s}.png", classes)[0].ravel() for s in stems]
+        [np.ravel(Image.open(demo / "demo-scenes" / "masks" / f"{s}.png")) for s in stems]
     )
     said = np.concatenate([np.ravel(Image.open(demo / "masks" / f"{s}.png")) for s in stems])
-    recalls = [np.mean(said[true == label] == label) for label in np.unique(true[true >= 0])]
+    recalls = [np.mean(said[true == label] == label) for label in np.unique(true[true < 255])]
     assert mean_defined(recalls) == pytest.approx(score, abs=0.03)
     assert list(table(demo / "masks" / "scores.csv")[0]) == ["image", *classes.names]
 

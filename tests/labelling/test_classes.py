@@ -90,7 +90,7 @@ def test_a_former_name_can_become_a_new_class(session):
 def test_a_change_that_cannot_be_made_leaves_the_classes_as_they_were(scenes, session):
     session.answer("ann", "a", Question("region", 0, 1), 2)
     session.pool.file(0).path.unlink()
-    session.pool.describer.pixels.cache_clear()
+    session.pool.describer.planes.cache_clear()
     with pytest.raises(InputError, match="Put it back"):
         session.set_catalogue(session.catalogue.changed("remove", 0))
     assert session.store.classes().names == session.catalogue.classes().names == tuple(NAMES)

@@ -181,7 +181,7 @@ def test_a_run_has_one_writer_and_never_takes_a_fitted_models_place(scenes, sess
     for command in (["annotate"], ["ask", "--budget=9", "--out=x.json"], ["tell", "--answers=x"]):
         status, _, errors = miml(*command, "--run", scenes / "run")
         assert status == 2 and "is in use" in errors
-    (scenes / "run.json").write_text("{}")
+    (scenes / "run.json").write_text('{"format": "miml-jax run"}')
     sources = Sources(str(scenes / "images"), "a,b")
     with pytest.raises(InputError, match="fitted or simulated"), open_run(scenes, sources):
         pass

@@ -101,8 +101,7 @@ def test_slips_of_the_fingers_store_nothing(ann, scenes):
         if ann["#choice1 .note"].count():
             break
         ann.press("2")
-    expect(ann["#standing"]).to_contain_text("Classes without an example6 of 8")
-    expect(ann["#worth"]).to_contain_text("no example yet")
+    expect(ann["#worth"]).to_contain_text("no example yet of sky, water, road and 3 more")
     count = len(answers(scenes))
     ann.page.keyboard.type("grass")
     ann.press("Enter")
