@@ -11,12 +11,14 @@ import jax
 from jax.extend.core import Jaxpr, Primitive
 from jax.interpreters import ad, batching, mlir
 
+from miml_jax.platforms import is_cpu
+
 Result = TypeVar("Result")
 
 
 def in_turn(function: Callable[..., Result], *arguments: Any) -> Result:
     """`function(*arguments)`. An accelerator takes a whole batch at once, as usual."""
-    if jax.default_backend() != "cpu":
+    if not is_cpu():
         return function(*arguments)
     # What the function closes over may be mapped or differentiated too, so it is passed as well.
     closed, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)

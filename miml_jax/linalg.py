@@ -16,6 +16,7 @@ from jax.scipy import linalg
 from jaxtyping import Float
 
 from miml_jax.arrays import Array, Integer, matmul
+from miml_jax.platforms import is_cpu
 
 Square = Float[Array, "n n"]
 Columns = Float[Array, "n *column"]
@@ -24,7 +25,7 @@ _BLOCK = 64  # rows: so few that OpenBLAS factors them without its threads, whic
 
 def one_by_one(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function`, for use where no derivative passes through it."""
-    if jax.default_backend() != "cpu":
+    if not is_cpu():
         return function
     # The lambda hides the function's default options, which would be traced too.
     return jax.custom_batching.sequential_vmap(lambda *arrays: function(*arrays))

@@ -1,4 +1,7 @@
-"""Does `voi` save seconds? It meets every baseline under the protocol, on MSRC and Stanford."""
+"""Does `voi` save seconds? It meets every baseline under the region protocol.
+
+The seconds to 95% of the fully labelled score include the tags that a run starts with.
+"""
 
 import numpy as np
 from absl import flags
@@ -6,33 +9,36 @@ from matplotlib.figure import Figure
 
 from experiments.helpers import common, protocol
 from experiments.helpers.protocol import Trial
-from miml_jax.questions import KINDS
+from miml_jax.questions import KINDS, SECONDS
 from miml_jax.reports.report import KIND_COLOURS
 
 SETS = flags.DEFINE_list("sets", ["msrc", "stanford"], "The image sets.")
-LONG = flags.DEFINE_float("long", 2400, "Budget for the seconds that reach 95% of the ceiling.")
 
+_OF_ALL_KINDS = ("random", "margin", "herding")
 TITLES = {"msrc": "MSRC", "stanford": "Stanford Background"}
 _STYLES: dict[str, dict] = {
     "voi": {"color": "black", "lw": 2.5},
-    "oracle": {"color": "grey", "ls": ":"},
 }
 
 
 def baselines(data: str) -> dict[str, Trial]:
     trials = {f"random {kind}s": Trial(data, "random", (kind,)) for kind in KINDS}
     for name in ("margin", "herding"):
-        trials[name] = Trial(data, name, ("region",))
-        trials[f"{name}, no void discount"] = Trial(data, name, ("region",), discount=False)
-    return trials
+        trials[f"{name}, regions"] = Trial(data, name, ("region",))
+    trials["herding, regions, no void discount"] = Trial(
+        data, "herding", ("region",), discount=False
+    )
+    return trials | {f"{name}, all kinds": Trial(data, name) for name in _OF_ALL_KINDS}
 
 
-def _seconds_needed(trial: Trial, level: float, longest: float) -> float:
-    """A run is only made longer if the protocol's does not get there."""
-    seconds = protocol.seconds_to_reach(protocol.runs(trial), level)
-    if np.isinf(seconds):
-        seconds = protocol.seconds_to_reach(protocol.runs(trial._replace(budget=longest)), level)
-    return seconds
+def _seconds_needed(results: list[dict], level: float, free: float) -> str:
+    """In resampling, a curve that falls short counts as getting there at the end of the budget."""
+    end = results[0]["seconds"][-1]
+    if protocol.seconds_to_reach(results, level) > end:
+        return f"over {end + free:.0f}"
+    return protocol.resampled(
+        lambda runs: free + min(protocol.seconds_to_reach(runs, level), end), results
+    )
 
 
 def experiment() -> None:
@@ -41,25 +47,23 @@ def experiment() -> None:
     for data, (top, bottom) in zip(SETS.value, grid.T, strict=True):
         ceiling = protocol.ceiling(data)
         others = baselines(data)
-        trials = {"voi": Trial(data), **others, "oracle": Trial(data, "oracle")}
+        trials = {"voi": Trial(data), **others}
         results = {name: protocol.runs(trial) for name, trial in trials.items()}
         best = max((protocol.areas(results[name]) for name in others), key=np.mean)
-        for name, trial in trials.items():
+        classes = len(common.image_set(data).pool.classes)
+        free = classes * Trial(data).start_tags * SECONDS[0]
+        for name in trials:
             areas = protocol.areas(results[name])
-            longest = LONG.value if trial.discount else trial.budget
-            needed = _seconds_needed(trial, 0.95 * ceiling["class_accuracy"], longest)
-            reached = np.isfinite(needed)
+            needed = _seconds_needed(results[name], 0.95 * ceiling["class_accuracy"], free)
             rows.append(
                 {
                     "set": data,
                     "strategy": name,
                     "area": common.mean_and_error(areas),
                     "over the best baseline": common.mean_and_error(areas - best),
-                    "area, whole regions": protocol.areas(
-                        results[name], "coarse_class_accuracy"
-                    ).mean(),
-                    "seconds to 95%": f"{needed:.0f}" if reached else f"> {longest:.0f}",
-                    "of full labelling": f"{needed / ceiling['seconds']:.1%}" if reached else "",
+                    "seconds to 95%": needed,
+                    "of which at the start": free,
+                    "seconds of full labelling": ceiling["seconds"],
                     "tags / regions / segmentations": protocol.shares(results[name]),
                 }
             )

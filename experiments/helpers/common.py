@@ -1,6 +1,7 @@
 """What every experiment shares: flags, prepared data, resumable cells, tables and figures."""
 
 import csv
+import functools
 import hashlib
 import json
 import os
@@ -54,6 +55,15 @@ def output(name: str) -> Path:
     return path
 
 
+@functools.cache
+def code_version(*folders: str) -> str:
+    """A digest of the Python files below these folders of the checkout."""
+    root, digest = Path(__file__).parents[2], hashlib.sha256()
+    for path in sorted(path for folder in folders for path in (root / folder).rglob("*.py")):
+        digest.update(path.relative_to(root).as_posix().encode() + b"\0" + path.read_bytes())
+    return digest.hexdigest()[:12]
+
+
 def seeds() -> range:
     return range(min(SEEDS.value, 2) if TINY.value else SEEDS.value)
 
@@ -76,7 +86,8 @@ def bags_file(name: str, features: str = "dinov2", regions: str = "auto") -> Pat
     images, masks, classes, _ = image_files(name)
     if TINY.value:
         name, features = "scenes", "textons" if features == "dinov2" else features
-    path = output(f"bags/{name}-{features}-{regions}.bags")
+    version = code_version("miml_jax/vision", "miml_jax/io")
+    path = output(f"bags/{version}/{name}-{features}-{regions}.bags")
     if not path.exists():
         options = {"images": images, "masks": masks, "classes": classes, "out": path}
         options |= {"features": features, "regions": regions}  # type: ignore[dict-item]
@@ -98,9 +109,12 @@ def image_set(name: str, features: str = "dinov2", regions: str = "auto") -> Spl
 
 
 def cell(experiment: str, key: Mapping[str, Any], compute: Callable[[], Any]) -> Any:
-    """The JSON value of `compute()`, kept under `key`, so that a stopped script resumes."""
+    """The JSON value of `compute()`, kept under `key`, so that a stopped script resumes.
+
+    After any edit of the library or the experiments, it is computed again.
+    """
     digest = hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:16]
-    path = output(f"cells/{experiment}/{digest}.json")
+    path = output(f"cells/{code_version('miml_jax', 'experiments')}/{experiment}/{digest}.json")
     if not path.exists():
         partial = path.with_suffix(f".{os.getpid()}")
         partial.write_text(
@@ -145,6 +159,7 @@ def launch(experiment: Callable[[], None]) -> None:
     def main(_: Sequence[str]) -> None:
         logging.set_verbosity(logging.WARNING)
         enable_compile_cache()
+        code_version("miml_jax", "experiments")  # now, as files may be edited during the run
         try:
             experiment()
         except InputError as error:

@@ -5,7 +5,7 @@ area is the mean class accuracy on the test set at 150, 300, … 1,200 s.
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -149,6 +149,13 @@ def seconds_to_reach(results: Sequence[dict], level: float, score: str = "class_
     end = int(np.argmax(curve >= level))
     span = slice(max(end - 1, 0), end + 1)
     return float(np.interp(level, curve[span], times[span]))
+
+
+def resampled(statistic: Callable[..., float], *arms: Sequence[dict], digits: int = 0) -> str:
+    """`statistic` of the arms' runs, with a standard error from resampling their seeds together."""
+    draws = np.random.default_rng(0).integers(len(arms[0]), size=(300, len(arms[0])))
+    again = [statistic(*([runs[seed] for seed in draw] for runs in arms)) for draw in draws]
+    return f"{statistic(*arms):.{digits}f} ± {np.std(again):.{digits}f}"
 
 
 def spending(results: Sequence[dict]) -> np.ndarray:

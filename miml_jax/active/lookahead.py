@@ -14,7 +14,7 @@ from miml_jax.arrays import Array, Flag, Integer, Scalar, map_blocks, matmul
 from miml_jax.msk.examples import combine
 from miml_jax.msk.learner import Fit, posteriors
 from miml_jax.svm import dual, incremental
-from miml_jax.svm.one_vs_one import by_example, pair_classes, pair_table
+from miml_jax.svm.one_vs_one import by_example, pair_table
 
 
 class Probe(NamedTuple):
@@ -88,61 +88,3 @@ def after_example(
     decisions = matmul(dense, at.response) + new.coefficients[:, -1:] * own + new.bias[:, None]
     seen = fit.model.seen | (counts & (jnp.arange(num_classes) == label))
     return posteriors(at.decisions.at[pairs].set(decisions), fit.machines.sigmoid, seen)
-
-
-class Chain(NamedTuple):
-    """The machines with some of one bag's regions added, which take the last places of each."""
-
-    labels: Int[Array, "region"]  # negative while a region is left out
-    coefficients: Float[jax.Array, "pair width+region"]
-    bias: Float[jax.Array, "pair"]
-
-
-def start_chain(fit: Fit, size: int) -> Chain:
-    coefficients = jnp.pad(fit.machines.coefficients, ((0, 0), (0, size)))
-    return Chain(jnp.full(size, -1), coefficients, jnp.asarray(fit.machines.bias))
-
-
-def relabel(
-    base: Base,
-    at: Probe,
-    kernel: Float[Array, "region point"],
-    chain: Chain,
-    labels: Int[Array, "region"],
-    touched: Int[Array, "2"],
-) -> Chain:
-    """Re-solves, from a warm start, the machines of the `touched` classes under new `labels`.
-
-    The bag's regions are the first of the probe.
-    """
-    fit, size = base.fit, len(labels)
-    num_classes = len(fit.model.seen)
-    pairs = jnp.asarray(pair_table(num_classes)[0])[touched].ravel()
-    first, second = map(jnp.asarray, pair_classes(num_classes))
-
-    def solve(pair: Integer) -> dual.Solution:
-        old = jax.tree.map(lambda x: x[pair], base.problems)
-        signs = 1.0 * (labels == first[pair]) - (labels == second[pair])
-        new = dual.classification(kernel[:, :size], signs, fit.bounds[labels])
-        across = at.response[fit.pairs.members[pair], :size]
-        gram = jnp.block([[old.gram, across], [across.T, new.gram]])
-        sides = (jnp.concatenate(parts) for parts in zip(old[1:], new[1:], strict=True))
-        return dual.solve(dual.Problem(gram, *sides), chain.coefficients[pair], tolerance=1e-2)
-
-    solved = jax.vmap(solve)(pairs)
-    coefficients = chain.coefficients.at[pairs].set(solved.coefficients)
-    return Chain(labels, coefficients, chain.bias.at[pairs].set(solved.bias))
-
-
-def chain_posteriors(
-    fit: Fit,
-    response: Float[Array, "example point"],
-    kernel: Float[Array, "region point"],
-    chain: Chain,
-) -> Float[Array, "point outputs"]:
-    """Given the regions' kernel with the examples and with the chain's bag."""
-    width = fit.pairs.members.shape[1]
-    dense = by_example(fit.pairs.members, chain.coefficients[:, :width], len(response))
-    decisions = matmul(dense, response) + matmul(chain.coefficients[:, width:], kernel)
-    seen = fit.model.seen | (chain.labels[:, None] == jnp.arange(len(fit.model.seen))).any(axis=0)
-    return posteriors(decisions + chain.bias[:, None], fit.machines.sigmoid, seen)

@@ -1,7 +1,7 @@
 """VG's value of information (section 3.2.2): the expected drop in risk, less the cost."""
 
 import functools
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Bool, Float, Int, PRNGKeyArray
 
-from miml_jax.active import baselines, lookahead
+from miml_jax.active import baselines, gibbs, lookahead
 from miml_jax.active.risk import RISK, Risk, bag_risks
 from miml_jax.active.state import State
 from miml_jax.active.svm_learner import SVM
@@ -27,6 +27,7 @@ from miml_jax.bags import (
 )
 from miml_jax.msk import learner as msk
 from miml_jax.msk.examples import sizes_for
+from miml_jax.platforms import block_size, is_cpu
 from miml_jax.questions import KINDS, PerQuestion
 from miml_jax.questions.region import with_region
 from miml_jax.questions.segmentation import with_segmentation
@@ -36,6 +37,7 @@ from miml_jax.ridge import possible
 from miml_jax.tracing import is_traced, switch
 
 _CHUNK = 2**20  # pairwise probabilities held at once
+_QUESTIONS_AT_ONCE = 32  # on an accelerator
 _DRAWS = 8  # shortlists tried before no question counts as worth its cost
 
 
@@ -50,6 +52,9 @@ class Options(NamedTuple):
     risk_bags: int = 32  # bags on which the pool's risk is estimated
     burn_in: int = 0  # sweeps; the first already draws each region given those before it
     samples: int = 2
+
+
+AS_PRINTED = Options(shortlist=0, answers=0, risk_bags=0, burn_in=50, samples=25)
 
 
 class _Shared(NamedTuple):
@@ -152,8 +157,7 @@ def _label_drop(
             shared, candidate, posteriors, jax.tree.map(partial(jnp.where, is_tag), *either)
         )
 
-    entries = candidate.at.decisions.size * 2
-    drops = map_blocks(jax.vmap(drop), labels, max(1, _CHUNK // entries))
+    drops = map_blocks(jax.vmap(drop), labels, _at_once(shared))
     return jnp.sum(normalise(chances) * drops)
 
 
@@ -162,42 +166,39 @@ def _segmentation_drop(
 ) -> Scalar:
     """Eq. 8: each region's label is drawn from machines retrained on the labels of the others."""
     candidate = _candidate(shared, bag)
-    fit, at, kernel = shared.base.fit, candidate.at, candidate.kernel
-    size, tags = len(candidate.unasked), candidate.annotations.tags[0]
-    slots = jnp.arange(size)
+    fit, tags = shared.base.fit, candidate.annotations.tags[0]
+    shape = options.burn_in + options.samples, len(candidate.unasked), len(fit.model.seen)
+    noise = jax.random.gumbel(jax.random.fold_in(key, bag), shape)
+    rest = candidate.unasked, possible(fit.model.seen, tags), noise, options.burn_in
+    chains = gibbs.sample(shared.base, candidate.at, candidate.kernel, *rest)
 
-    def step(state: tuple, turn: tuple[Integer, PRNGKeyArray]) -> tuple:
-        # One solve takes in the label drawn last, and takes out that of the region now in turn.
-        (chain, labels, last), (region, key) = state, turn
-        touched = jnp.maximum(jnp.stack([last, labels[region]]), 0)
-        labels = jnp.where(slots == region, -1, labels)
-        chain = lookahead.relabel(shared.base, at, kernel, chain, labels, touched)
-        here = at.response[:, region][:, None], kernel[:, region][:, None]
-        chances = _region_chances(fit, lookahead.chain_posteriors(fit, *here, chain)[0], tags)
-        drawn = jax.random.categorical(key, jnp.log(jax.lax.stop_gradient(chances)))
-        drawn = jnp.where(candidate.unasked[jnp.minimum(region, size - 1)], drawn, -1)
-        drawn = jnp.where(region < size, drawn, -1)
-        return (chain, jnp.where(slots == region, drawn, labels), drawn), None
-
-    def sweep(state: tuple, key: PRNGKeyArray) -> tuple:
-        # The turn past the last region only takes in that region's label.
-        turns = jnp.arange(size + 1), jax.random.split(key, size + 1)
-        state, _ = jax.lax.scan(step, state, turns)
-        chain = state[0]
+    def drop(chain: gibbs.Chain) -> Scalar:
         drawn = jnp.where(chain.labels == len(tags), NO_CLASS, chain.labels)
         said = jnp.where(candidate.unasked, drawn, candidate.annotations.regions[0])
         said = jnp.where(shared.bags.mask[bag], said, NO_ANSWER)
-        posteriors = lookahead.chain_posteriors(fit, at.response, kernel, chain)
-        return state, _drop(
-            shared, candidate, posteriors, with_segmentation(candidate.annotations, 0, said)
-        )
+        posteriors = gibbs.chain_posteriors(fit, candidate.at, candidate.kernel, chain)
+        answered = with_segmentation(candidate.annotations, 0, said)
+        return _drop(shared, candidate, posteriors, answered)
 
-    chain = lookahead.start_chain(fit, size)
-    keys = jax.random.split(jax.random.fold_in(key, bag), options.burn_in + options.samples)
-    drops: Float[Array, "sweep"] = jax.lax.scan(sweep, (chain, chain.labels, jnp.array(-1)), keys)[
-        1
-    ]
-    return drops[options.burn_in :].mean()
+    return map_blocks(jax.vmap(drop), chains, _at_once(shared)).mean()
+
+
+def _at_once(shared: _Shared) -> int:
+    """How many hypothetical models are read together."""
+    return max(1, block_size(_CHUNK) // (2 * shared.at.decisions.size))
+
+
+def _of_allowed(
+    drop: Callable[..., Scalar], allowed: Bool[Array, "scored"], *questions: Int[Array, "scored"]
+) -> Float[Array, "scored"]:
+    """`drop` of each question. A CPU takes them in turn, and skips those that are not allowed."""
+    if not is_cpu():
+        return map_blocks(lambda block: jax.vmap(drop)(*block), questions, _QUESTIONS_AT_ONCE)
+
+    def one(row: tuple) -> Scalar:
+        return jax.lax.cond(row[0], drop, lambda *_: jnp.float32(0), *row[1:])
+
+    return jax.lax.map(one, (allowed, *questions))
 
 
 def _shortlist(
@@ -245,18 +246,18 @@ def risk_drops(
     )
 
     answers = min(options.answers or len(fit.model.seen), len(fit.model.seen))
-    chunk = max(1, _CHUNK // (2 * shared.at.decisions.size * answers))
     of_labels = of_segmentations = jnp.zeros(0)
     if kinds[0] or kinds[1]:
         questions = (
             jnp.append(tags, regions // size),
             jnp.append(jnp.full_like(tags, -1), regions % size),
         )
-        label_drop = jax.vmap(partial(_label_drop, shared, answers, normalised))
-        of_labels = map_blocks(lambda block: label_drop(*block), questions, chunk)
+        is_open = jnp.append(allowed.tag[tags], allowed.region.ravel()[regions])
+        label_drop = partial(_label_drop, shared, answers, normalised)
+        of_labels = _of_allowed(label_drop, is_open, *questions)
     if kinds[2]:
-        segmentation_drop = jax.vmap(partial(_segmentation_drop, shared, options, keys[4]))
-        of_segmentations = map_blocks(segmentation_drop, segmentations, chunk)
+        drop = partial(_segmentation_drop, shared, options, keys[4])
+        of_segmentations = _of_allowed(drop, allowed.segmentation[segmentations], segmentations)
 
     def place(
         is_allowed: Bool[Array, "*shape"],

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Bool, Float
 
 from miml_jax.arrays import Array, Integer, Scalar, matmul
-from miml_jax.svm.dual import near_argmax
+from miml_jax.svm.smo import near_argmax
 
 _STEPS_PER_CHECK = 32
 

@@ -13,12 +13,12 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Bool, Float, Int, Real
+from jaxtyping import Bool, Float, Real
 
 from miml_jax import linalg
 from miml_jax.arrays import Array, Integer, Scalar, matmul
-
-_BLOCK = 8  # steps between two checks of convergence
+from miml_jax.one_kernel import at, one_kernel
+from miml_jax.svm import smo
 
 
 class Problem(NamedTuple):
@@ -86,66 +86,21 @@ def solve(
     """
     gram, target, lower, upper = fixed = jax.lax.stop_gradient(problem)
     limit = 1000 + 40 * len(target) if max_steps is None else max_steps
-    diagonal = jnp.diagonal(gram)
-    slots = jnp.arange(len(target))
 
-    def step(
-        _: Integer,
-        state: tuple[
-            Float[jax.Array, "example"], Float[jax.Array, "example"], Float[jax.Array, ""]
-        ],
-    ) -> tuple[Float[jax.Array, "example"], Float[jax.Array, "example"], Float[jax.Array, ""]]:
-        a, residual, level = state
-        i = near_argmax(jnp.where(a < upper, residual - level, -jnp.inf))
-        gaps = residual[i] - residual
-        curvature = jnp.maximum(diagonal[i] + diagonal - 2 * gram[i], 1e-9)
-        j = near_argmax(jnp.where((a > lower) & (gaps > 0), gaps * gaps / curvature, -jnp.inf))
-        room_i, room_j = upper[i] - a[i], a[j] - lower[j]
-        ideal = (residual[i] - residual[j]) / jnp.maximum(
-            diagonal[i] + diagonal[j] - 2 * gram[i, j], 1e-9
-        )
-        move = jnp.clip(ideal, 0.0, jnp.minimum(room_i, room_j))
-        # A coefficient that reaches its bound is set to it exactly, as rounding would miss it.
-        new_i = jnp.where(move >= room_i, upper[i], a[i] + move)
-        new_j = jnp.where(move >= room_j, lower[j], a[j] - move)
-        level = residual[i] - move * (diagonal[i] - gram[i, j])
-        a = jnp.where(slots == i, new_i, jnp.where(slots == j, new_j, a))
-        return a, residual - move * (gram[i] - gram[j]), level
-
-    def violated(
-        a: Float[Array, "example"], residual: Float[Array, "example"]
-    ) -> Bool[jax.Array, ""]:
-        rising = jnp.max(jnp.where(a < upper, residual, -jnp.inf))
-        return ~(rising - jnp.min(jnp.where(a > lower, residual, jnp.inf)) <= tolerance)
-
-    def block(carry: tuple) -> tuple:
-        state = jax.lax.fori_loop(0, _BLOCK, step, carry[0])
-        return state, violated(*state[:2]), carry[2] + _BLOCK
+    @one_kernel
+    def descend(gram: Array, box: tuple, start: tuple, tolerance: Scalar) -> smo.Progress:
+        return smo.descend(partial(at, gram), jnp.diagonal(gram), box, start, tolerance, limit)
 
     if start is None:
         a, residual = jnp.zeros_like(target), target
     else:
         a = _feasible(jax.lax.stop_gradient(start), lower, upper)
         residual = target - matmul(gram, a)
-    (a, residual, _), unsolved, steps = jax.lax.while_loop(
-        lambda carry: carry[1] & (carry[2] < limit),
-        block,
-        ((a, residual, jnp.zeros((), target.dtype)), violated(a, residual), 0),
-    )
+    enough = jax.lax.stop_gradient(tolerance)
+    a, residual, _, unsolved, steps = descend(gram, (lower, upper), (a, residual), enough)
     bias = jnp.sum(_bias_weights(fixed, a, residual) * residual)
-    return Solution(*differentiable(problem, a, bias), ~unsolved, steps)
-
-
-def near_argmax(values: Float[jax.Array, "n"]) -> Int[jax.Array, ""]:
-    """The index of a value within a few parts in 10⁴ of the largest.
-
-    The index rides in the low bits of the value, which makes this a plain maximum: several times
-    as fast on a CPU as `jnp.argmax`, whose two-operand reduction XLA does not vectorise.
-    """
-    low = (1 << (len(values) - 1).bit_length()) - 1
-    bits = jax.lax.bitcast_convert_type(values.astype(jnp.float32), jnp.int32)
-    ordered = bits ^ ((bits >> 31) & 0x7FFFFFFF)
-    return jnp.max((ordered & ~low) | jnp.arange(len(values), dtype=jnp.int32)) & low
+    converged = ~unsolved & jnp.isfinite(bias)
+    return Solution(*differentiable(problem, a, bias), converged, steps)
 
 
 def _feasible(

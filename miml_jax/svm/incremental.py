@@ -16,6 +16,7 @@ from jaxtyping import Bool, Float, Int
 
 from miml_jax import linalg
 from miml_jax.arrays import Array, Scalar, matmul
+from miml_jax.one_kernel import one_kernel, put
 from miml_jax.svm.dual import Problem, Solution, differentiable, free_set
 
 # A little slack in `Σ a = 0` lets the bias move while no example is on the margin.
@@ -94,7 +95,7 @@ def add(
         jnp.append(problem.upper, jnp.where(sign > 0, bound, 0.0)),
     )
     fixed = jax.lax.stop_gradient((problem, table, jnp.asarray(row), sign, bound))
-    path = _follow(*fixed, max_events)
+    path = one_kernel(partial(_follow, max_events=max_events))(*fixed)
     coefficients = path.values.at[-1].set(jax.lax.stop_gradient(sign) * path.size)
     return Solution(*differentiable(grown, coefficients, path.values[-1]), path.done, path.events)
 
@@ -143,13 +144,13 @@ def _follow(
             corner=path.corner - path.column[k] ** 2 / pivot,
             size=jnp.where(time >= bound - path.size, bound, path.size + time),
             shortfall=path.shortfall - time * path.corner,
-            vectors=path.vectors.at[path.events].set(vector),
-            pivots=path.pivots.at[path.events].set(pivot),
+            vectors=put(path.vectors, path.events, vector),
+            pivots=put(path.pivots, path.events, pivot),
             events=path.events + 1,
             done=finish <= times[k],
         )
 
-    border = row.at[-1].set(1.0)
+    border = jnp.append(row[:-1], 1.0)
     projected = matmul(table.swept, border * table.on_margin)
     shortfall = 1 - sign * jnp.sum(border * table.values)
     start = _Path(
