@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
 
+from miml_jax.platforms import block_size
+
 # Values hold JAX arrays inside compiled code, and may hold NumPy arrays on the host. An annotation
 # gives the type and the axes, as in `Float[Array, "bag region feature"]`.
 Array: TypeAlias = jax.Array | np.ndarray
@@ -50,9 +52,10 @@ def map_blocks(function: Callable[[Any], Any], rows: Any, size: int) -> Any:
     """Applies a row-wise `function` to `size` rows at a time, so that memory stays bounded.
 
     `rows` is an array, or a pytree of arrays with one leading length. The last block overlaps the
-    one before it, so nothing is padded or copied and `function` is compiled once.
+    one before it, so nothing is padded or copied and `function` is compiled once. The `size` is a
+    CPU's, and an accelerator takes more.
     """
-    count = len(jax.tree.leaves(rows)[0])
+    count, size = len(jax.tree.leaves(rows)[0]), block_size(size)
     if count <= size:
         return function(rows)
     blocks = -(-count // size)

@@ -8,12 +8,14 @@ import jax
 import numpy as np
 from jaxtyping import Shaped
 
+from miml_jax.platforms import is_cpu
+
 _BATCH = 8  # classes that an accelerator takes at once
 
 
 def classes_at_once() -> int:
     """How many classes keep this process's devices busy."""
-    return len(jax.local_devices()) * (2 if jax.default_backend() == "cpu" else _BATCH)
+    return len(jax.local_devices()) * (2 if is_cpu() else _BATCH)
 
 
 @cache
@@ -24,7 +26,7 @@ def _compiled(function: Callable[..., Any], devices: tuple[Any, ...], static: An
 
         # Under vmap every class iterates until the slowest has converged, and all their matrices
         # compete for the cache. Only an accelerator gains more from batching than that costs.
-        if devices[0].platform == "cpu":
+        if is_cpu():
             return jax.lax.map(one, classes)
         return jax.vmap(one)(classes)
 

@@ -46,7 +46,8 @@ class BagClassifier(ClassifierMixin, BaseEstimator):
         sharpness: the kernel's gamma, as a multiple of a default taken from the training bags.
         strength: the SVM's C, as a multiple of its default.
         rounds: of weighting the instances for each of a bag's labels. With 0, or with one label a
-            bag, this is the normalised set kernel (NSK).
+            bag, this is the normalised set kernel (NSK). None takes 3, unless 0 is clearly better
+            on held-out bags.
 
     >>> bags = [np.full((2 + i % 3, 4), i % 2) for i in range(12)]
     >>> BagClassifier().fit(bags, ["no", "yes"] * 6).predict(bags[:2]).tolist()
@@ -54,7 +55,11 @@ class BagClassifier(ClassifierMixin, BaseEstimator):
     """
 
     def __init__(
-        self, kernel: str = "rbf", sharpness: float = 1.0, strength: float = 1.0, rounds: int = 3
+        self,
+        kernel: str = "rbf",
+        sharpness: float = 1.0,
+        strength: float = 1.0,
+        rounds: int | None = None,
     ) -> None:
         self.kernel = kernel
         self.sharpness = sharpness
@@ -78,7 +83,9 @@ class BagClassifier(ClassifierMixin, BaseEstimator):
         annotations.tags[: len(present)] = np.where(present, PRESENT, ABSENT)
         _, sets, points, width = count(bags, annotations)
         room = Sizes(0, _room(sets, 128), _room(points, 512), _room(width, 128))
-        settings = msk.Settings(rounds=int(self.rounds) if self.multilabel_ else 0)
+        settings = msk.Settings(
+            rounds=(self.rounds and int(self.rounds)) if self.multilabel_ else 0
+        )
         settings = tuning.scaled(
             settings, bags, self.kernel, float(self.sharpness), float(self.strength)
         )
@@ -126,8 +133,8 @@ class BagClassifier(ClassifierMixin, BaseEstimator):
         for name in ("sharpness", "strength"):
             if not (isinstance(value := getattr(self, name), Real) and 0 < float(value) < np.inf):
                 raise InputError(f"{name} is a number above 0, not {value!r}.")
-        if not (isinstance(self.rounds, int | np.integer) and self.rounds >= 0):
-            raise InputError(f"rounds is a whole number from 0, not {self.rounds!r}.")
+        if not (isinstance(rounds := self.rounds or 0, int | np.integer) and rounds >= 0):
+            raise InputError(f"rounds is None or a whole number from 0, not {self.rounds!r}.")
 
     def _pack(self, X: Sequence[Instances]) -> Bags:
         bags = pack(list(X))

@@ -230,7 +230,7 @@ def set_weights(
     """The multi-label set kernel's weights, from `p(the bag's label | region)`.
 
     VG's Eq. 1 is `normalised=False`. There a bag's length in feature space grows with the model's
-    confidence in it. That does better on textons, and worse on DINOv2's features.
+    confidence in it. On textons that names true regions better, and cut segments worse.
     """
     weights = jnp.where(mask, posteriors + 1e-9, 0.0)
     return normalise(weights) if normalised else weights

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 import jax
 from jaxtyping import Float
 
-from miml_jax import ridge
+from miml_jax import mlmil, ridge
 from miml_jax.arrays import Array
 from miml_jax.bags import Annotations, Bags
 from miml_jax.capacity import checked_capacity
@@ -39,7 +39,7 @@ class Learner(NamedTuple):
 
 
 LEARNERS = {
-    "msk": Learner(start.fit, msk.Settings(), msk.Model),
+    "msk": Learner(start.fit, msk.Settings(rounds=None), msk.Model),
     "paper-msk": Learner(msk.fit, msk.Settings(), msk.Model),
     "nsk": Learner(msk.fit, msk.Settings(rounds=0), msk.Model),
     "ridge": Learner(ridge.fit, ridge.Settings(), ridge.Model),
@@ -47,6 +47,7 @@ LEARNERS = {
     "ovr": Learner(mtml.fit_one_vs_rest, mtml.Settings(), mtml.Model),
     "structured": Learner(structured.fit, mtml.Settings(), mtml.Model),
     "miles": Learner(miles.fit, mtml.Settings(), miles.Model),
+    "mlmil": Learner(mlmil.fit, mlmil.Settings(), mlmil.Model),
 }
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from miml_jax import metrics, ridge
+from miml_jax import metrics, mlmil, ridge
 from miml_jax.bags import UNKNOWN, UNLABELLED, Annotations, Bags, take
 from miml_jax.errors import InputError
 from miml_jax.kernels import default_kernel
@@ -17,10 +17,12 @@ SHARPNESS, STRENGTH = (1.0, 0.3, 3.0), (1.0, 0.1, 10.0)
 
 
 def scaled(settings: Any, bags: Bags, kernel: str, sharpness: float, strength: float) -> Any:
-    """`msk` or `ridge` settings whose kernel is sharper, and fit tighter, by these factors."""
+    """Settings whose kernel is sharper, and fit tighter, by these factors."""
     settings = settings._replace(kernel=default_kernel(bags, kernel, sharpness))
     if isinstance(settings, ridge.Settings):
         return settings._replace(noise=settings.noise / strength)
+    if isinstance(settings, mlmil.Settings):
+        return settings._replace(c=strength * settings.c)
     return settings._replace(c=strength * msk.default_c(settings.kernel, bags))
 
 
@@ -43,6 +45,8 @@ def cross_validate(
         raise InputError(
             f"Cross-validation needs {2 * folds} annotated bags, not {len(annotated)}."
         )
+    if isinstance(settings, msk.Settings) and settings.rounds is None:
+        settings = settings._replace(rounds=msk.ROUNDS)  # or every trial would search again
     order = np.random.default_rng(0).permutation(annotated)
     parts = np.array_split(order, folds)
     truth = take(annotations, order)

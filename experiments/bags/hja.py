@@ -83,7 +83,7 @@ def experiment() -> None:
                 "strategy": name,
                 "area": common.mean_and_error(areas),
                 "voi's lead": common.mean_and_error(protocol.areas(runs["voi"]) - areas),
-                "tags / instances / whole bags": protocol.shares(results),
+                **protocol.shares(results),
             }
         )
         protocol.draw_curve(axes, results, label=name)

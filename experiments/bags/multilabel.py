@@ -22,7 +22,8 @@ from miml_jax.estimator import BagClassifier
 SETS = flags.DEFINE_list("sets", ["birds", "scene"], "Sets, or tables of bags with many classes.")
 
 METHODS = {
-    "multi-label set kernel": BagClassifier(),
+    "the default": BagClassifier(),
+    "three rounds, as in VG": BagClassifier(rounds=3),
     "NSK": BagClassifier(rounds=0),
     "NSK for each label": OneVsRestClassifier(BagClassifier()),
 }

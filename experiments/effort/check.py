@@ -25,7 +25,7 @@ from miml_jax.bags import NO_ANSWER, take
 from miml_jax.labelling.check.frame import Frame, frame_of
 from miml_jax.labelling.check.outlook import at_half, outlook
 from miml_jax.labelling.check.subject import Subject
-from miml_jax.labelling.paces import Paces
+from miml_jax.labelling.prices import Prices
 from miml_jax.labelling.run import Labelling, labelling_of
 from miml_jax.labelling.simulated import (
     PERSON,
@@ -147,7 +147,7 @@ def measured(data: str) -> list[dict[str, Any]]:
             ]
         )
         ahead = [outlook(take(found, at), take(earlier, at)) for at in range(len(keys))]
-        seconds = Paces(now.history.values()).seconds(now.state, PERSON, PIXEL_KINDS)
+        seconds = Prices(now.history.values()).seconds(now, PERSON, PIXEL_KINDS)
         row = {"set": data, "seconds": time, "true": true[time]}
         for name, one in {"": found, "careless, ": careless, "old points, ": old}.items():
             row[f"{name}error"] = np.abs(one.mean_iou.estimate - true[time]).mean()

@@ -64,7 +64,7 @@ def experiment() -> None:
                     "seconds to 95%": needed,
                     "of which at the start": free,
                     "seconds of full labelling": ceiling["seconds"],
-                    "tags / regions / segmentations": protocol.shares(results[name]),
+                    **protocol.shares(results[name]),
                 }
             )
             if "discount" not in name:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from experiments.helpers.common import TINY, data_folder, image_set, output
+from experiments.helpers.common import TINY, data_folder, image_set, output, whole_set
 from miml_jax.arrays import Array, matmul
 from miml_jax.bags import PRESENT, Bags
 from miml_jax.cost import timings
@@ -34,10 +34,13 @@ class Timed(NamedTuple):
     seconds: np.ndarray  # [image]; NaN for a break
 
 
-def timed_images(data: str, names: tuple[str, ...] | None = None) -> Timed:
+def timed_images(
+    data: str, names: tuple[str, ...] | None = None, features: str = "dinov2"
+) -> Timed:
     """All of a set's images, or those named. With `--tiny`, scenes cost more for each class."""
     if TINY.value:
-        pool = image_set(data).pool
+        whole = whole_set(data)
+        pool = whole.subset([*map(whole.names.index, names)]) if names else image_set(data).pool
         effort = effort_features(
             output("scenes/images"), pool.names, "paper", cache=output("effort")
         )
@@ -47,7 +50,7 @@ def timed_images(data: str, names: tuple[str, ...] | None = None) -> Timed:
     every = find_images(folder / images)
     kept = timings.normalised(read_seconds(folder / table, every).timings)
     rows = [every.index(name) for name in names or every]
-    effort = effort_features(folder / images, names or every, cache=output("effort"))
+    effort = effort_features(folder / images, names or every, features, cache=output("effort"))
     return Timed(*effort[:2], timings.per_image(kept, len(every))[rows])
 
 

@@ -171,10 +171,11 @@ def spending(results: Sequence[dict]) -> np.ndarray:
     return spent
 
 
-def shares(results: Sequence[dict]) -> str:
-    """The shares of the seconds that went to tags, regions and segmentations."""
+def shares(results: Sequence[dict]) -> dict[str, str]:
+    """The share of the seconds that went to each kind, as columns of a table."""
     spent = spending(results)[:, -1]
-    return " / ".join(f"{share:.0%}" for share in spent / max(spent.sum(), 1e-9))
+    pairs = zip(KINDS, spent / max(spent.sum(), 1e-9), strict=True)
+    return {f"{kind}s": f"{share:.0%}" for kind, share in pairs}
 
 
 def draw_curve(

@@ -9,11 +9,11 @@ from matplotlib.figure import Figure
 from sklearn.metrics import roc_curve
 
 from experiments.helpers import common
-from miml_jax import metrics
+from miml_jax import learners, metrics, mlmil
 from miml_jax.bags import PRESENT, UNLABELLED
 from miml_jax.io.dataset import Dataset
 from miml_jax.msk import learner as msk
-from miml_jax.mtml import learner, miles, start, structured
+from miml_jax.mtml import learner, miles, structured
 from miml_jax.mtml.instances import f_scores
 from miml_jax.mtml.network import Network
 from miml_jax.reports.mtml_report import network_figure
@@ -21,8 +21,8 @@ from miml_jax.reports.mtml_report import network_figure
 SETS = flags.DEFINE_list(
     "sets", "multimodal-multi,dinov2-auto,dinov2-truth", "FEATURES-REGIONS; the first is plotted."
 )
-LEARNERS = ("mtml", "ovr", "structured", "miles", "msk", "paper-msk")
-PUBLISHED_AUROC = {"mtml": 0.7965, "structured": 0.6952, "miles": 0.7304}
+LEARNERS = ("mtml", "ovr", "structured", "miles", "mlmil", "msk", "paper-msk")
+PUBLISHED_AUROC = {"mtml": 0.7965, "structured": 0.6952, "miles": 0.7304, "mlmil": 0.7539}
 # SF's Table 1, without the pairs that hold horse or mountain, which are void in MSRC's 21 classes.
 PUBLISHED_CORRELATION = {
     "road-building": 0.72, "road-sign": 0.59, "boat-aeroplane": 0.73, "sign-building": 0.63,
@@ -42,10 +42,12 @@ def _measure(name: str) -> tuple[common.Split, dict[str, Any], dict[str, Any]]:
 
     def instances() -> dict[str, Any]:
         unreviewed = learner.label_instances(pool.bags, annotations, settings._replace(reviews=0))
+        alike = settings._replace(reviews=0, cluster_weights=False)
         score = partial(
             f_scores, truth=pool.truth.regions[pool.bags.mask], classes=len(pool.classes)
         )
         return {
+            "common weights": score(learner.label_instances(pool.bags, annotations, alike).labels),
             "clusters": score(unreviewed.labels),
             "reviewed": score(labelled().labels),
             "network": labelled().network,
@@ -57,7 +59,8 @@ def _measure(name: str) -> tuple[common.Split, dict[str, Any], dict[str, Any]]:
             "ovr": lambda: learner.train_independently(labelled(), settings),
             "structured": lambda: structured.train(labelled(), settings),
             "miles": lambda: miles.fit(pool.bags, annotations, settings),
-            "msk": lambda: start.fit(pool.bags, annotations),
+            "mlmil": lambda: mlmil.fit(pool.bags, annotations, mlmil.Settings(labelled().kernel)),
+            "msk": lambda: learners.fit(pool.bags, annotations, "msk"),
             "paper-msk": lambda: msk.fit(pool.bags, annotations),
         }
         model = fits[kind]()
@@ -146,7 +149,7 @@ def experiment() -> None:
     columns = {
         f"{name}, {step}": parts[1][step]
         for name, parts in measured.items()
-        for step in ("clusters", "reviewed")
+        for step in ("common weights", "clusters", "reviewed")
     }
     _per_class("mtml_f_scores", pool.classes, columns, "F-score of the instance labels", 0)
     _roc(test, results)

@@ -25,8 +25,8 @@ from miml_jax.metrics import auroc, mean_defined
 from miml_jax.mtml import learner
 from miml_jax.mtml.generated import generate_bags
 
-SIZES = flags.DEFINE_list("sizes", "30000,150000,300000,1000000", "Numbers of instances.")
-SVC_SIZE = flags.DEFINE_integer("svc_size", 150_000, "SVC runs at the largest size up to this.")
+SIZES = flags.DEFINE_list("sizes", "30000,100000,1000000", "Numbers of instances.")
+SVC_SIZE = flags.DEFINE_integer("svc_size", 100_000, "SVC runs at the sizes up to this.")
 REGIONS, TEST_BAGS = 10, 400
 
 
@@ -103,7 +103,7 @@ def experiment() -> None:
         [{"learner": name, "instances": size} | _measure(run, size, classes) for size in own]
         for name, run, own in (
             ("mtml", run_mtml, sizes),
-            ("SVC", run_svc, [size for size in sizes if size <= SVC_SIZE.value][-1:]),
+            ("SVC", run_svc, [size for size in sizes if size <= SVC_SIZE.value]),
         )
     )
     common.write_table("mtml_scale", ours + rows)

@@ -14,14 +14,15 @@ from matplotlib.figure import Figure
 from experiments.helpers import common
 from miml_jax import metrics
 from miml_jax.arrays import Array
-from miml_jax.bags import ABSENT, PRESENT, UNLABELLED, Annotations, take
+from miml_jax.bags import ABSENT, PRESENT, UNLABELLED, Annotations, labels, take
 from miml_jax.mtml import learner
 from miml_jax.mtml.pool import run_here
 
 FEATURES = flags.DEFINE_string("features", "dinov2", "The regions' features.")
 REGIONS = flags.DEFINE_string("regions", "auto", "How images are cut into regions.")
-CONDITIONS = ("2", "5", "20", "noisy")  # tagged images a class, or all of them with bad tags
-SCORES = ("bag_auroc", "region_auroc", "class_accuracy")
+# Tagged images a class; all of them with bad tags; or all, but two for the rarest third.
+CONDITIONS = flags.DEFINE_list("conditions", "2,20,rare,noisy", "Of those above.")
+SCORES = ("bag_auroc", "region_auroc", "class_accuracy", "accuracy_on_the_thinned")
 MISSING, WRONG = 0.2, 0.1
 
 
@@ -42,8 +43,13 @@ def corrupt(
 def _trial(split: common.Split, condition: str, seed: int) -> dict[str, Any]:
     (pool, test), random = split, np.random.default_rng(seed)
     bags, tags = pool.bags, pool.truth.tags
+    thinned = np.arange(tags.shape[1])
     if condition == "noisy":
         tags = corrupt(tags, random)
+    elif condition == "rare":
+        thinned = np.argsort((tags == PRESENT).sum(axis=0), kind="stable")[: len(thinned) // 3]
+        extra = [random.permutation(np.flatnonzero(tags[:, c] == PRESENT))[2:] for c in thinned]
+        bags, tags = take((bags, tags), np.setdiff1d(range(len(tags)), np.concatenate(extra)))
     else:
         drawn = [
             random.permutation(np.flatnonzero(column == PRESENT))[: int(condition)]
@@ -66,20 +72,19 @@ def _trial(split: common.Split, condition: str, seed: int) -> dict[str, Any]:
         "joint": learner.train_jointly(labelled, settings, once),
         "joint, borrowing": learner.train_jointly(labelled, settings._replace(borrowing=2.0), once),
     }
-    return {
-        name: metrics.score(
-            model.posteriors(test.bags.features),
-            model.bag_posteriors(test.bags),
-            test.truth,
-            test.pixels,
-        )
-        for name, model in models.items()
-    }
+
+    def scores(model: learner.Model) -> dict[str, float]:
+        regions = model.posteriors(test.bags.features)
+        found = metrics.score(regions, model.bag_posteriors(test.bags), test.truth, test.pixels)
+        recalls = metrics.recalls(np.asarray(labels(regions)), test.pixels)
+        return found | {"accuracy_on_the_thinned": metrics.mean_defined(recalls[thinned])}
+
+    return {name: scores(model) for name, model in models.items()}
 
 
 def experiment() -> None:
     split = common.image_set("msrc", FEATURES.value, REGIONS.value)
-    conditions = CONDITIONS[-1:] if common.TINY.value else CONDITIONS
+    conditions = CONDITIONS.value[-1:] if common.TINY.value else CONDITIONS.value
     values: dict[str, dict[str, Float[np.ndarray, "seed score"]]] = {}  # by condition and variant
     for condition in conditions:
         key = {"features": FEATURES.value, "regions": REGIONS.value, "condition": condition}

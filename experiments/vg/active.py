@@ -156,7 +156,7 @@ def experiment() -> None:
                     row["seconds to the ceiling, less 0.01"] = f"{reached:.0f} ({ceiling:.3f})"
                     nearly = protocol.seconds_to_reach(results, 0.95 * ceiling, SCORE)
                     row["to 95% of it"] = f"{nearly:.0f}"
-                rows.append(row | {"tags / regions / segmentations": protocol.shares(results)})
+                rows.append(row | protocol.shares(results))
                 protocol.draw_curve(axes, results, SCORE, label=name)
             axes.axhline(ceiling, color="grey", ls="--", lw=1)
             axes.set(title=study)

@@ -20,7 +20,7 @@ def experiment() -> None:
                     "set": data,
                     "strategy": strategy,
                     "area": common.mean_and_error(protocol.areas(results)),
-                    "tags / regions / segmentations": protocol.shares(results),
+                    **protocol.shares(results),
                 }
             )
             protocol.draw_curve(axes, results, label=f"{data}: {strategy}")

@@ -1,69 +1,93 @@
-"""VG's Table 1: how well does the set kernel label regions when it learns from tags alone?
+"""VG's Table 1 (section 4.1): how well are images and regions named after learning from tags?
 
-Five folds over all of MSRC, with true regions, and default settings throughout.
+As in the paper, bags are ten Normalized Cuts segments with textons and colour. Of five folds over
+MSRC, three train, one chooses the settings by image AUROC, and one tests. The paper does not say
+here which regions it scores, so both the segments and the true regions are.
 """
 
-from functools import partial
+import itertools
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
 from absl import flags
 from matplotlib.figure import Figure
 
-from experiments.helpers import common
-from miml_jax import learners, metrics
-from miml_jax.bags import UNLABELLED, take
+from experiments.helpers import common, vg_setup
+from miml_jax import learners, metrics, mlmil, tuning
+from miml_jax.bags import UNLABELLED
 from miml_jax.io.dataset import Dataset
 from miml_jax.msk import learner as msk
+from miml_jax.msk.examples import Sizes
 
-FEATURES = flags.DEFINE_list("features", ["textons", "dinov2"], "The features to compare.")
-SCORES = ("bag_auroc", "region_auroc", "region_class_accuracy")
+FEATURES = flags.DEFINE_string("features", "textons", "The regions' features.")
+SCORES = ("bag_auroc", "region_auroc", "region_class_accuracy", "region_accuracy")
+GRID = tuple(itertools.product((1.0, 0.3), (1.0, 10.0)))  # multiples of the default gamma and C
 
 _PAPER = learners.LEARNERS["paper-msk"]
 METHODS = {
-    "msk": (learners.LEARNERS["msk"], "tags"),
-    "paper-msk": (_PAPER, "tags"),
-    "paper-msk, Eq. 1 as printed": (
-        _PAPER._replace(settings=msk.Settings(normalised=False)),
-        "tags",
-    ),
-    "nsk": (learners.LEARNERS["nsk"], "tags"),
-    "ridge": (learners.LEARNERS["ridge"], "tags"),
-    "msk, all regions labelled": (_PAPER, "regions"),
+    "paper-msk": _PAPER,
+    "paper-msk, void segments kept": _PAPER,
+    "paper-msk, Eq. 1 as printed": _PAPER._replace(settings=msk.Settings(normalised=False)),
+    "nsk": learners.LEARNERS["nsk"],
+    "mlmil": learners.LEARNERS["mlmil"],
 }
 
 
-def _fold(dataset: Dataset, method: str, fold: int) -> dict[str, float]:
-    learner, supervision = METHODS[method]
-    order = np.random.default_rng(0).permutation(len(dataset.names))
-    parts = order[: len(order) // 5 * 5].reshape(5, -1)  # of one size, so that folds compile once
-    bags, known = take((dataset.bags, dataset.truth), np.delete(parts, fold, axis=0).ravel())
-    if supervision == "tags":
-        known = known._replace(regions=np.full_like(known.regions, UNLABELLED))
-    model, test = learner.fit(bags, known, learner.settings), dataset.subset(parts[fold])
-    posteriors = model.posteriors(test.bags.features), model.bag_posteriors(test.bags)
-    return metrics.score(*posteriors, test.truth, test.pixels)
+@cache
+def _regions(kind: str, void: bool = False) -> Dataset:
+    dataset = common.whole_set("msrc", FEATURES.value, kind)
+    return dataset if void else vg_setup.without_void(dataset)
+
+
+def _scores(model: Any, test: Dataset) -> dict[str, float]:
+    joint = isinstance(model, mlmil.Model)
+    regions = model.joint_posteriors(test.bags) if joint else model.posteriors(test.bags.features)
+    return metrics.score(regions, model.bag_posteriors(test.bags), test.truth, test.pixels)
+
+
+def _fold(method: str, fold: int) -> dict[str, Any]:
+    segments, (fit, defaults, _) = _regions("ncuts", "void" in method), METHODS[method]
+    test, rest = vg_setup.fifth(len(segments.names), fold)
+    choosing, train = segments.subset(rest[: len(test)]), segments.subset(rest[len(test) :])
+    tags = train.truth._replace(regions=np.full_like(train.truth.regions, UNLABELLED))
+    count = len(train.names)
+    room = Sizes(0, 3 * count, train.bags.mask.size, 2 * count // (1 if common.TINY.value else 2))
+    room = room if isinstance(defaults, msk.Settings) else None  # type: ignore[assignment]
+    models = {
+        choice: fit(
+            train.bags, tags, tuning.scaled(defaults, train.bags, "rbf", *choice), capacity=room
+        )
+        for choice in GRID[: 1 if common.TINY.value else None]
+    }
+    chosen = max(models, key=lambda choice: _scores(models[choice], choosing)["bag_auroc"])
+    tests = {"segments": segments, "true regions": _regions("truth")}
+    found = {name: _scores(models[chosen], own.subset(test)) for name, own in tests.items()}
+    return found | {"chosen": chosen}
 
 
 def experiment() -> None:
     rows, figure = [], Figure((7, 4), layout="constrained")
     axes = figure.subplots()
-    for features in FEATURES.value:
-        dataset = common.whole_set("msrc", features, "truth")
-        for method in ("nsk", "ridge") if common.TINY.value else METHODS:
-            key = {"features": features, "method": method}
-            folds = [
-                common.cell("vg_tags", key | {"fold": fold}, partial(_fold, dataset, method, fold))
-                for fold in range(1 if common.TINY.value else 5)
-            ]
-            scores = {name: [fold[name] for fold in folds] for name in SCORES}
-            rows.append(key | {name: common.mean_and_error(x) for name, x in scores.items()})
-            accuracy = scores["region_class_accuracy"]
-            label, error = f"{features}: {method}", common.standard_error(accuracy)
-            axes.barh(label, np.mean(accuracy), xerr=error, color="#0072b2")
-    axes.set(xlabel="class accuracy over regions")
+    for method in ("nsk", "mlmil") if common.TINY.value else METHODS:
+        key = {"features": FEATURES.value, "method": method}
+        folds = [
+            common.cell("vg_tags", key | {"fold": fold}, partial(_fold, method, fold))
+            for fold in range(1 if common.TINY.value else 5)
+        ]
+        for regions in ("segments", "true regions"):
+            scores = {name: [fold[regions][name] for fold in folds] for name in SCORES}
+            row = {name: common.mean_and_error(x) for name, x in scores.items()}
+            rows.append({"method": method, "scored on": regions} | row)
+            areas, label = scores["region_auroc"], f"{method}: {regions}"
+            axes.barh(label, np.mean(areas), xerr=common.standard_error(areas), color="#0072b2")
+    axes.set(xlabel="region AUROC", xlim=(0.5, 1))
     axes.invert_yaxis()
     common.write_table("vg_tags", rows)
     common.write_figure("vg_tags", figure)
+    # Section 4.2.2 does give its test set's size: 1,129 regions, in four fifths of the images.
+    sizes = {kind: round(0.8 * np.sum(_regions(kind).bags.mask)) for kind in ("ncuts", "truth")}
+    common.write_table("vg_test_regions", [sizes | {"published": 1129}])
 
 
 if __name__ == "__main__":

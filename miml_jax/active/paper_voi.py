@@ -27,7 +27,7 @@ from miml_jax.bags import (
 )
 from miml_jax.msk import learner as msk
 from miml_jax.msk.examples import sizes_for
-from miml_jax.platforms import block_size, is_cpu
+from miml_jax.platforms import is_cpu
 from miml_jax.questions import KINDS, PerQuestion
 from miml_jax.questions.region import with_region
 from miml_jax.questions.segmentation import with_segmentation
@@ -37,7 +37,6 @@ from miml_jax.ridge import possible
 from miml_jax.tracing import is_traced, switch
 
 _CHUNK = 2**20  # pairwise probabilities held at once
-_QUESTIONS_AT_ONCE = 32  # on an accelerator
 _DRAWS = 8  # shortlists tried before no question counts as worth its cost
 
 
@@ -185,15 +184,15 @@ def _segmentation_drop(
 
 def _at_once(shared: _Shared) -> int:
     """How many hypothetical models are read together."""
-    return max(1, block_size(_CHUNK) // (2 * shared.at.decisions.size))
+    return max(1, _CHUNK // (2 * shared.at.decisions.size))
 
 
 def _of_allowed(
     drop: Callable[..., Scalar], allowed: Bool[Array, "scored"], *questions: Int[Array, "scored"]
-) -> Float[Array, "scored"]:
+) -> Float[jax.Array, "scored"]:
     """`drop` of each question. A CPU takes them in turn, and skips those that are not allowed."""
     if not is_cpu():
-        return map_blocks(lambda block: jax.vmap(drop)(*block), questions, _QUESTIONS_AT_ONCE)
+        return map_blocks(lambda block: jax.vmap(drop)(*block), questions, 1)
 
     def one(row: tuple) -> Scalar:
         return jax.lax.cond(row[0], drop, lambda *_: jnp.float32(0), *row[1:])

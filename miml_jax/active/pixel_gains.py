@@ -24,7 +24,6 @@ from miml_jax.questions.outlook import BagOutlook, Outlook, PixelOutlook, impuri
 _PIXELS, _BAGS, _MASKS, _MASK_PIXELS = 768, 16, 4, 32  # how many are valued
 _BEHIND = 1e-12
 _CLASSES_AN_IMAGE = 3  # that a mask is expected to show
-_USUAL_OUTLINE = 10.0  # differing pairs in a mask, over the root of its area
 
 
 class Constants(NamedTuple):
@@ -183,30 +182,3 @@ def pixel_gains(state: State, risk: Risk, constants: Constants) -> PerPixelQuest
     assert state.images is not None
     pixels, covered = state.images.space.regions, state.images.marked.covered
     return _gains(state.of_regions(), pixels, covered, risk, constants)
-
-
-@jax.jit
-def _outline_seconds(
-    state: State,
-    pixels: Float[Array, "bag pixel rank"],
-    neighbours: Float[Array, "bag pair rank"],
-    totals: Shaped[Array, "bag"],
-) -> Float[Array, "bag"]:
-    seen = state.belief.counts > 0
-
-    def labels(instances: Float[Array, "bag pair rank"]) -> Int[Array, "bag pair"]:
-        return jnp.argmax(matmul(instances, state.belief.weights) - 9 * ~seen, axis=-1)
-
-    differing = jnp.mean(labels(pixels[:, : neighbours.shape[1]]) != labels(neighbours))
-    # While classes are unseen, the model's masks lack their outlines.
-    trust = jnp.mean(seen[:-1]) ** 2 * (seen.sum() > 1)
-    pairs = trust * differing * 2 * totals + (1 - trust) * _USUAL_OUTLINE * jnp.sqrt(totals)
-    return jnp.asarray(segmentation.outline_seconds(pairs))
-
-
-def outline_seconds(state: State) -> Float[Array, "bag"]:
-    """The time to draw each mask, by how often the model's masks part adjacent pixels."""
-    images = state.images
-    assert images is not None
-    rows = images.space.regions, images.neighbours, images.pixels.totals
-    return _outline_seconds(state.of_regions(), *rows)

@@ -10,7 +10,7 @@ from miml_jax.cli.learning import define_positive
 from miml_jax.errors import InputError
 from miml_jax.io.outputs import claim_file
 from miml_jax.labelling.label_studio.tasks import choose, write_tasks
-from miml_jax.labelling.paces import Paces
+from miml_jax.labelling.prices import Prices
 from miml_jax.labelling.run import load_labelling, open_run
 from miml_jax.questions import KINDS, PIXEL_KINDS
 
@@ -41,7 +41,8 @@ def run() -> None:
         claim_file(path, "ask")
     with open_run(folder, sources_from(FLAGS)) as (store, pool):
         labelling = load_labelling(pool, store)
-        expected = Paces(store.answers()).seconds(labelling.state, "", FLAGS.kinds)
+        prices = Prices(store.answers(), store.settings().get("cost_model"))
+        expected = prices.seconds(labelling, "", FLAGS.kinds)
         batch = choose(labelling, FLAGS.budget, expected, FLAGS.kinds)
         files = write_tasks(labelling, batch, out, config)
         if labelling.has_model():

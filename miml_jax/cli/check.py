@@ -64,10 +64,10 @@ def run() -> None:
         raise InputError(f"People check {folder} on its page, and --keep would replace that.")
     if not FLAGS.masks:
         refuse(FLAGS, ("classes", "points", "seed", "keep"), "--masks")
-        if not load_check(folder).points:
+        if not (stored := load_check(folder)).points:
             raise InputError(f"{folder} has no check. Pass --masks, or check it on its page.")
     with open_subject(folder, FLAGS.weights, FLAGS.cache) as subject:
-        found = _simulated(subject) if FLAGS.masks else stored_findings(subject, load_check(folder))
+        found = _simulated(subject) if FLAGS.masks else stored_findings(subject, stored)
     if found is None:
         raise InputError("None of the check's points is in an image that the pool still has.")
     shown = quality_json(found.quality, subject.run.classes)

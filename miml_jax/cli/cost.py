@@ -1,4 +1,4 @@
-"""Learns from a table of seconds how long an image takes to annotate."""
+"""Learns from a table of seconds, or from a run, how long an image takes to annotate."""
 
 import contextlib
 import json
@@ -20,15 +20,17 @@ from miml_jax.io.files import replacing
 from miml_jax.io.images import find_images
 from miml_jax.io.seconds import SecondsTable, read_seconds
 from miml_jax.io.spreadsheet import write_csv
+from miml_jax.labelling.timings import run_timings
 from miml_jax.store.costs import CACHE, CostRun, save_costs, usable_timings
 from miml_jax.store.folders import claimed
 from miml_jax.vision.effort import FEATURES, effort_features
 
 FLAGS = flags.FlagValues()
-flags.DEFINE_string("images", None, "Folder of images.", FLAGS, required=True)
+flags.DEFINE_string("images", None, "Folder of images.", FLAGS)
 flags.DEFINE_string(
-    "seconds", None, "Table of image, seconds, and maybe annotator and kind.", FLAGS, required=True
+    "seconds", None, "Table of image, seconds, and maybe annotator and kind.", FLAGS
 )
+flags.DEFINE_string("run", None, "A run that people label, whose timings replace the table.", FLAGS)
 flags.DEFINE_integer("folds", 10, "Folds of the cross-validation.", 2, flag_values=FLAGS)
 flags.DEFINE_enum("features", "dinov2", FEATURES, "VG's four with DINOv2's, or alone.", FLAGS)
 flags.DEFINE_string("weights", None, "Folder with DINOv2's files, in place of a download.", FLAGS)
@@ -97,7 +99,12 @@ def _show(report: dict[str, Any], indent: str = "") -> None:
 
 
 def _write(
-    out: Path, names: list[str], actual: Float[np.ndarray, "image"], held: HeldOut, title: str
+    out: Path,
+    folder: str,
+    names: list[str],
+    actual: Float[np.ndarray, "image"],
+    held: HeldOut,
+    title: str,
 ) -> None:
     from miml_jax.reports.cost_plot import cost_figure  # Matplotlib is slow to import
 
@@ -105,26 +112,31 @@ def _write(
     rows = ((names[i], round(actual[i], 3), round(held.predicted[i], 3)) for i in timed)
     write_csv(out / "cost.csv", ("image", "seconds", "predicted"), rows)
     with replacing(out / "cost.png") as file:
-        figure = cost_figure(FLAGS.images, names, actual, held.predicted, title)
+        figure = cost_figure(folder, names, actual, held.predicted, title)
         figure.savefig(file, format="png", dpi=100)
 
 
 def run() -> None:
+    if bool(FLAGS.run) == bool(FLAGS.seconds) or not (FLAGS.run or FLAGS.images):
+        raise InputError("Pass either --images with --seconds, or --run.")
     with claimed(FLAGS.out, "cost") if FLAGS.out else contextlib.nullcontext() as out:
         _learn(out)
 
 
 def _learn(out: Path | None) -> None:
-    names = find_images(FLAGS.images)
-    table = read_seconds(FLAGS.seconds, names)
+    folder: str = FLAGS.images
+    if FLAGS.run:
+        folder, names, table = run_timings(Path(FLAGS.run), FLAGS.images)
+    else:
+        table = read_seconds(FLAGS.seconds, names := find_images(FLAGS.images))
     kept = usable_timings(table, len(names), FEWEST)
-    if out and Path(FLAGS.seconds).resolve() == (out / "cost.csv").resolve():
+    if out and FLAGS.seconds and Path(FLAGS.seconds).resolve() == (out / "cost.csv").resolve():
         raise InputError(f"--out would overwrite the input {FLAGS.seconds}.")
 
     whole = timings.per_image(kept, len(names))
     images = _choose(kept, whole)
     features, groups, readable = effort_features(
-        FLAGS.images, [names[i] for i in images], FLAGS.features, FLAGS.weights, out and out / CACHE
+        folder, [names[i] for i in images], FLAGS.features, FLAGS.weights, out and out / CACHE
     )
     images, features = images[readable], features[readable]
     actual, key = whole[images], jax.random.key(FLAGS.seed)
@@ -152,7 +164,7 @@ def _learn(out: Path | None) -> None:
     if out:
         save_costs(out, CostRun(model._replace(parts=parts), groups, FLAGS.features, FLAGS.weights))
         title = "relative error {relative_error:.2f}; a constant has {constant_relative_error:.2f}"
-        _write(out, [names[i] for i in images], actual, held, title.format(**report))
+        _write(out, folder, [names[i] for i in images], actual, held, title.format(**report))
     if FLAGS.json:
         print(json.dumps(report))
     else:

@@ -10,7 +10,7 @@ import numpy as np
 from absl import flags
 
 from miml_jax.bags import NO_CLASS, PRESENT, UNLABELLED, Annotations
-from miml_jax.cli import describing, learning, pixels, reading
+from miml_jax.cli import describing, learning, pixels, processes, reading
 from miml_jax.errors import InputError
 from miml_jax.io.bags_file import load_dataset
 from miml_jax.io.dataset import Dataset
@@ -33,6 +33,7 @@ describing.define_describing(FLAGS, "a temporary one")
 reading.define_reading(FLAGS)
 flags.DEFINE_string("train", None, "List of the images or bags to learn from. Default: all.", FLAGS)
 flags.DEFINE_string("out", None, "The run's folder.", FLAGS, required=True)
+processes.define_processes(FLAGS)
 _FOR_BOTH_OR_IMAGES = set(FLAGS)
 flags.DEFINE_string("bags", None, "A bags file. The flags below go with it.", FLAGS)
 flags.DEFINE_enum("supervision", None, ("tags", "regions"), "Which labels to learn from.", FLAGS)
@@ -53,54 +54,8 @@ flags.DEFINE_float(
     1,
     FLAGS,
 )
-flags.DEFINE_bool(
-    "distributed",
-    False,
-    "Share the classes among the processes of a Slurm, Open MPI or TPU job.",
-    FLAGS,
-)
-flags.DEFINE_string(
-    "coordinator", None, "HOST:PORT of process 0, to join processes by hand.", FLAGS
-)
-flags.DEFINE_integer(
-    "processes", None, "With --coordinator: how many there are.", 1, flag_values=FLAGS
-)
-flags.DEFINE_integer(
-    "process", None, "With --coordinator: which this one is, from 0.", 0, flag_values=FLAGS
-)
 
 BY_CLASS = ("mtml", "ovr")  # learners whose classes are saved as they finish, and can be shared
-
-
-def _join_processes() -> None:
-    by_hand = FLAGS.coordinator, FLAGS.processes, FLAGS.process
-    if by_hand == (None,) * 3 and not FLAGS.distributed:
-        return
-    if FLAGS.learner not in BY_CLASS:
-        raise InputError(f"Only {' and '.join(BY_CLASS)} share their classes among processes.")
-    options: dict[str, Any] = {}
-    if by_hand != (None,) * 3:
-        if None in by_hand or FLAGS.process >= FLAGS.processes:
-            raise InputError(
-                "Give --coordinator, --processes, and a --process below that, together."
-            )
-        host, _, port = FLAGS.coordinator.rpartition(":")
-        if not (host and port.isdecimal() and 0 < int(port) < 65536):
-            raise InputError(f"--coordinator is {FLAGS.coordinator!r}, but must be HOST:PORT.")
-        # By default the coordinator would listen on every interface.
-        options = {
-            "coordinator_bind_address": FLAGS.coordinator,
-            "cluster_detection_method": "deactivate",
-        }
-    # No array passes between the processes, so they need not open a further port for that.
-    jax.config.update("jax_cpu_collectives_implementation", None)
-    try:
-        jax.distributed.initialize(*by_hand, **options)
-    except (RuntimeError, ValueError) as error:
-        raise InputError(
-            f"The processes could not be joined: {error} Outside Slurm, Open MPI and TPU jobs, "
-            "give --coordinator, --processes and --process."
-        ) from error
 
 
 def _use_every_core() -> None:
@@ -176,12 +131,14 @@ def run() -> None:
         dataset = dataset.subset(read_list(FLAGS.train, dataset.names))
     annotations = _annotations(dataset)
     warn_of_lost_classes(dataset)
-    _join_processes()
-    if jax.process_index() > 0:
-        _fit(dataset, annotations, Path(FLAGS.out))
-        return None
-    with claimed(FLAGS.out, "fit") as out:
-        return _save(_fit(dataset, annotations, out), dataset, out)
+    if processes.is_shared(FLAGS) and FLAGS.learner not in BY_CLASS:
+        raise InputError(f"Only {' and '.join(BY_CLASS)} share their classes among processes.")
+    with processes.joined(FLAGS):
+        if jax.process_index() > 0:
+            _fit(dataset, annotations, Path(FLAGS.out))
+            return None
+        with claimed(FLAGS.out, "fit") as out:
+            return _save(_fit(dataset, annotations, out), dataset, out)
 
 
 def _save(model: Any, dataset: Dataset, out: Path) -> None:

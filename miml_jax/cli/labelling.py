@@ -17,6 +17,9 @@ def define_sources(values: flags.FlagValues) -> None:
     flags.DEFINE_string("tags", None, "Table of tags, taken as answers already given.", values)
     flags.DEFINE_string("masks", None, "Masks or an export, taken as answers given.", values)
     flags.DEFINE_enum("regions", None, _REGIONS, "Default: the run's own, or auto.", values)
+    flags.DEFINE_string(
+        "cost_model", None, "Folder from `miml cost`. A run remembers it; '' forgets it.", values
+    )
     define_describing(values, "RUN/cache")
     define_reading(values)
 

@@ -12,7 +12,7 @@ from miml_jax.io.dataset import Dataset
 from miml_jax.kernels import KERNEL_NAMES
 from miml_jax.learners import LEARNERS, Model
 
-TUNABLE = ("msk", "paper-msk", "nsk", "ridge")
+TUNABLE = ("msk", "paper-msk", "nsk", "ridge", "mlmil")
 logger = logging.getLogger(__name__)
 
 
@@ -41,7 +41,7 @@ def settings_from(
         raise InputError(
             "The chi2 kernel is for histograms, and these features have negative values."
         )
-    if learner != "ridge":
+    if hasattr(settings, "normalised"):
         settings = settings._replace(normalised=values.normalised)
     factors = values.sharpness, 1.0
     if tune_on is not None:

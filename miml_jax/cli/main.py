@@ -7,8 +7,10 @@ imported only when it is called, so that `miml --help` is quick.
 import importlib
 import io
 import logging
+import os
 import sys
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 
 from absl import flags
 
@@ -52,6 +54,14 @@ def _describe(values: flags.FlagValues) -> str:
     return "\n".join(rows)
 
 
+def _blas_threads(command: str) -> AbstractContextManager:
+    """BLAS's threads spin on a busy machine. Only `fit` has matrices large enough to repay them."""
+    import scipy.linalg  # noqa: F401  JAX calls this BLAS, which must be loaded to be limited
+    from threadpoolctl import threadpool_limits
+
+    return threadpool_limits(None if command == "fit" else 1, "blas")
+
+
 def run_command(name: str, arguments: Sequence[str]) -> None:
     """Parses the flags of one subcommand, and runs it."""
     command = importlib.import_module(f"miml_jax.cli.{name}")
@@ -63,7 +73,16 @@ def run_command(name: str, arguments: Sequence[str]) -> None:
     if extra := values([f"miml {name}", *arguments])[1:]:
         raise InputError(f"Unexpected argument {extra[0]!r}. See: miml {name} --help")
     enable_compile_cache()
-    command.run()
+    with _blas_threads(name):
+        command.run()
+
+
+def _failed(status: int) -> int:
+    """One of several processes must end at once. It would wait for the others, and they for it."""
+    if "jax" in sys.modules and sys.modules["jax"].distributed.is_initialized():
+        sys.stderr.flush()
+        os._exit(status)
+    return status
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -87,10 +106,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         run_command(name, arguments)
     except (InputError, flags.Error, OSError) as error:
         print(f"miml {name}: {error}", file=sys.stderr)
-        return 2
+        return _failed(2)
     except KeyboardInterrupt:
         print(f"miml {name}: interrupted.", file=sys.stderr)
-        return 130
+        return _failed(130)
     finally:
         logger.removeHandler(warnings)
         logger.propagate = True

@@ -11,15 +11,16 @@ from miml_jax.cli.outputs import calibration_of, define_separation, separation_f
 from miml_jax.errors import InputError
 from miml_jax.io.outputs import OutputFolder
 from miml_jax.io.tiff import PixelSize
-from miml_jax.labelling.check.checker import stored_findings
+from miml_jax.labelling.check.checker import Findings, stored_findings
 from miml_jax.labelling.check.simulated import PERSON
 from miml_jax.labelling.check.subject import Subject, open_subject
 from miml_jax.reports import measurements
 from miml_jax.reports.measure_report import Checked, write_measure_report
 from miml_jax.reports.prediction import for_images, images_beside, predicted_masks
 from miml_jax.store.checkpoint import load_run
-from miml_jax.store.checks import load_check
-from miml_jax.vision.pixel_describer import is_of_pixels, leaving_out
+from miml_jax.store.checks import Check, load_check
+from miml_jax.vision.image_files import leaving_out
+from miml_jax.vision.pixel_describer import is_of_pixels
 from miml_jax.vision.pixel_masks import Painting, paint_pixels
 from miml_jax.vision.workers import each_image
 
@@ -51,9 +52,7 @@ def _pool_masks(subject: Subject, scale: float) -> Iterator[tuple[str, Painting]
         yield from copies
 
 
-def _checked(subject: Subject, run: Path) -> Checked | None:
-    if (found := stored_findings(subject, check := load_check(run))) is None:
-        return None
+def _checked(subject: Subject, check: Check, found: Findings) -> Checked:
     images = sum(image.content in check.pictures for image in subject.images)
     simulated = check.points[0].person == PERSON
     return Checked(found.quality, found.points, simulated, images == len(subject.images))
@@ -74,8 +73,11 @@ def run() -> None:
             masks = predicted_masks(stored, images, names, FLAGS.weights, FLAGS.cache, scale)
         else:
             subject = stack.enter_context(open_subject(folder, FLAGS.weights, FLAGS.cache))
-            stored, images, checked = subject.run, subject.folder, _checked(subject, folder)
-            names, masks = subject.names(), _pool_masks(subject, calibration_of(folder)[0])
+            found = stored_findings(subject, check := load_check(folder))
+            stored, images = subject.run, subject.folder
+            checked = found and _checked(subject, check, found)
+            scale = found.calibration.scale if found else calibration_of(folder)[0]
+            names, masks = subject.names(), _pool_masks(subject, scale)
         sizes, unit = measurements.pixel_sizes(images, names, given)
         separation = separation_from(FLAGS)
         measured = [

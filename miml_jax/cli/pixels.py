@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
+import jax
 import numpy as np
 from absl import flags
 from jaxtyping import Shaped
@@ -13,10 +14,13 @@ from jaxtyping import Shaped
 from miml_jax.active.pixel_pool import PixelSettings
 from miml_jax.active.strategies import PIXEL_STRATEGIES
 from miml_jax.arrays import Array
+from miml_jax.cli.processes import joined
 from miml_jax.cli.reading import reading_from
 from miml_jax.errors import InputError
+from miml_jax.io.dataset import Recipe
 from miml_jax.io.labelled import LabelledFolder, open_folder
 from miml_jax.io.lists import read_list
+from miml_jax.labelling.folder import Folder
 from miml_jax.labelling.pool import Pool, describe_pool
 from miml_jax.labelling.replay import pixel_images, pixel_rows
 from miml_jax.labelling.run import labelling_of
@@ -28,17 +32,33 @@ from miml_jax.reports.report import write_report
 from miml_jax.reports.simulation import Outcome, follow, write_tables
 from miml_jax.store.checkpoint import save_run
 from miml_jax.store.folders import PoolRecord, claimed, save_pool_record
+from miml_jax.store.sharing import share_out
+from miml_jax.vision.pixel_describer import PixelDescriber
 
 FULLY_LABELLED = PixelSettings(rank=768)  # nobody waits between answers
+_UNFINISHED = ".unfinished"
+
+
+def _recipe(source: LabelledFolder, values: flags.FlagValues) -> Recipe:
+    given = Sources(features=values.features, weights=values.weights, scale=values.scale)
+    return recipe_for(source, given)
+
+
+def _describe_share(source: LabelledFolder, recipe: Recipe, cache: Path, meeting: Path) -> None:
+    def describe(names: Sequence[str]) -> Sequence[str]:
+        Folder(source.folder, names, PixelDescriber(recipe, cache)).describe(names)
+        return names
+
+    share_out(describe, source.names, meeting)
 
 
 @contextlib.contextmanager
 def _described(source: LabelledFolder, values: flags.FlagValues, out: Path) -> Iterator[Pool]:
     """Without `--cache`, features are kept until the command succeeds, so a stopped one resumes."""
-    given = Sources(features=values.features, weights=values.weights, scale=values.scale)
-    unfinished = out / ".unfinished"
-    recipe = recipe_for(source, given)
-    yield describe_pool(source.folder, source.names, recipe, Path(values.cache or unfinished))
+    unfinished, recipe = out / _UNFINISHED, _recipe(source, values)
+    cache = Path(values.cache or unfinished)
+    _describe_share(source, recipe, cache, unfinished)
+    yield describe_pool(source.folder, source.names, recipe, cache)
     save_pool_record(out, PoolRecord(source.folder, source.names, values.cache))
     shutil.rmtree(unfinished, ignore_errors=True)
 
@@ -60,6 +80,15 @@ def fit(values: flags.FlagValues) -> None:
         source = source.only(read_list(values.train, source.names))
     if not any(name in source.masks or name in source.tags for name in source.names):
         raise InputError("No training image has a mask or tags.")
+    with joined(values, meeting := Path(values.out, _UNFINISHED)):
+        if jax.process_index() == 0:
+            return _fit(source, values)
+        return _describe_share(
+            source, _recipe(source, values), Path(values.cache or meeting), meeting
+        )
+
+
+def _fit(source: LabelledFolder, values: flags.FlagValues) -> None:
     with claimed(values.out, "fit") as out, _described(source, values, out) as pool:
         answers = list(given_answers(source, pool, range(len(source.classes.names))))
         labelling = labelling_of(pool, source.classes, answers, FULLY_LABELLED)

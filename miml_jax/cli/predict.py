@@ -1,12 +1,18 @@
 """Writes a palette mask for each image, and `scores.csv` with each class's probability."""
 
+import os
+import shutil
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
+import jax
 from absl import flags
 
+from miml_jax.cli import processes
 from miml_jax.cli.outputs import calibration_of, define_outputs, extras_from, separation_from
 from miml_jax.io.bands import read_for
+from miml_jax.io.feature_store import FeatureStore
 from miml_jax.reports import object_formats
 from miml_jax.reports.mask_files import MaskFiles
 from miml_jax.reports.prediction import (
@@ -16,7 +22,9 @@ from miml_jax.reports.prediction import (
     write_predictions,
 )
 from miml_jax.store.checkpoint import load_run
+from miml_jax.store.sharing import of_this_job, share_out
 from miml_jax.vision.pixel_describer import is_of_pixels
+from miml_jax.vision.pixel_masks import Painting
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("run", None, "The run's folder.", FLAGS, required=True)
@@ -26,9 +34,36 @@ flags.DEFINE_string("cache", None, "Folder that keeps each image's features.", F
 flags.DEFINE_string("out", None, "Folder for the masks; for COCO, a file.", FLAGS, required=True)
 flags.DEFINE_enum("format", "masks", ["masks", *object_formats.FORMATS], "What to write.", FLAGS)
 define_outputs(FLAGS)
+processes.define_processes(FLAGS)
+
+
+def _gathered(
+    paint: Callable[[Sequence[str]], Iterator[tuple[str, Painting]]], names: list[str], shared: Path
+) -> Iterator[tuple[str, Painting]] | None:
+    """Every process paints its share into the `shared` folder. None in all but the first."""
+    store = FeatureStore(of_this_job(shared))
+
+    def keep(own: Sequence[str]) -> Iterator[str]:
+        for name, painting in paint(own):
+            store.save(os.fsencode(name), [x for x in painting if x is not None])
+            yield name
+
+    if not share_out(keep, names, shared):
+        return None
+    store.refresh()
+    found = ((name, store.load(os.fsencode(name), Painting)) for name in names)
+    return ((name, painting) for name, painting in found if painting)
 
 
 def run() -> None:
+    out = Path(FLAGS.out).resolve()
+    with processes.joined(FLAGS, shared := out.parent / f".{out.name}.unfinished"):
+        _predict(shared)
+        if jax.process_count() > 1 and jax.process_index() == 0:
+            shutil.rmtree(shared, ignore_errors=True)
+
+
+def _predict(shared: Path) -> None:
     images, out, extras = Path(FLAGS.images), Path(FLAGS.out), extras_from(FLAGS)
     stored = load_run(FLAGS.run)
     names, files = images_beside(images, out), MaskFiles(stored.classes, stored.colours, extras)
@@ -36,7 +71,14 @@ def run() -> None:
     if files.needs_probabilities():
         scale, sentence = calibration_of(Path(FLAGS.run), is_of_pixels(stored.recipe))
         print(sentence)
-    painted = predicted_masks(stored, images, names, FLAGS.weights, FLAGS.cache, scale)
+
+    def paint(own: Sequence[str]) -> Iterator[tuple[str, Painting]]:
+        return predicted_masks(stored, images, own, FLAGS.weights, FLAGS.cache, scale)
+
+    if (
+        painted := _gathered(paint, names, shared) if jax.process_count() > 1 else paint(names)
+    ) is None:
+        return
     if FLAGS.format == "masks":
         count = write_predictions(stored, images, names, painted, out, files)
         print(f"{FLAGS.out}: {count} masks and scores.csv")

@@ -1,11 +1,13 @@
 """Turns a folder of images, or a table of ready-made bags, into a bags file."""
 
 import shutil
+from functools import partial
 from pathlib import Path
 
 from absl import flags
 
 from miml_jax.bags import UNKNOWN
+from miml_jax.cli import processes
 from miml_jax.cli.describing import refuse
 from miml_jax.cli.reading import define_reading, defined, reading_from
 from miml_jax.errors import InputError
@@ -15,8 +17,9 @@ from miml_jax.io.labelled import open_folder
 from miml_jax.io.outputs import claim_file
 from miml_jax.io.tables import read_table
 from miml_jax.reports.evaluation import warn_of_lost_classes
+from miml_jax.store.sharing import share_out
 from miml_jax.vision.describe import FEATURES, REGIONS
-from miml_jax.vision.prepare import prepare_images
+from miml_jax.vision.prepare import bags_of, descriptions, recipe_of
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("images", None, "Folder of images; sub-folders are read too.", FLAGS)
@@ -43,6 +46,7 @@ flags.DEFINE_list("label_columns", [], "The table's label column, or one for eac
 flags.DEFINE_list("ignore_columns", [], "Columns of the table that are not features.", FLAGS)
 flags.DEFINE_string("label_xml", None, "An ARFF file's labels, if not beside it as .xml.", FLAGS)
 flags.DEFINE_string("out", None, "The bags file to write.", FLAGS, required=True)
+processes.define_processes(FLAGS)
 
 _IMAGE_FLAGS = (
     "masks",
@@ -53,15 +57,20 @@ _IMAGE_FLAGS = (
     "weights",
     "cache",
     *defined(FLAGS),
+    *processes.NAMES,
 )
 _TABLE_FLAGS = ("bag_column", "label_columns", "ignore_columns", "label_xml")
 
 
-def _from_images(cache: Path) -> Dataset:
+def _from_images(unfinished: Path) -> Dataset | None:
+    """None in every process but the first."""
     if not (FLAGS.classes or FLAGS.tags or FLAGS.masks):
         raise InputError("Name the classes with --classes, or pass --tags or --masks.")
     source = open_folder(FLAGS.images, FLAGS.masks, FLAGS.tags, FLAGS.classes, reading_from(FLAGS))
-    return prepare_images(source, FLAGS.features, FLAGS.regions, FLAGS.weights, cache)
+    recipe = recipe_of(source, FLAGS.features, FLAGS.regions, FLAGS.weights)
+    cache = Path(FLAGS.cache or unfinished)
+    is_first = share_out(partial(descriptions, source, recipe, cache), source.names, unfinished)
+    return bags_of(source, recipe, cache) if is_first else None
 
 
 def run() -> None:
@@ -80,7 +89,10 @@ def run() -> None:
             FLAGS.label_xml,
         )
     else:
-        dataset = _from_images(Path(FLAGS.cache or unfinished))
+        with processes.joined(FLAGS, unfinished):
+            if (described := _from_images(unfinished)) is None:
+                return
+        dataset = described
     save_dataset(out, dataset)
     warn_of_lost_classes(dataset)
     shutil.rmtree(unfinished, ignore_errors=True)

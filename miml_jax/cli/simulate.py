@@ -67,7 +67,7 @@ learning.define_positive(FLAGS, "batch", None, "Choose this many seconds of ques
 flags.DEFINE_list(
     "risk", [f"{RISK:g}"], "Seconds that a mistake costs, as in `50` or `50,cow=200`.", FLAGS
 )
-learning.define_flags(FLAGS, "ridge", learning.TUNABLE)
+learning.define_flags(FLAGS, "ridge", ("msk", "paper-msk", "nsk", "ridge"))
 flags.DEFINE_bool("drive", False, "The strategy consults --learner, in the place of ridge.", FLAGS)
 for _name, _text in {
     "shortlist": "tags and regions scored at each step; 0 scores all",
@@ -141,10 +141,15 @@ def _split(dataset: Dataset) -> tuple[Dataset, Dataset]:
     return pool, test
 
 
+def _svm_settings(pool: Dataset) -> msk.Settings:
+    """A run's tags are incomplete, which leaves `msk` no clusters and no bags to hold out."""
+    return learning.settings_from(FLAGS, pool, "nsk" if FLAGS.learner == "nsk" else "paper-msk")
+
+
 def _svm(pool: Dataset) -> Learner | None:
     if FLAGS.learner == "ridge":
         return None
-    settings = learning.settings_from(FLAGS, pool, FLAGS.learner)
+    settings = _svm_settings(pool)
 
     def learn(bags: Bags, annotations: Annotations, *_: Any) -> Model:
         room = capacity_for(bags, annotations, growing=True)
@@ -161,7 +166,7 @@ def _scored_model(svm: Learner | None, state: State) -> Model:
 
 def _strategy(pool: Dataset, annotator: Annotator, kinds: list[str]) -> loop.Strategy:
     options = Options(*(getattr(FLAGS, name) for name in Options._fields))
-    svm = learning.settings_from(FLAGS, pool, "nsk" if FLAGS.learner == "nsk" else "msk")
+    svm = _svm_settings(pool)
     return named_strategy(FLAGS.strategy, annotator, kinds, _risk(pool.classes), options, svm)
 
 

@@ -6,6 +6,7 @@ from absl import flags
 
 from miml_jax.labelling.label_studio.results import read_answers
 from miml_jax.labelling.run import load_labelling, open_run
+from miml_jax.labelling.sources import open_pool
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("run", None, "The run's folder.", FLAGS, required=True)
@@ -14,8 +15,10 @@ flags.DEFINE_string("answers", None, "Label Studio's export, as JSON.", FLAGS, r
 
 def run() -> None:
     with open_run(Path(FLAGS.run)) as (store, pool):
-        answers = read_answers(Path(FLAGS.answers), pool, store.catalogue())
+        answers = read_answers(Path(FLAGS.answers), pool.whole(), store.catalogue())
         added = store.add(answers)
+        if any(answer.picture not in pool.bag_by_content for answer in added):
+            pool = open_pool(store)
         labelling = load_labelling(pool, store)
         if labelling.has_model():
             labelling.save_model(Path(FLAGS.run))

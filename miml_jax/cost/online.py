@@ -19,7 +19,7 @@ from miml_jax.questions.values import Either, Values
 
 # Prior variances of the terms of log seconds.
 _KIND, _ANNOTATOR, _BOTH, _NOISE = 0.25, 0.05, 0.1, 0.3
-_DECAY = 0.98  # people speed up, so an answer weighs this much of the next of its kind
+DECAY = 0.98  # people speed up, so an answer weighs this much of the next of its kind
 _MAX_FACTOR = 4.0  # no answer counts as more than this factor away from what was expected
 _BREAK_FACTOR, _BREAK_SECONDS = 10.0, 120.0  # a break exceeds both
 _SLOW_STREAK = 3  # so many long times in a row are a slow annotator, and no breaks
@@ -100,7 +100,7 @@ def update(
     def added(
         sums: Float[Array, "annotator kind"], new: Scalar
     ) -> Float[jax.Array, "annotator kind"]:
-        return jnp.where(real, jnp.asarray(sums).at[place].set(_DECAY * sums[place] + new), sums)
+        return jnp.where(real, jnp.asarray(sums).at[place].set(DECAY * sums[place] + new), sums)
 
     sums = added(pace.answers, 1.0), added(pace.total, ratio), added(pace.squares, ratio**2)
     return Pace(*sums, jnp.asarray(pace.streak).at[place].set(streak))

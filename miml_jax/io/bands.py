@@ -1,6 +1,7 @@
 """Images of measurements, with more than 8 bits or three bands: how a folder of them is scaled."""
 
 import contextlib
+import dataclasses
 import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -21,6 +22,7 @@ Planes = Shaped[np.ndarray, "height width plane"]
 _OUTLIERS = 1e-4  # the share of an image's values at each end that sets no range, as hot pixels
 _FULL_RANGES = (1.0, 255.0, 65535.0)
 _SAMPLED = 500_000
+_LOOKED_AT = 1000  # files
 
 
 class Scaling(NamedTuple):
@@ -63,7 +65,7 @@ def _range(ends: list[Float[np.ndarray, "2"]]) -> list[float]:
 
 
 def _with_ranges(scaling: Scaling, paths: Sequence[Path]) -> Scaling:
-    """One range for all, unless files of different typesseem to share no unit."""
+    """One range for all, unless files of different types seem to share no unit."""
     ends = defaultdict(list)
     for path in paths:
         with contextlib.suppress(InputError):
@@ -77,12 +79,20 @@ def _with_ranges(scaling: Scaling, paths: Sequence[Path]) -> Scaling:
     return scaling._replace(range=[low, high], by_type=flat or None)
 
 
+def _looked_at(names: Sequence[str]) -> list[str]:
+    """Of a large folder, an even sample of the files with each suffix."""
+    by_suffix = defaultdict(list)
+    for name in names:
+        by_suffix[name.rpartition(".")[2][:3].lower()].append(name)
+    return [name for own in by_suffix.values() for name in own[:: -(-len(own) // _LOOKED_AT)]]
+
+
 def folder_scaling(
     folder: Path, names: Sequence[str], reading: Reading, stored: Scaling | None = None
 ) -> Scaling | None:
     """Decided once for the folder, unless `reading` or a `stored` one says. None for photos."""
     counts, deep = list[int](), list[str]()
-    for name in names:
+    for name in _looked_at(names):
         with contextlib.suppress(InputError):  # it is reported when its turn comes
             count, is_deep = count_bands(
                 folder / name, bool(reading.bands or (stored and stored.shown))
@@ -116,7 +126,7 @@ def folder_scaling(
 
 def with_scaling(recipe: Recipe, scaling: Scaling | None) -> Recipe:
     options = {**recipe.options, "scaling": scaling and scaling._asdict()}
-    return Recipe(recipe.features, recipe.regions, options, recipe.arrays, recipe.groups)
+    return dataclasses.replace(recipe, options=options)
 
 
 def for_folder(recipe: Recipe, folder: Path, names: Sequence[str]) -> Recipe:

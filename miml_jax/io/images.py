@@ -49,8 +49,8 @@ def find_files(folder: str | Path) -> list[str]:
     names = []
     for parent, folders, files in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX", "@eaDir"))]
-        below = Path(parent).relative_to(folder)
-        names += [(below / name).as_posix() for name in files if not name.startswith(".")]
+        below = "".join(f"{part}/" for part in Path(parent).relative_to(folder).parts)
+        names += [below + name for name in files if not name.startswith(".")]
     return sorted(names)
 
 
@@ -73,12 +73,12 @@ def with_slices(folder: str | Path, names: Sequence[str]) -> list[str]:
 
 def find_images(folder: str | Path) -> list[str]:
     """The names of the images in `folder` and its sub-folders. Other files are passed over."""
-    files = find_files(folder)
-    if raw := [name for name in files if Path(name).suffix.lower() in _NEEDS_CONVERTING]:
+    files, unreadable, readable = find_files(folder), tuple(_NEEDS_CONVERTING), tuple(SUFFIXES)
+    if raw := [name for name in files if name.lower().endswith(unreadable)]:
         logging.getLogger(__name__).warning(
             "%d files such as %s are passed over; convert them to JPEG.", len(raw), raw[0]
         )
-    names = [name for name in files if Path(name).suffix.lower() in SUFFIXES]
+    names = [name for name in files if name.lower().endswith(readable)]
     if not names:
         raise InputError(f"{folder} holds no images ({', '.join(sorted(SUFFIXES))}).")
     return with_slices(folder, names)

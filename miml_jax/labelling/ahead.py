@@ -15,12 +15,12 @@ import numpy as np
 
 from miml_jax.active import loop, pixel_pool, voi
 from miml_jax.labelling.offers import jpeg, offer
-from miml_jax.labelling.pool import Pool
 from miml_jax.labelling.run import Labelling
 from miml_jax.questions import Question
 from miml_jax.questions.values import Values
 from miml_jax.store.answers import Answer
-from miml_jax.vision.pixel_describer import UnreadableImage
+from miml_jax.vision.image_files import ImageFile, UnreadableImage
+from miml_jax.vision.pixel_describer import PixelDescriber
 
 _IMAGE_SIDE = 1600
 _SAVE_SECONDS = 20.0
@@ -33,7 +33,7 @@ class ScoredState(NamedTuple):
     gains: Values
 
 
-def _refit_and_score(updated: Labelling) -> ScoredState:
+def refit_and_score(updated: Labelling) -> ScoredState:
     """Refits the model and scores every candidate."""
     state = updated.learned().state
     return ScoredState(state, jax.device_get(voi.every_gain(state)))
@@ -41,6 +41,7 @@ def _refit_and_score(updated: Labelling) -> ScoredState:
 
 def _fingerprint(labelling: Labelling) -> bytes:
     digest = hashlib.sha256()
+    digest.update(str(id(labelling.pool)).encode())
     for array in jax.tree.leaves((labelling.annotations, labelling.marked)):
         digest.update(np.ascontiguousarray(array).data)
     return digest.digest()
@@ -50,7 +51,7 @@ def _compile_new_class(labelling: Labelling) -> None:
     more = labelling.with_classes(
         labelling.classes._replace(names=(*labelling.classes.names, "")), ()
     )
-    offer(more._replace(state=_refit_and_score(more).state), Question("tag", 0), "")
+    offer(more._replace(state=refit_and_score(more).state), Question("tag", 0), "")
 
 
 class Ahead:
@@ -59,11 +60,13 @@ class Ahead:
     It only ever saves time: each result is the one that would be computed on the spot.
     """
 
-    def __init__(self, pool: Pool) -> None:
-        self.jpeg_of = functools.lru_cache(64)(lambda bag: jpeg(pool.read(bag, _IMAGE_SIDE)))
+    def __init__(self, describer: PixelDescriber) -> None:
+        self.jpeg_of = functools.lru_cache(64)(
+            lambda image: jpeg(describer.shown_within(image, _IMAGE_SIDE))
+        )
         self._pending: dict[bytes, Future[ScoredState]] = {}
         self._decoding: list[Future[bytes]] = []
-        self._compiled: set[tuple[int, tuple[int, ...]]] = set()
+        self._compiled: set[tuple] = set()
         self._next_question_thread = ThreadPoolExecutor(1)
         self._compile_thread = ThreadPoolExecutor(1)
 
@@ -79,24 +82,24 @@ class Ahead:
             future.cancel()
         self._decoding = []
         hit = pending.get(_fingerprint(updated))
-        return hit.result() if hit and not hit.cancelled() else _refit_and_score(updated)
+        return hit.result() if hit and not hit.cancelled() else refit_and_score(updated)
 
     def score_ahead(self, current: Labelling, expected: Answer) -> None:
         with contextlib.suppress(UnreadableImage):
             updated = current.with_answers([expected])
             self._pending[_fingerprint(updated)] = self._next_question_thread.submit(
-                _refit_and_score, updated
+                refit_and_score, updated
             )
 
-    def decode_ahead(self, bags: Iterable[int]) -> None:
-        self._decoding += [self._next_question_thread.submit(self.jpeg_of, bag) for bag in bags]
+    def decode_ahead(self, images: Iterable[ImageFile]) -> None:
+        self._decoding += [self._next_question_thread.submit(self.jpeg_of, one) for one in images]
 
     def compile(self, labelling: Labelling) -> None:
         """Compiles the next shapes, each of which would otherwise delay a question by seconds."""
         images, tags = labelling.state.images, labelling.annotations.tags
         assert images is not None
         capacity = pixel_pool.room_for(images, tags)
-        if (shape := (len(labelling.classes.names), capacity)) not in self._compiled:
+        if (shape := (tags.shape, capacity)) not in self._compiled:
             self._compiled.add(shape)
             self._compile_thread.submit(_compile_new_class, labelling)
             self._compile_thread.submit(

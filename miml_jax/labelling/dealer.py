@@ -16,9 +16,11 @@ from miml_jax.active import loop, voi
 from miml_jax.active.batch import without
 from miml_jax.errors import InputError
 from miml_jax.labelling.ahead import Ahead
+from miml_jax.labelling.folder import FIRST
 from miml_jax.labelling.holds import Hold, Holds, Seat
 from miml_jax.labelling.knowledge import revision
 from miml_jax.labelling.offers import Offer, answer_to, offer
+from miml_jax.labelling.pool import Pool
 from miml_jax.labelling.run import Labelling
 from miml_jax.questions import PIXEL_KINDS, PerPixelQuestion, Question
 from miml_jax.questions.values import Values
@@ -40,8 +42,10 @@ def _examples_first(current: Labelling, candidates: PerPixelQuestion) -> PerPixe
     """A person can point at a class at once, where questions about pixels may never meet it."""
     unseen = np.asarray(current.state.belief.counts)[:-1] == 0
     answers = (a for a in current.history.values() if a.kind == "example" and not a.undone)
+    # The first few images of a folder are soon searched, and others are on their way.
+    is_first = len(current.pool.images) <= FIRST < len(current.pool.source.names)
     for label, searches in Counter(label for a in answers for label in a.absent).items():
-        unseen[label] &= searches < _SEARCHES
+        unseen[label] &= searches < (1 if is_first else _SEARCHES)
     if not (wanted := candidates.example & unseen).any():
         return candidates
     return jax.tree.map(np.zeros_like, candidates)._replace(example=wanted)
@@ -78,6 +82,11 @@ class Dealer:
     def forget_offers(self) -> None:
         """Their guesses are made anew, as they must be when classes change their indices."""
         self._offers.clear()
+
+    def change_pool(self, pool: Pool) -> None:
+        self.holds.change_pool(pool)
+        self._offers.clear()
+        self._unreadable.clear()
 
     def leave_out(self, bag: int, error: InputError) -> None:
         if bag not in self._unreadable:
@@ -140,7 +149,9 @@ class Dealer:
                 if several and question.kind == "point" and offered.guess is not None:
                     more = _like_points(current, offered, np.asarray(scores.point * wanted.point))
                     return self.give(current, seat, hold._replace(questions=(question, *more)))
-                self._ahead.decode_ahead(_promising_bags(scores, candidates))
+                self._ahead.decode_ahead(
+                    map(current.pool.file, _promising_bags(scores, candidates))
+                )
                 return offered
             for rows in candidates:
                 rows[question.bag] = False
@@ -157,7 +168,7 @@ class Dealer:
         offered = self.offer_to(seat)
         if offered is None or offered.key != hold.key or shown != hold.revision:
             try:
-                self._ahead.jpeg_of(question.bag)
+                self._ahead.jpeg_of(current.pool.file(question.bag))
                 offered = offer(current, question, hold.key, with_mask=not seat.tab)
             except InputError as error:
                 self.leave_out(question.bag, error)

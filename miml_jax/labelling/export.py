@@ -10,24 +10,25 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool
 from pycocotools import mask as coco_mask
-from tqdm import tqdm
 
 from miml_jax.bags import PRESENT, UNKNOWN
 from miml_jax.errors import InputError
+from miml_jax.io.feature_store import FeatureStore
 from miml_jax.io.files import read_json, replacing
-from miml_jax.io.images import LabelMap, content_hash, output_names
+from miml_jax.io.images import LabelMap, output_names
 from miml_jax.io.outputs import OutputFolder, claim_file
 from miml_jax.io.spreadsheet import write_csv
 from miml_jax.labelling.knowledge import in_effect, shown_classes
 from miml_jax.labelling.pool import PoolImage
 from miml_jax.labelling.run import Labelling
-from miml_jax.pixels import presence
 from miml_jax.quality import USUAL_SCALE
 from miml_jax.reports import object_formats
 from miml_jax.reports.mask_files import MaskFiles
 from miml_jax.reports.object_formats import run_lengths
+from miml_jax.vision.image_files import ImageFile, image_file, leaving_out
 from miml_jax.vision.objects import Separation
-from miml_jax.vision.pixel_describer import ImageFile
+from miml_jax.vision.pixel_masks import Painting
+from miml_jax.vision.workers import each_image
 
 FORMATS = ("masks", "coco", "csv", *object_formats.FORMATS)
 VERSION = 1
@@ -47,13 +48,21 @@ class _Job(NamedTuple):
     name_people: bool
     options: Options
 
-    def each_bag(self) -> Iterator[int]:
-        return iter(tqdm(self.bags, "Painting", unit=" images", delay=1))
+    def paintings(self, scale: float | None = None) -> Iterator[tuple[int, Painting, Any]]:
+        """Each bag, with `Labelling.painting`. An image that cannot be decoded is left out."""
+        pool = self.labelling.pool
+
+        @leaving_out
+        def paint(name: str) -> tuple[int, Painting, Any]:
+            bag = bags[name]
+            return bag, *self.labelling.painting(bag, pool.images[bag].size, scale)
+
+        bags = {pool.images[bag].names[0]: bag for bag in self.bags}
+        return each_image(paint, pool.folder, list(bags), "Painting")
 
     def masks(self) -> Iterator[tuple[int, PoolImage, LabelMap, Bool[np.ndarray, "height width"]]]:
-        for bag in self.each_bag():
-            image = self.labelling.pool.images[bag]
-            yield bag, image, *self.labelling.mask(bag, image.size)
+        for bag, painted, named in self.paintings():
+            yield bag, self.labelling.pool.images[bag], painted.labels, named
 
     def people(self, bag: int, label: int | None = None) -> dict[str, list[str]]:
         """Who has answered about the image, or named one of its classes, if that is asked for."""
@@ -79,9 +88,8 @@ def _write_masks(job: _Job, out: Path) -> None:
     folder = OutputFolder(out, "export", [*planned, "classes.csv", _SOURCES], _unrecorded(out))
     images: dict[str, Any] = {}
     scale = job.options.scale if files.needs_probabilities() else None
-    for bag in job.each_bag():
+    for bag, painted, named in job.paintings(scale):
         image = pool.images[bag]
-        painted, named = labelling.painting(bag, image.size, scale)
         source = "person" if named.all() else "both" if named.any() else "model"
         extra = {"person_pixels": run_lengths(named)} if source == "both" else {}
         shown = pool.read(bag, max(image.size)) if "overlays" in files.extras else None
@@ -136,13 +144,12 @@ def _write_coco(job: _Job, out: Path) -> None:
 def _write_tags(job: _Job, out: Path) -> None:
     """The classes of each mask, and any others that a person has named."""
     labelling, rows = job.labelling, list[Any]()
-    tags, model = labelling.annotations.tags, labelling.state.model()
-    guessed = presence(np.asarray(model.posteriors(labelling.pool.pixels.features)))
-    for bag, image, labels, _ in job.masks():
-        own = []
+    tags = labelling.annotations.tags
+    for bag, (labels, guessed, _), _ in job.paintings():
+        image, own = labelling.pool.images[bag], []
         for label in sorted({*shown_classes(labels), *labelling.named(bag)}):
             by_person, name = tags[bag, label] == PRESENT, labelling.classes.names[label]
-            said = ("person", 1.0) if by_person else ("model", round(float(guessed[bag, label]), 4))
+            said = ("person", 1.0) if by_person else ("model", round(float(guessed[label]), 4))
             own.append((name, *said, *map("; ".join, job.people(bag, label).values())))
         nothing = "", "model" if (tags[bag] == UNKNOWN).any() else "person", ""
         own = own or [(*nothing, *map("; ".join, job.people(bag).values()))]
@@ -156,9 +163,9 @@ class Exported(NamedTuple):
     left_out: list[str]  # images that have been moved, renamed or edited
 
 
-def _is_unchanged(image: ImageFile) -> bool:
+def _is_unchanged(image: ImageFile, store: FeatureStore) -> bool:
     with contextlib.suppress(InputError):
-        return content_hash(image.path) == image.content
+        return image_file(image.path, store).content == image.content
     return False
 
 
@@ -173,12 +180,12 @@ def export(
     """Writes one of `FORMATS`. `gone` are images with answers that the pool lacks."""
     if not labelling.has_model():
         raise InputError("No answer names a class yet, so there is nothing to export.")
-    pool = labelling.pool
+    pool = (labelling := labelling.whole()).pool
     if form in ("coco", "coco-objects", "csv"):
         claim_file(out, "export")
     elif out.resolve().is_relative_to(pool.folder):
         raise InputError(f"The files in {out} would be taken for images. Choose another --out.")
-    there = [_is_unchanged(pool.file(bag)) for bag in range(len(pool.images))]
+    there = [_is_unchanged(pool.file(bag), pool.describer.store) for bag in range(len(pool.images))]
     bags = sorted(np.flatnonzero(there).tolist(), key=lambda bag: pool.images[bag].names)
     if not bags:
         raise InputError(f"None of the images is in {pool.folder} any more.")

@@ -61,7 +61,7 @@ class Follower:
     """Any thread may call it. It keeps what strokes do not change, for the last few images."""
 
     def __init__(self, pool: Pool) -> None:
-        self._pool, self._lock = pool, threading.Lock()
+        self.pool, self._lock = pool, threading.Lock()
         self._overview = functools.lru_cache(_IMAGES_KEPT)(self._overview_features)
         self._models: OrderedDict[tuple, tuple[Labelling, ridge.Model | None]] = OrderedDict()
         self._kernels: OrderedDict[int, tuple[FeatureMap, Float[np.ndarray, "pixel point"]]] = (
@@ -70,8 +70,8 @@ class Follower:
         self._features: dict[tuple[int, ...], Float[np.ndarray, "feature"]] = {}
 
     def _overview_features(self, bag: int) -> Float[np.ndarray, "pixel feature"]:
-        size = mask_sizes(self._pool, bag).overview
-        return grid_features(self._pool.describer, self._pool.file(bag), size, (0, 0), size)
+        size = mask_sizes(self.pool, bag).overview
+        return grid_features(self.pool.describer, self.pool.file(bag), size, (0, 0), size)
 
     def _kernel_values(self, bag: int, feature_map: FeatureMap) -> Float[np.ndarray, "pixel point"]:
         """Between the overview's pixels and the landmarks: nearly all the work of a mask."""
@@ -91,14 +91,14 @@ class Follower:
         if len(self._features) > _PLACES_KEPT:
             self._features.clear()
         if new := [at for at, key in enumerate(keys) if key not in self._features]:
-            found = self._pool.features_at(bag, places[new])
+            found = self.pool.features_at(bag, places[new])
             self._features.update(zip((keys[at] for at in new), found, strict=True))
         return np.stack([self._features[key] for key in keys])
 
     def _with_strokes(self, current: Labelling, bag: int, strokes: Drawing) -> Labelling:
         own = in_effect(current.answers.get(bag, ()))
         marks = current.marks | dict(
-            marks_of(self._pool, own, current.samples, current.marks_per_mask(), strokes)
+            marks_of(self.pool, own, current.samples, current.marks_per_mask(), strokes)
         )
         parts = [marks[key] for key in current.history if key in marks]
         tags = current.annotations.tags.copy()
@@ -110,7 +110,7 @@ class Follower:
             parts.append(make_marks(self._features_at(bag, places), bag, labels, *fix.MARKING[1:]))
             tags[bag, labels[labels >= 0]] = PRESENT
         annotations = current.annotations._replace(tags=tags)
-        marked = Marked(join_marks(parts, len(self._pool.pixels.is_filter)), current.marked.covered)
+        marked = Marked(join_marks(parts, len(self.pool.pixels.is_filter)), current.marked.covered)
         state = previewed(current.state, annotations, marked)
         return current._replace(annotations=annotations, state=state)
 
@@ -133,7 +133,7 @@ class Follower:
         tile: tuple[int, int] | None = None,
     ) -> LabelMap:
         """The model's own labels, had it learned the `strokes`: an overview, or one `tile`."""
-        model, sizes = self._model(current, bag, strokes), mask_sizes(self._pool, bag)
+        model, sizes = self._model(current, bag, strokes), mask_sizes(self.pool, bag)
         if tile is None:
             values = self._kernel_values(bag, current.state.space.feature_map)
             return _labels(model, values).reshape(sizes.overview)
@@ -141,6 +141,6 @@ class Follower:
         shape = min(TILE, sizes.detail[0] - top), min(TILE, sizes.detail[1] - left)
         if model is None:
             return np.full(shape, NO_ANSWER, np.int16)
-        file = self._pool.file(bag)
-        features = grid_features(self._pool.describer, file, sizes.detail, (top, left), shape)
+        file = self.pool.file(bag)
+        features = grid_features(self.pool.describer, file, sizes.detail, (top, left), shape)
         return likeliest(pixel_posteriors(model.posteriors, features)).reshape(shape)

@@ -12,6 +12,7 @@ from miml_jax.questions import Question
 
 # A tab says every few seconds that it is still there. Other clients never do.
 TAB_SECONDS, CLIENT_SECONDS = 120.0, 900.0
+_FILE = "holds.json"
 
 
 class Seat(NamedTuple):
@@ -35,9 +36,17 @@ class Hold(NamedTuple):
     until: float = 0.0
 
 
+def held_pictures(run: Path) -> set[str]:
+    """Those that were open when the run last saved its holds."""
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+        rows = json.loads((run / _FILE).read_bytes()).values()
+        return {picture for row in rows for _, picture, _ in row["questions"]}
+    return set()
+
+
 class Holds:
     def __init__(self, run: Path, pool: Pool) -> None:
-        self._path, self._pool = run / "holds.json", pool
+        self._path, self._pool = run / _FILE, pool
         self._held: dict[str, Hold] = {}
         # Holds only spare people double work, so a file that cannot be used is no fault.
         with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
@@ -46,6 +55,18 @@ class Holds:
                 hold = Hold(**row)._replace(questions=tuple(asked), until=time.time() + TAB_SECONDS)
                 if row["until"] + CLIENT_SECONDS > time.time():
                     self._held[seat] = hold
+
+    def bags(self) -> set[int]:
+        return {question.bag for hold in self._held.values() for question in hold.questions}
+
+    def change_pool(self, pool: Pool) -> None:
+        """`pool` has all the `bags` that are held."""
+        for seat, hold in self._held.items():
+            contents = (self._pool.images[question.bag].content for question in hold.questions)
+            pairs = zip(hold.questions, contents, strict=True)
+            moved = tuple(one._replace(bag=pool.bag_by_content[own]) for one, own in pairs)
+            self._held[seat] = hold._replace(questions=moved)
+        self._pool = pool
 
     def _save(self) -> None:
         rows = {

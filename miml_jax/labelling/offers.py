@@ -187,7 +187,7 @@ def answer_to(
     if isinstance(reply, Strokes):
         return with_strokes(answer, reply, size)
     if kind == "point":
-        place = labelling.pool.points(bag)[[question.region]]
+        place = labelling.pool.sampled[bag, [question.region]]
         return with_strokes(answer, Strokes(bag, place, labels[None]), size)
     if kind == "region":
         return with_pixels(

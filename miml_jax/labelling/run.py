@@ -111,6 +111,21 @@ class Labelling(NamedTuple):
             allowed=self.allowed._replace(example=examples),
         )
 
+    def in_pool(self, pool: Pool) -> "Labelling":
+        """The same answers in a pool that has their images. `state` is left to `learned`."""
+        blank = labelling_of(pool, self.classes)._replace(class_ids=self.class_ids)
+        if pool.describer is self.pool.describer:
+            blank = blank._replace(samples=self.samples)
+        return blank.with_answers(list(self.history.values()))
+
+    def whole(self) -> "Labelling":
+        """To paint every image of the folder with, and for nothing else."""
+        pool = self.pool.whole()
+        tags = np.pad(
+            self.annotations.tags, ((0, len(pool.images) - len(self.pool.images)), (0, 0))
+        )
+        return self._replace(pool=pool, annotations=self.annotations._replace(tags=tags))
+
     def marks_per_mask(self) -> int:
         """Undone masks count too, so that this only ever falls."""
         return marks_per_mask(sum(a.kind == "segmentation" for a in self.history.values()))
@@ -249,14 +264,16 @@ def require_answers(run: Path) -> None:
 
 
 @contextlib.contextmanager
-def open_run(run: Path, given: Sources | None = None) -> Iterator[tuple[Store, Pool]]:
+def open_run(
+    run: Path, given: Sources | None = None, wait: bool = True
+) -> Iterator[tuple[Store, Pool]]:
     """The run, for this process alone to write."""
     if given is None or not given.images:
         require_answers(run)
     fresh = not (run / ANSWERS).exists()
     with sole_writer(run), contextlib.closing(Store(run)) as store:
         try:
-            pool = open_pool(store, given)
+            pool = open_pool(store, given, wait)
         except InputError:
             if fresh:  # or mistyped classes would stay in the run for good
                 store.close()

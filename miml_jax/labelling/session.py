@@ -7,20 +7,21 @@ from collections.abc import Collection, Iterable, Sequence
 
 from miml_jax.errors import InputError
 from miml_jax.io.names import fold
-from miml_jax.labelling.ahead import Ahead, Saver
+from miml_jax.labelling.ahead import Ahead, Saver, ScoredState, refit_and_score
 from miml_jax.labelling.dealer import Dealer, fresh
 from miml_jax.labelling.holds import Holds, Seat
 from miml_jax.labelling.knowledge import last_correction, revision
-from miml_jax.labelling.offers import Offer, Reply, answer_to, question_of, was_right
-from miml_jax.labelling.paces import Paces
+from miml_jax.labelling.offers import Offer, Reply, answer_to, offer, question_of, was_right
 from miml_jax.labelling.pool import Pool
+from miml_jax.labelling.prices import Prices
 from miml_jax.labelling.run import Labelling, load_labelling
+from miml_jax.labelling.sources import remember_names
 from miml_jax.questions import KINDS, PIXEL_KINDS, Question
 from miml_jax.questions.values import Values
 from miml_jax.store.answers import Answer, Store, StoreError
 from miml_jax.store.catalogue import Catalogue
 from miml_jax.store.drawings import Drawing, unpack_drawing
-from miml_jax.vision.pixel_describer import UnreadableImage
+from miml_jax.vision.image_files import UnreadableImage
 
 _OWN_SOURCES = ("page", "gallery", "strokes")
 _BESIDE = "/beside-"  # in the keys of the points that were answered along with another
@@ -35,15 +36,16 @@ class Session:
     """Any thread may call it. One person's next question follows from the stored answers alone."""
 
     def __init__(self, store: Store, pool: Pool) -> None:
-        self.store, self.pool, self.ahead = store, pool, Ahead(pool)
+        self.store, self.pool, self.ahead = store, pool, Ahead(pool.source.describer)
         self.lock = threading.RLock()
         self.dealer = Dealer(Holds(store.path.parent, pool), self.ahead)
         self.changes = 0  # counts up whenever the model or the classes do
         self.run_id: str = store.settings().get("id") or uuid.uuid4().hex
         store.set({"id": self.run_id})
+        self._whole: tuple[Pool, Pool] | None = None
         self._saver = Saver(store.path.parent)
         self._load()
-        self._paces = Paces(self._history.values())
+        self._prices = Prices(self._history.values(), store.settings().get("cost_model"))
 
     def _load(self) -> None:
         loaded = load_labelling(self.pool, self.store)
@@ -67,12 +69,45 @@ class Session:
         names = dict.fromkeys(answer.person for answer in self.history())
         return next((name for name in names if fold(name) == fold(person)), person)
 
-    def _set_current(self, updated: Labelling) -> None:
+    def _set_current(self, updated: Labelling, scored: ScoredState | None = None) -> None:
         """Refits the model to `updated`, which becomes the current labelling."""
-        state, self.gains = self.ahead.scored_state(updated)
+        state, self.gains = scored or self.ahead.scored_state(updated)
         self.current = updated._replace(state=state)
         self.changes += 1
         self._saver.note(self.current)
+
+    def whole(self) -> Pool:
+        """`Pool.whole`, which may first have to read through the folder."""
+        if (known := self._whole) is None or known[0] is not self.pool:
+            self._whole = known = (pool := self.pool), pool.whole()
+        return known[1]
+
+    def bags_in_use(self) -> set[int]:
+        """Those that have an answer or are open, which any other pool must have too."""
+        with self.lock:
+            answered = (self.pool.bag_by_content.get(a.picture) for a in self._history.values())
+            return {bag for bag in answered if bag is not None} | self.dealer.holds.bags()
+
+    def change_pool(self, pool: Pool) -> bool:
+        """Answers go on meanwhile. False if one, or a change of classes, has got in the way."""
+        before = self.current
+        scored = refit_and_score(moved := before.in_pool(pool))
+        moved = moved._replace(state=scored.state)
+        offer(moved, Question("point", 0, 0), "")  # so that this is compiled too
+        self._prices.seconds(moved, "", PIXEL_KINDS)
+        with self.lock:
+            now, in_use = self.current, (self.pool.images[bag] for bag in self.bags_in_use())
+            if now.classes is not before.classes or now.class_ids != before.class_ids:
+                return False
+            if any(image.content not in pool.bag_by_content for image in in_use):
+                return False
+            late = [a for key, a in now.history.items() if before.history.get(key) is not a]
+            moved = moved.with_answers(late) if late else moved
+            remember_names(self.store, pool)
+            self.pool = pool
+            self.dealer.change_pool(pool)
+            self._set_current(moved, None if late else scored)
+            return True
 
     def _learn(self, stored: Sequence[Answer]) -> None:
         """Takes in answers that are on the disk, and any that had to wait for their images."""
@@ -93,7 +128,7 @@ class Session:
     def expected_seconds(self, person: str, kinds: Collection[str] = KINDS) -> Values:
         """The seconds that each question should take this person."""
         with self.lock:
-            return self._paces.seconds(self.current.state, person, kinds)
+            return self._prices.seconds(self.current, person, kinds)
 
     def question(
         self,
@@ -168,7 +203,7 @@ class Session:
             if held or correction:
                 self.dealer.holds.free(seat, correction)
             for answer in added:
-                self._paces.note(answer)
+                self._prices.note(answer)
             self._learn(added)
             return bool(added)
 

@@ -18,8 +18,8 @@ from miml_jax.errors import InputError
 from miml_jax.io.labelled import LabelledFolder
 from miml_jax.io.masks import report_unknown
 from miml_jax.labelling.offers import answer_to
-from miml_jax.labelling.paces import Paces
 from miml_jax.labelling.pool import Pool
+from miml_jax.labelling.prices import Prices
 from miml_jax.labelling.run import Labelling
 from miml_jax.questions import MODULES, PIXEL_KINDS, PerPixelQuestion, segmentation
 from miml_jax.questions.truth import Annotator, Masks
@@ -78,6 +78,7 @@ def simulate_labelling(
     budget: float,
     seed: int = 0,
     kinds: Collection[str] = PIXEL_KINDS,
+    prices: Prices | None = None,
 ) -> Iterator[Step]:
     """Asks until nothing more fits the `budget`. An answer that would overrun it is not received.
 
@@ -86,10 +87,10 @@ def simulate_labelling(
     """
     assert person.masks is not None
     masked = person.truth.tags.any(axis=1)
-    paces, spent, key = Paces(), 0.0, jax.random.key(seed)
+    prices, spent, key = prices or Prices(), 0.0, jax.random.key(seed)
     while True:
-        expected = paces.seconds(
-            current.state, PERSON, PIXEL_KINDS if "segmentation" in kinds else kinds
+        expected = prices.seconds(
+            current, PERSON, PIXEL_KINDS if "segmentation" in kinds else kinds
         )
         candidates = PerPixelQuestion(*((rows.T & masked).T for rows in current.candidates(kinds)))
         # A kind's flat seconds are charged exactly, and their estimate can round to just above.
@@ -107,6 +108,6 @@ def simulate_labelling(
         said = answer_to(current, question, reply, str(len(current.history)), PERSON)._replace(
             seconds=seconds
         )
-        paces.note(said)
+        prices.note(said)
         current, spent = current.with_answers([said]).learned(), spent + seconds
         yield Step(question, said, seconds, spent, current.state)

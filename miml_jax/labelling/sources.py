@@ -17,13 +17,17 @@ from miml_jax.io.images import find_images
 from miml_jax.io.labelled import LabelledFolder, open_folder
 from miml_jax.io.masks import report_unknown
 from miml_jax.io.reading import Reading
+from miml_jax.labelling.folder import Folder
+from miml_jax.labelling.holds import held_pictures
 from miml_jax.labelling.knowledge import with_pixels, with_strokes, with_tags
-from miml_jax.labelling.pool import Pool, describe_pool
+from miml_jax.labelling.pool import Pool, pool_of
 from miml_jax.questions.values import Strokes
 from miml_jax.store.answers import Answer, Store
 from miml_jax.store.catalogue import relabel
+from miml_jax.store.costs import load_costs
 from miml_jax.vision.backbones import backbone_name, checked_weights, dinov2, identified
 from miml_jax.vision.folder import make_recipe
+from miml_jax.vision.pixel_describer import PixelDescriber
 
 
 class Sources(NamedTuple):
@@ -38,6 +42,7 @@ class Sources(NamedTuple):
     weights: str | None = None
     cache: str | None = None
     scale: float | None = None
+    cost_model: str | None = None
     reading: Reading = Reading()
 
 
@@ -94,13 +99,26 @@ def given_answers(
     report_unknown(unknown)
 
 
-def open_pool(store: Store, given: Sources | None = None) -> Pool:
-    """Describes the images. With `given`, the run takes on those sources and their labels."""
-    settings, flags = store.settings(), given or Sources()
+def remember_names(store: Store, pool: Pool) -> None:
+    store.set({image.content: image.names[0] for image in pool.images}, "name")
+
+
+def open_pool(
+    store: Store, given: Sources | None = None, wait: bool = True, flags: Sources | None = None
+) -> Pool:
+    """Describes the images. With `given`, the run takes on those sources and their labels.
+
+    Unless it is to `wait`, a new folder's pool has only the first few images. Other `flags`
+    hold for this once.
+    """
+    settings, flags = store.settings(), given or flags or Sources()
     if not (flags.images or settings):
         raise InputError(f"{store.path.parent} has no images yet. Pass --images and --classes.")
     if not (flags.classes or flags.tags or flags.masks or store.classes().names):
         raise InputError("Name the classes with --classes, or pass --tags or --masks.")
+    cost_model = settings.get("cost_model") if flags.cost_model is None else flags.cost_model
+    if cost_model and given is not None:
+        load_costs(cost_model)  # to refuse a wrong folder before time is spent
     folder = flags.images or settings["images"]
     if not flags.images and not Path(folder).is_dir():
         raise InputError(
@@ -115,16 +133,21 @@ def open_pool(store: Store, given: Sources | None = None) -> Pool:
     recipe = recipe_for(source, flags, recipe_from_json(settings["recipe"]) if settings else None)
     cache = str(Path(flags.cache).resolve()) if flags.cache else settings.get("cache")
     kept_in = Path(cache or store.path.with_name("cache"))
-    pool = describe_pool(source.folder, source.names, recipe, kept_in)
+    images = Folder(source.folder, source.names, PixelDescriber(recipe, kept_in))
+    answers = store.answers()
+    in_use = {answer.picture for answer in answers} | held_pictures(store.path.parent)
+    required = [*images.names_of(in_use, store.settings("name")), *source.masks, *source.tags]
+    pool = pool_of(images, images.chosen(set(required) & set(source.names), len(answers), wait))
     if given is not None:
         indices = store.add_classes(source.classes)
         own: dict[str, Any] = {"images": str(pool.folder), "not_images": sorted(masks)}
+        own["cost_model"] = str(Path(cost_model).resolve()) if cost_model else None
         store.set(own | {"cache": cache, "recipe": recipe_to_json(recipe)})
-        store.set({image.content: image.names[0] for image in pool.images}, "name")
+        remember_names(store, pool)
         # A file's labels that are as they were are not taken in again, even if they were undone.
-        latest = {answer.origin: _said(answer) for answer in store.answers()}
-        answers = given_answers(source, pool, indices)
-        store.add([answer for answer in answers if latest.get(answer.origin) != _said(answer)])
+        latest = {answer.origin: _said(answer) for answer in answers}
+        new = given_answers(source, pool, indices)
+        store.add([answer for answer in new if latest.get(answer.origin) != _said(answer)])
     return pool
 
 

@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from miml_jax import nystrom
 from miml_jax.arrays import (
     Array,
+    Flag,
     Integer,
     Scalar,
     map_blocks,
@@ -21,11 +23,14 @@ from miml_jax.arrays import (
 from miml_jax.bags import ABSENT, PRESENT, UNKNOWN, Annotations, Bags, take
 from miml_jax.kernels import Kernel, as_pytree, default_kernel, set_weights
 from miml_jax.msk.examples import Examples, Sizes, combine, count, gather, sizes_for, spread
+from miml_jax.msk.rounds import weighting_helps
 from miml_jax.status import Status, warn
 from miml_jax.svm import one_vs_one
 from miml_jax.svm.platt import Sigmoid, fit_sigmoid, platt_targets
+from miml_jax.tracing import from_host
 
 EXACT_POINTS = 8192  # with more regions than this in play, the kernel goes through a low-rank map
+ROUNDS = 3
 _RANK = 1024
 _CALIBRATION_BAGS = 1024
 _NOISY_OR = Sigmoid(1.4, 0.5)  # of `_bag_scores`: the tangent to Eq. 3 where it gives 0.5
@@ -34,7 +39,8 @@ _NOISY_OR = Sigmoid(1.4, 0.5)  # of `_bag_scores`: the tangent to Eq. 3 where it
 class Settings(NamedTuple):
     kernel: Kernel | None = None  # None: `default_kernel` of the bags
     c: Scalar | None = None  # None: 10 over the regions' variance in the kernel's feature space
-    rounds: int = 3  # of re-weighting the sets; 0 is the normalised set kernel (NSK)
+    # Of re-weighting the sets; 0 is the normalised set kernel (NSK). None: 3 or 0, by `rounds.py`.
+    rounds: int | None = ROUNDS
     normalised: bool = True  # False: the weights of VG's Eq. 1 as printed
     tolerance: float = 1e-3
 
@@ -218,18 +224,21 @@ def fit_in_full(
     kernel = default_kernel(bags) if settings.kernel is None else as_pytree(settings.kernel)
     capacity = sizes_for(bags, annotations, capacity)
     c = default_c(kernel, bags) if settings.c is None else settings.c
-    rounds = settings.rounds if capacity.sets and annotations.tags.shape[1] > 1 else 0
-    return _fit(
-        bags,
-        annotations,
-        kernel,
-        c,
-        start,
-        settings.tolerance,
-        capacity,
-        rounds,
-        settings.normalised,
-    )
+    rounds = ROUNDS if settings.rounds is None else settings.rounds
+    rounds = rounds if capacity.sets and annotations.tags.shape[1] > 1 else 0
+    solve = partial(_fit, capacity=capacity, rounds=rounds, normalised=settings.normalised)
+    given, weighted = (kernel, c, start, settings.tolerance), np.array(True)
+
+    def helps(bags: Bags, annotations: Annotations, given: tuple) -> Bool[np.ndarray, ""]:
+        def bag_posteriors(rest: Annotations, weighted: Flag) -> Float[Array, "bag classes"]:
+            model = solve(bags, rest, *given, np.asarray(weighted)).model
+            return _calibrate(model, bags, rest.tags).bag_posteriors(bags)
+
+        return weighting_helps(annotations, bag_posteriors)
+
+    if rounds and settings.rounds is None:
+        weighted = from_host(helps, weighted, bags, jax.device_put(annotations), given)
+    return solve(bags, annotations, *given, weighted)
 
 
 @jax.jit
@@ -251,6 +260,7 @@ def _fit(
     c: Scalar,
     start: Float[Array, "bag region classes"] | None,
     tolerance: float,
+    weighted: Flag,
     capacity: Sizes,
     rounds: int,
     normalised: bool,
@@ -271,6 +281,7 @@ def _fit(
         feature_map = nystrom.fit_feature_map(kernel, bags, _RANK, _RANK)
         rows = nystrom.embed(feature_map, points)
 
+    @jax.jit
     def solve(
         weights: Float[Array, "set region"],
     ) -> tuple[
@@ -294,8 +305,12 @@ def _fit(
         weights = jax.vmap(partial(tag_weights, normalised=normalised))
         return weights(of_regions, annotations.tags[examples.bags], labels, examples.allowed)
 
-    def reweigh(weights: Float[Array, "set region"]) -> Float[Array, "set region"]:
-        combined, _, machines, dense = solve(weights)
+    def reweigh(
+        combined: Float[Array, "example column"],
+        _: Float[Array, "example example"],
+        machines: one_vs_one.Machines,
+        dense: Float[Array, "pair example"],
+    ) -> Float[Array, "set region"]:
         response = matmul(dense, combined)
 
         def block(part: Float[Array, "row column"]) -> Float[Array, "row outputs"]:
@@ -309,10 +324,25 @@ def _fit(
     if start is not None and capacity.sets:
         rest = jnp.maximum(1 - start.sum(axis=-1, keepdims=True), 0.0)
         started = weigh(jnp.concatenate([start, rest], axis=-1)[examples.bags])
-        weights = jnp.where(start.any(), started, weights)
+        weights = jnp.where(start.any() & weighted, started, weights)
+
+    def next_round(state: tuple, is_last: Flag) -> tuple:
+        weights, _ = state
+        solved = solve(weights)
+        after = jax.lax.cond(is_last, lambda: weights, lambda: reweigh(*solved))
+        return after, solved
+
+    def unless_done(state: tuple, number: Integer) -> tuple[tuple, None]:
+        last = rounds * weighted
+        return jax.lax.cond(
+            number > last, lambda: state, lambda: next_round(state, number == last)
+        ), None
+
     if rounds:
-        weights = jax.lax.fori_loop(0, rounds, lambda _, weights: reweigh(weights), weights)
-    combined, gram, machines, dense = solve(weights)
+        # One loop holds the only call of the solver, which is slow to compile.
+        blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(solve, weights))
+        weights, solved = jax.lax.scan(unless_done, (weights, blank), jnp.arange(rounds + 1))[0]
+    combined, gram, machines, dense = solved if rounds else solve(weights)
 
     basis = points if exact else feature_map.landmarks
     if exact:

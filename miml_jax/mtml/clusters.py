@@ -8,11 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from miml_jax.arrays import Array, capacity, map_blocks, matmul, normalise
+from miml_jax.arrays import Array, capacity, einsum, map_blocks, matmul, normalise
 from miml_jax.bags import PRESENT, UNLABELLED
 from miml_jax.devices import map_classes
 from miml_jax.kernels import Kernel
 from miml_jax.mtml.affinity import affinity_propagation
+from miml_jax.mtml.own_weights import base_parts, likeness, own_weights
 from miml_jax.mtml.pool import Column, InstancePool, negatives, pad, stack, subsample
 
 _CLUSTERS = 96  # the largest ones are kept
@@ -43,9 +44,9 @@ def cluster(gram: Float[Array, "point point"], mask: Bool[Array, "point"]) -> Cl
 
 
 def cluster_similarity(
-    first: Clusters, gram: Float[Array, "point other_point"], second: Clusters
-) -> Float[jax.Array, "cluster other_cluster"]:
-    """The mean kernel value between the members of each two clusters (SF Eq. 1)."""
+    first: Clusters, gram: Float[Array, "*part point other_point"], second: Clusters
+) -> Float[jax.Array, "*part cluster other_cluster"]:
+    """The mean kernel value between the members of each two clusters."""
     return matmul(matmul(first.members, gram), second.members.T)
 
 
@@ -64,16 +65,29 @@ def relevance(
     x_mask: Bool[Array, "point"],
     z: Float[Array, "other_point feature"],
     z_mask: Bool[Array, "other_point"],
+    cluster_weights: bool = True,
 ) -> tuple[Clusters, Float[jax.Array, "cluster"]]:
     """The clusters of the positive bags' instances `x`, and their relevance: zero if irrelevant.
 
     Relevance is a cluster's distance from the best-matched cluster of the negative bags' instances
     `z` (Eq. 2), measured against its own coherence, times the root of its share of `x`.
     """
-    gram = kernel(x, x)
-    own, other = cluster(gram, x_mask), cluster(kernel(z, z), z_mask)
-    best_match = jnp.max(cluster_similarity(own, kernel(x, z), other), axis=1)
-    coherence = jnp.diagonal(cluster_similarity(own, gram, own))
+    parts, common = base_parts(kernel, cluster_weights)
+
+    def clustered(points: Array, mask: Array) -> tuple[Clusters, Array, Array]:
+        """With each cluster's weights, and its likeness to itself under them."""
+        grams = jnp.stack([part(points, points) for part in parts])
+        found = cluster(einsum("l,lij->ij", common, grams), mask)
+        between = cluster_similarity(found, grams, found)
+        weights = own_weights(common, between, found.sizes)
+        return found, weights, jnp.diagonal(likeness(weights, between, weights))
+
+    (own, weights, coherence), (other, others_weights, _) = (
+        clustered(x, x_mask),
+        clustered(z, z_mask),
+    )
+    across = cluster_similarity(own, jnp.stack([part(x, z) for part in parts]), other)
+    best_match = jnp.max(likeness(weights, across, others_weights), axis=1)
     distance = jnp.maximum(1 - best_match / jnp.maximum(coherence, 1e-9), 1e-6)
     values = distance * jnp.sqrt(normalise(own.sizes))
     return own, jnp.where(values >= otsu(values, own.sizes), values, 0.0)
@@ -83,19 +97,23 @@ def _claims(
     item: tuple[Sample, Sample, Int[jax.Array, "candidate"]],
     kernel: Kernel,
     features: Float[jax.Array, "capacity feature"],
+    cluster_weights: bool,
 ) -> Float[jax.Array, "candidate"]:
     positive, negative, candidates = item
     x = features[positive.rows]
-    own, values = relevance(kernel, x, positive.mask, features[negative.rows], negative.mask)
+    z = features[negative.rows]
+    own, values = relevance(kernel, x, positive.mask, z, negative.mask, cluster_weights)
 
     def join_nearest(rows: Int[jax.Array, "block"]) -> Float[jax.Array, "block"]:
-        likeness = kernel(features[rows], x[own.exemplars])
-        return values[jnp.argmax(jnp.where(own.sizes > 0, likeness, -jnp.inf), axis=1)]
+        alike = kernel(features[rows], x[own.exemplars])
+        return values[jnp.argmax(jnp.where(own.sizes > 0, alike, -jnp.inf), axis=1)]
 
     return map_blocks(join_nearest, candidates, 2048)
 
 
-def claims(kernel: Kernel, pool: InstancePool, sample: int, classes: Sequence[int]) -> list[Column]:
+def claims(
+    kernel: Kernel, pool: InstancePool, sample: int, cluster_weights: bool, classes: Sequence[int]
+) -> list[Column]:
     """For each class, the instances in its relevant clusters, with their clusters' relevance.
 
     At most `sample` instances a side are clustered. The others join their nearest exemplar.
@@ -115,7 +133,9 @@ def claims(kernel: Kernel, pool: InstancePool, sample: int, classes: Sequence[in
         others = np.flatnonzero(negatives(pool, pool.given_labels, label))
         candidates.append(rows)
         items.append((draw(rows, label), draw(others, label), pad(rows, room)))
-    found = map_classes(_claims, stack(items), kernel, pool.features)
+    found = map_classes(
+        _claims, stack(items), kernel, pool.features, cluster_weights=cluster_weights
+    )
     claimed = map(
         np.flatnonzero, (row[: len(rows)] for row, rows in zip(found, candidates, strict=True))
     )

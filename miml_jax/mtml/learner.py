@@ -36,9 +36,13 @@ class Settings(NamedTuple):
     borrowing: float = 0.0  # see `network.lending`; 0 is SF's classifier
     block: int = 1024  # rows of the largest kernel matrix that an SVM holds
     support: int = 8192  # the most support vectors that the model keeps
+    cluster_weights: bool = True  # each cluster and class weighs the base kernels for itself
 
 
 DEFAULTS = Settings()
+# A class wins over "none" where its SVM's score exceeds `_NONE_WEIGHT · none's + _MARGIN`. The
+# SVMs score their own examples too well for these to be fitted on them.
+_NONE_WEIGHT, _MARGIN = 2.0, 0.3
 
 
 def _check(settings: Settings) -> None:
@@ -97,28 +101,46 @@ def label_instances(
     kernel, pool = kernel_and_pool(bags, annotations, settings)
     labels = pool.given_labels
     if (labels == UNLABELLED).any():
-        work = partial(clusters.claims, kernel, pool, settings.sample)
+        work = partial(clusters.claims, kernel, pool, settings.sample, settings.cluster_weights)
         labels = instances.settle(pool, schedule("clusters", work, pool.tags.shape[1]))
         if settings.reviews > 0:
             labels = instances.review(kernel, pool, labels, settings.reviews)
-    network = object_network(kernel, pool, labels, settings.neighbours, settings.visual_share)
+    network = object_network(
+        kernel, pool, labels, settings.neighbours, settings.visual_share, settings.cluster_weights
+    )
     return Labelled(kernel, pool, labels, network)
 
 
-def finish(labelled: Labelled, table: sparse.csr_array, settings: Settings) -> Model:
+def finish(
+    labelled: Labelled, table: sparse.csr_array, settings: Settings, margin: float | None = None
+) -> Model:
     """The model whose support vectors have the weights `[instance, class]` in `table`."""
     scorer = expansion(labelled.kernel, labelled.pool, table, settings.support)
-    scorer = calibrate(scorer, labelled.pool, labelled.labels)
+    scorer = calibrate(scorer, labelled.pool, labelled.labels, margin)
     return Model(scorer, labelled.network, as_table(labelled.pool, labelled.labels, UNLABELLED))
 
 
-def _solve(
-    labelled: Labelled, problem_of: Callable[[int], tasks.Problem], block: int, schedule: Schedule
-) -> sparse.csr_array:
-    work = tasks.solver(labelled.kernel, labelled.pool, problem_of, block)
-    return weight_table(
-        schedule("classifiers", work, labelled.pool.tags.shape[1]), len(labelled.labels)
-    )
+def _train(
+    labelled: Labelled,
+    problem_of: Callable[[int], tasks.Problem],
+    shares: Float[np.ndarray, "classes classes"],
+    settings: Settings,
+    schedule: Schedule,
+) -> Model:
+    """Solves each class's problem, and that of "none" after them. `shares` mix the classifiers."""
+    kernel, pool, labels, _ = labelled
+
+    def with_none(label: int) -> tasks.Problem:
+        return (
+            problem_of(label)
+            if label < len(shares)
+            else tasks.none_problem(pool, labels, settings.c)
+        )
+
+    work = tasks.solver(kernel, pool, with_none, settings.block, len(shares) + 1)
+    table = weight_table(schedule("classifiers", work, len(shares) + 1), len(labels))
+    mixing = sparse.csr_array(np.vstack([shares, np.full(len(shares), -_NONE_WEIGHT)], dtype="f4"))
+    return finish(labelled, table @ mixing, settings, _MARGIN)
 
 
 def train_jointly(
@@ -129,9 +151,8 @@ def train_jointly(
     problem_of = partial(
         tasks.neighbourhood_problem, pool, labels, network, settings.c, settings.sharing
     )
-    table = _solve(labelled, problem_of, settings.block, schedule)
-    shares = sparse.csr_array(lending(network, pool.tags, settings.borrowing))
-    return finish(labelled, table @ shares, settings)
+    shares = lending(network, pool.tags, settings.borrowing)
+    return _train(labelled, problem_of, shares, settings, schedule)
 
 
 def train_independently(
@@ -139,7 +160,7 @@ def train_independently(
 ) -> Model:
     """A plain SVM for each class, against all other instances."""
     problem_of = partial(tasks.one_vs_rest_problem, labelled.pool, labelled.labels, settings.c)
-    return finish(labelled, _solve(labelled, problem_of, settings.block, schedule), settings)
+    return _train(labelled, problem_of, np.eye(labelled.pool.tags.shape[1]), settings, schedule)
 
 
 def fit(

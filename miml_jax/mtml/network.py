@@ -1,8 +1,10 @@
 """The object network: which classes look alike or occur together (SF section 4)."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy.special import xlogy
@@ -10,6 +12,7 @@ from scipy.special import xlogy
 from miml_jax.arrays import Array, normalise
 from miml_jax.bags import PRESENT
 from miml_jax.kernels import Kernel, set_kernel
+from miml_jax.mtml.own_weights import base_parts, likeness, own_weights
 from miml_jax.mtml.pool import InstancePool, pad, subsample
 
 _SAMPLE = 64  # instances that stand for a class
@@ -25,26 +28,29 @@ class Network(NamedTuple):
     neighbours: Bool[Array, "classes classes"]
 
 
-@jax.jit
+@partial(jax.jit, static_argnames="own")
 def _mean_kernel(
     kernel: Kernel,
     features: Float[Array, "capacity feature"],
     rows: Int[Array, "classes sample"],
     mask: Bool[Array, "classes sample"],
+    own: bool,
 ) -> Float[jax.Array, "classes classes"]:
-    weights = normalise(1.0 * mask)
-    return set_kernel(kernel, features[rows], weights, features[rows], weights)
+    (parts, common), members = base_parts(kernel, own), (features[rows], normalise(1.0 * mask))
+    between = jnp.stack([set_kernel(part, *members, *members) for part in parts])
+    weights = own_weights(common, between, jnp.float32(mask.any(axis=1)))
+    return likeness(weights, between, weights)
 
 
 def visual_similarity(
-    kernel: Kernel, pool: InstancePool, labels: Int[np.ndarray, "instance"]
+    kernel: Kernel, pool: InstancePool, labels: Int[np.ndarray, "instance"], own: bool = True
 ) -> Float[np.ndarray, "classes classes"]:
-    """The mean kernel value between the instances of each two classes (Eq. 3)."""
+    """The mean kernel between the instances of each two classes, by their `own` weights (Eq. 3)."""
     classes = range(pool.tags.shape[1])
     samples = [subsample(np.flatnonzero(labels == label), _SAMPLE, label) for label in classes]
     rows = np.stack([pad(sample, _SAMPLE) for sample in samples])
     mask = np.arange(_SAMPLE) < np.array([[len(sample)] for sample in samples])
-    return np.asarray(_mean_kernel(kernel, pool.features, rows, mask))
+    return np.asarray(_mean_kernel(kernel, pool.features, rows, mask, own))
 
 
 def cooccurrence(tags: Int[Array, "bag classes"]) -> Float[np.ndarray, "classes classes"]:
@@ -61,6 +67,7 @@ def object_network(
     labels: Int[np.ndarray, "instance"],
     neighbours: int,
     visual_share: float,
+    cluster_weights: bool = True,
 ) -> Network:
     """Links each class to its `neighbours` most correlated ones. `visual_share` is SF's η."""
     itself = np.eye(pool.tags.shape[1], dtype=bool)
@@ -74,7 +81,7 @@ def object_network(
         scaled = (values - min(low, high)) / max(high - low, 1e-12)
         return np.where(pairs, scaled, itself).astype(np.float32)
 
-    visual = rescale(visual_similarity(kernel, pool, labels))
+    visual = rescale(visual_similarity(kernel, pool, labels, cluster_weights))
     together = rescale(cooccurrence(pool.tags))
     correlation = visual_share * visual + (1 - visual_share) * together
     ranks = np.argsort(np.argsort(np.where(pairs, -correlation, np.inf), kind="stable"))

@@ -10,7 +10,7 @@ import optax
 from jaxtyping import Bool, Float, Int
 from scipy import sparse
 
-from miml_jax.arrays import Array, Integer, capacity, map_blocks, matmul
+from miml_jax.arrays import Array, Integer, Scalar, capacity, map_blocks, matmul
 from miml_jax.bags import ABSENT, NO_ANSWER, NO_CLASS, PRESENT
 from miml_jax.kernels import Kernel
 from miml_jax.mtml.pool import Column, InstancePool, is_annotated, pad, subsample
@@ -89,11 +89,14 @@ def _fit_softmax(
     allowed: Bool[Array, "instance outputs"],
     weights: Float[Array, "instance"],
     seen: Bool[Array, "classes"],
+    margin: Scalar | None,
 ) -> tuple[Float[jax.Array, "classes"], Float[jax.Array, "classes"]]:
     def logits(
         parameters: tuple[Float[jax.Array, ""], Float[jax.Array, ""], Float[jax.Array, "classes"]],
     ) -> tuple[Float[jax.Array, "classes"], Float[jax.Array, "classes"]]:
         log_scale, shared, own = parameters
+        if margin is not None:
+            shared = -margin * jnp.exp(log_scale) - jnp.mean(own, where=seen)
         return jnp.exp(log_scale) * seen, jnp.where(seen, shared + own, _NEVER)
 
     def loss(
@@ -118,10 +121,16 @@ def _fit_softmax(
     return logits(jax.lax.fori_loop(0, 120, step, (start, optimiser.init(start)))[0])
 
 
-def calibrate(scorer: Scorer, pool: InstancePool, labels: Int[np.ndarray, "instance"]) -> Scorer:
+def calibrate(
+    scorer: Scorer,
+    pool: InstancePool,
+    labels: Int[np.ndarray, "instance"],
+    margin: float | None = None,
+) -> Scorer:
     """Rescales the scores into logits for `with_none`, by maximum likelihood on the pool.
 
     An instance without a label may be of no class, or of any that its bag is not known to lack.
+    A `margin` is the score at which a class draws level with "none". Without one, that is fitted.
     """
     classes = pool.tags.shape[1]
     usable = (labels != NO_ANSWER) & is_annotated(pool)
@@ -137,6 +146,6 @@ def calibrate(scorer: Scorer, pool: InstancePool, labels: Int[np.ndarray, "insta
     values = scores(scorer, np.asarray(pool.features)[pad(rows, size)])
     seen = np.isin(np.arange(classes), labels)
     scale, shift = _fit_softmax(
-        values, pad(allowed, size), pad(weights / weights.sum(), size), seen
+        values, pad(allowed, size), pad(weights / weights.sum(), size), seen, margin
     )
     return scorer._replace(weights=scorer.weights * scale, offsets=shift)

@@ -44,7 +44,7 @@ def fit(
     With one class or no re-weighting, a set's weights stay equal and there is nothing to start.
     """
     start, classes = None, annotations.tags.shape[1]
-    if settings.rounds > 0 and classes > 1:
+    if settings.rounds != 0 and classes > 1:
         shape = np.empty((*bags.mask.shape, classes), np.float32)
         start = from_host(starting_posteriors, shape, bags, jax.device_put(annotations))
     return msk.fit(bags, annotations, settings, start, capacity)

@@ -14,13 +14,24 @@ import numpy as np
 from jaxtyping import Bool, Float, Int, Real
 
 from miml_jax.arrays import Array, capacity, matmul
+from miml_jax.bags import NO_ANSWER
 from miml_jax.devices import map_classes
 from miml_jax.kernels import Kernel
 from miml_jax.mtml.network import Network
-from miml_jax.mtml.pool import Column, InstancePool, Work, negatives, pad, stack, subsample
+from miml_jax.mtml.pool import (
+    Column,
+    InstancePool,
+    Work,
+    is_annotated,
+    negatives,
+    pad,
+    stack,
+    subsample,
+)
 from miml_jax.svm.cascade import Quadratic, solve_cascade
 
 _REST = 4096  # the rest task's negatives, unless the class is large enough to call for more
+_NONE = 12288  # instances from which "none of the classes" is learned
 _TOLERANCE = 0.02
 
 
@@ -79,6 +90,17 @@ def one_vs_rest_problem(
     return Problem(rows, signs, 0 * rows, np.full(len(rows), c), np.ones((1, 1)), np.ones(1))
 
 
+def none_problem(pool: InstancePool, labels: Int[np.ndarray, "instance"], c: float) -> Problem:
+    """One task, of the instances that no tag has claimed against those that one has.
+
+    Clutter is unclaimed wherever it occurs, and so is learned. An instance whose tag is missing is
+    outvoted by its like in other bags.
+    """
+    rows = subsample(np.flatnonzero(is_annotated(pool) & (labels != NO_ANSWER)), _NONE, 0)
+    signs = np.where(labels[rows] < 0, 1, -1)
+    return Problem(rows, signs, 0 * rows, np.full(len(rows), c), np.ones((1, 1)), np.ones(1))
+
+
 def joint_kernel(
     kernel: Kernel, features: Float[Array, "capacity feature"], problem: Problem
 ) -> Quadratic:
@@ -106,12 +128,10 @@ def _solve(
 
 
 def solver(
-    kernel: Kernel, pool: InstancePool, problem_of: Callable[[int], Problem], block: int
+    kernel: Kernel, pool: InstancePool, problem_of: Callable[[int], Problem], block: int, count: int
 ) -> Work:
-    """The work of solving classes' problems, each to a weight for every support vector."""
-    shapes = np.array(
-        [[len(p.rows), len(p.votes)] for p in map(problem_of, range(pool.tags.shape[1]))]
-    )
+    """The work of solving `count` problems, each to a weight for every support vector."""
+    shapes = np.array([[len(p.rows), len(p.votes)] for p in map(problem_of, range(count))])
     length, tasks = shapes.max(axis=0)
     length = capacity(length, 256)
 

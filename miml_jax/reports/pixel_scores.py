@@ -18,7 +18,8 @@ from miml_jax.pixels import presence
 from miml_jax.reports.evaluation import Scores, region_scores
 from miml_jax.reports.prediction import for_images, predicted_masks
 from miml_jax.store.checkpoint import Run
-from miml_jax.vision.pixel_describer import ImageFile, PixelDescriber, image_file, leaving_out
+from miml_jax.vision.image_files import ImageFile, image_file, leaving_out
+from miml_jax.vision.pixel_describer import PixelDescriber
 from miml_jax.vision.pixel_masks import likeliest, pixel_posteriors
 from miml_jax.vision.workers import each_image
 

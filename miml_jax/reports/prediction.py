@@ -21,8 +21,9 @@ from miml_jax.reports.mask_files import MaskFiles
 from miml_jax.store.checkpoint import Run
 from miml_jax.vision.describe import Describer, Description
 from miml_jax.vision.folder import describe_folder
+from miml_jax.vision.image_files import image_file, leaving_out
 from miml_jax.vision.paint import paint, region_probabilities
-from miml_jax.vision.pixel_describer import PixelDescriber, image_file, is_of_pixels, leaving_out
+from miml_jax.vision.pixel_describer import PixelDescriber, is_of_pixels
 from miml_jax.vision.pixel_masks import Painting, paint_pixels
 from miml_jax.vision.workers import each_image
 
@@ -66,7 +67,8 @@ def predicted_masks(
 
     @leaving_out
     def predict(name: str) -> tuple[str, Painting]:
-        return name, paint_pixels(describer, image_file(folder / name), posteriors, scale=scale)
+        image = image_file(folder / name, describer.store)
+        return name, paint_pixels(describer, image, posteriors, scale=scale)
 
     yield from each_image(predict, folder, names, "Painting")
 

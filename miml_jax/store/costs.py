@@ -8,6 +8,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from miml_jax.bags import Bags
 from miml_jax.cost import timings
 from miml_jax.cost.kernel_model import Group, KernelCosts
 from miml_jax.errors import InputError
@@ -58,21 +59,26 @@ def load_costs(folder: str | Path) -> CostRun:
 def predicted_seconds(
     folder: str | Path, pool: Dataset, images: str | Path | None = None
 ) -> PerQuestion:
-    """The seconds by the cost model in `folder`. `images` is the pool's folder, if it moved.
-
-    An image that cannot be read gets the median of the others.
-    """
-    run, images = load_costs(folder), images or pool.folder
-    if images is None:
+    """The seconds by the cost model in `folder`. `images` is the pool's folder, if it moved."""
+    load_costs(folder)
+    if (images := images or pool.folder) is None:
         raise InputError("A cost model judges pictures, and these bags came from a table.")
     if not Path(images).is_dir():
         raise InputError(f"The pictures are not in {images}. Name their folder with --images.")
-    effort = effort_features(images, pool.names, run.features, run.weights, Path(folder, CACHE))
+    return seconds_by_model(folder, images, pool.names, pool.bags)
+
+
+def seconds_by_model(
+    folder: str | Path, images: str | Path, names: Sequence[str], bags: Bags
+) -> PerQuestion:
+    """An image that cannot be read gets the median of the others."""
+    run = load_costs(folder)
+    effort = effort_features(images, names, run.features, run.weights, Path(folder, CACHE))
     if effort.groups != run.groups:
         raise InputError(f"The cost model in {folder} was fitted on other features. Fit it again.")
     whole = np.asarray(run.model.whole(effort.features))
     whole = np.where(effort.readable, whole, np.median(whole[effort.readable]))
-    return jax.device_get(run.model.parts(pool.bags, whole))
+    return jax.device_get(run.model.parts(bags, whole))
 
 
 def usable_timings(table: SecondsTable, count: int, fewest: int) -> timings.Timings:

@@ -20,11 +20,10 @@ from tqdm import tqdm
 from miml_jax.errors import InputError
 from miml_jax.io.files import replacing
 from miml_jax.mtml.pool import Column, Schedule, Work, in_groups
+from miml_jax.store.sharing import POLL, meet
 
 FOLDER = "unfinished-classes"
 VERSION = 1  # part of the fingerprint, so that another version's classes are never read
-_PATIENCE = 120  # seconds for the processes to see each other's files
-_POLL = 0.2
 
 
 def fingerprint(*inputs: Any) -> str:
@@ -45,26 +44,12 @@ def _load(path: Path) -> Column | None:
         return None
 
 
-def _meet(folder: Path, process: int, processes: int) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / f"process-{process}").touch()
-    deadline = time.monotonic() + _PATIENCE
-    for other in range(processes):
-        while not (folder / f"process-{other}").exists():
-            if time.monotonic() > deadline:
-                raise InputError(
-                    f"Process {other} has not appeared in {folder}. Give all processes the same "
-                    "bags and flags, and an --out on a file system that they share."
-                )
-            time.sleep(_POLL)
-
-
 def saved_schedule(folder: Path, process: int = 0, processes: int = 1) -> Schedule:
     """A schedule that keeps its classes in `folder`, which must serve one fit only.
 
     This process works on every `processes`-th class, and waits for the others.
     """
-    _meet(folder, process, processes)
+    meet(folder, process, processes)
 
     def schedule(stage: str, work: Work, classes: int) -> list[Column]:
         paths = [folder / f"{stage}-{label}.npz" for label in range(classes)]
@@ -85,7 +70,7 @@ def saved_schedule(folder: Path, process: int = 0, processes: int = 1) -> Schedu
             while (saved := _load(path)) is None:
                 if processes == 1 or not folder.exists():
                     raise InputError(f"{path} was removed during the fit. Run it again.")
-                time.sleep(_POLL)
+                time.sleep(POLL)
             columns.append(saved)
         return columns
 
@@ -96,7 +81,7 @@ def leave(folder: Path, process: int, processes: int) -> None:
     """Says that this process needs the saved classes no more. The first waits until none does."""
     (folder / f"process-{process}").unlink(missing_ok=True)
     while process == 0 and any((folder / f"process-{i}").exists() for i in range(processes)):
-        time.sleep(_POLL)
+        time.sleep(POLL)
 
 
 def clear(run: Path) -> None:

@@ -7,9 +7,12 @@ import jax.numpy as jnp
 from jaxtyping import Bool, Float
 
 from miml_jax.arrays import Array, Integer, Scalar, matmul
-from miml_jax.svm.smo import near_argmax
+from miml_jax.one_kernel import at, one_kernel, put
+from miml_jax.platforms import is_cpu
+from miml_jax.svm.smo import largest, near_argmax
 
 _STEPS_PER_CHECK = 32
+_State = tuple[Float[jax.Array, "row"], Float[jax.Array, "row"]]  # alpha and the slopes
 
 
 class BoxSolution(NamedTuple):
@@ -40,31 +43,36 @@ def solve_box(
     >>> solve_box(jnp.array([[2.0, 0.0], [0.0, 0.5]]), jnp.ones(2)).alpha.tolist()
     [0.5, 1.0]
     """
+    alpha = jnp.clip(start, 0.0, upper).astype(quadratic.dtype)
+    slopes = jnp.asarray(linear) - matmul(quadratic, alpha)
+    given = quadratic, upper, (alpha, slopes), tolerance, sweeps * len(upper)
+    alpha, slopes = one_kernel(_ascend)(*jax.lax.stop_gradient(given))
+    return BoxSolution(alpha, slopes, jnp.max(violations(alpha, slopes, upper)) <= tolerance)
+
+
+def _ascend(
+    quadratic: Float[Array, "row row"],
+    upper: Float[Array, "row"],
+    start: _State,
+    tolerance: Scalar,
+    limit: Integer,
+) -> _State:
     curvature = jnp.maximum(jnp.diagonal(quadratic), 1e-12)
     inverse_curvature = 1 / curvature
 
-    def step(
-        _: Integer, state: tuple[Float[jax.Array, "row"], Float[jax.Array, "row"]]
-    ) -> tuple[Float[jax.Array, "row"], Float[jax.Array, "row"]]:
+    def step(_: Integer, state: _State) -> _State:
         alpha, slopes = state
         moves = jnp.clip(alpha + slopes * inverse_curvature, 0.0, upper) - alpha
         row = near_argmax(jnp.abs(moves * (slopes - moves * curvature / 2)))
-        moved = jnp.clip(alpha[row] + slopes[row] * inverse_curvature[row], 0.0, upper[row])
-        return alpha.at[row].set(moved), slopes - (moved - alpha[row]) * quadratic[row]
+        old, ideal = at(alpha, row), at(slopes, row) * at(inverse_curvature, row)
+        moved = jnp.clip(old + ideal, 0.0, at(upper, row))
+        return put(alpha, row, moved), slopes - (moved - old) * at(quadratic, row)
 
-    def converged(
-        state: tuple[Float[jax.Array, "row"], Float[jax.Array, "row"]],
-    ) -> Bool[jax.Array, ""]:
-        return jnp.max(violations(*state, upper)) <= tolerance
-
-    alpha = jnp.clip(start, 0.0, upper).astype(quadratic.dtype)
-    slopes = jnp.asarray(linear) - matmul(quadratic, alpha)
-    state, _ = jax.lax.while_loop(
-        lambda loop: ~converged(loop[0]) & (loop[1] < sweeps * len(upper)),
+    return jax.lax.while_loop(
+        lambda loop: ~(largest(violations(*loop[0], upper)) <= tolerance) & (loop[1] < limit),
         lambda loop: (
-            jax.lax.fori_loop(0, _STEPS_PER_CHECK, step, loop[0]),
+            jax.lax.fori_loop(0, _STEPS_PER_CHECK, step, loop[0], unroll=1 if is_cpu() else 4),
             loop[1] + _STEPS_PER_CHECK,
         ),
-        ((alpha, slopes), 0),
-    )
-    return BoxSolution(*state, converged(state))
+        (start, 0),
+    )[0]

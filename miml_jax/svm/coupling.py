@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float
 
 from miml_jax.arrays import Array, Integer, normalise
 
-_STEPS = 10  # of conjugate gradients; the preconditioned system is close to the identity
+_STEPS = 6  # of conjugate gradients, each of which gains over a digit
 
 
 def couple(

@@ -119,8 +119,7 @@ def fit_machines(
         chunk = jax.tree.map(lambda rows: rows[indices], pairs)
         return jax.lax.switch(branch, [partial(solve_at, width) for width in widths], chunk)
 
-    entries = _CHUNK if jax.default_backend() == "cpu" else 64 * _CHUNK
-    results = map_blocks(solve_chunk, order, max(1, min(count, entries // width**2)))
+    results = map_blocks(solve_chunk, order, max(1, min(count, _CHUNK // width**2)))
     coefficients, held_out, signs, bias, converged = (rows[jnp.argsort(order)] for rows in results)
     return Machines(coefficients, bias, fit_sigmoids(held_out, signs), converged.all())
 

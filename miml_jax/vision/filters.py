@@ -12,6 +12,7 @@ SIGMAS = (0.8, 1.6, 3.2, 6.4)
 COUNT = 1 + 6 * len(SIGMAS)
 # A filter sees three sigmas, and two pixels more through its second differences.
 RADIUS = round(3 * SIGMAS[-1]) + 2
+_BLOCK = 512  # the side of the crops that are filtered
 # The rough size of each response in an image.
 TYPICAL = np.array([50, *[50, 2, 1, 1, 10, 10] * len(SIGMAS)], np.float32)
 
@@ -47,6 +48,32 @@ def _of_bands(bands: Float[np.ndarray, "height width band"]) -> Float[np.ndarray
     return np.dstack([ndimage.gaussian_filter(bands, (s, s, 0), truncate=3) for s in (0, *SIGMAS)])
 
 
+def _around(
+    image: Planes, rows: Int[np.ndarray, "_"], columns: Int[np.ndarray, "_"]
+) -> tuple[Float[np.ndarray, "filter+3 height width"], int, int]:
+    """All the responses in a crop that reaches these rows and columns, and its top and left."""
+    top, left = max(rows.min() - RADIUS, 0), max(columns.min() - RADIUS, 0)
+    crop = image[top : rows.max() + RADIUS + 1, left : columns.max() + RADIUS + 1]
+    lab = to_lab(crop[..., :3])
+    parts = responses(lab), _of_bands(crop[..., 3:].astype(np.float32)), lab
+    return np.concatenate([np.moveaxis(part, -1, 0) for part in parts], dtype=np.float32), top, left
+
+
+def responses_on(
+    image: Planes, rows: Int[np.ndarray, "row"], columns: Int[np.ndarray, "column"]
+) -> Float[np.ndarray, "row column filter+3"]:
+    """`responses_at` every crossing of these rising rows and columns."""
+
+    def runs(places: Int[np.ndarray, "place"]) -> list[Int[np.ndarray, "_"]]:
+        return np.split(places, 1 + np.flatnonzero(np.diff((places - places[0]) // _BLOCK)))
+
+    def block(y: Int[np.ndarray, "row"], x: Int[np.ndarray, "column"]) -> Float[np.ndarray, "..."]:
+        planes, top, left = _around(image, y, x)
+        return planes.take(y - top, axis=1).take(x - left, axis=2)
+
+    return np.moveaxis(np.block([[block(y, x) for x in runs(columns)] for y in runs(rows)]), 0, -1)
+
+
 def responses_at(
     image: Planes, rows: Int[np.ndarray, "pixel"], columns: Int[np.ndarray, "pixel"]
 ) -> Float[np.ndarray, "pixel filter+3"]:
@@ -55,13 +82,10 @@ def responses_at(
     The work is done on crops, so memory is bounded, and a click costs a millisecond.
     """
     found = np.empty((len(rows), COUNT + (1 + len(SIGMAS)) * (image.shape[2] - 3) + 3), np.float32)
-    blocks = rows // 512 * image.shape[1] + columns // 512
+    blocks = rows // _BLOCK * image.shape[1] + columns // _BLOCK
     for block in np.unique(blocks):
         inside = np.flatnonzero(blocks == block)
         y, x = rows[inside], columns[inside]
-        top, left = max(y.min() - RADIUS, 0), max(x.min() - RADIUS, 0)
-        crop = image[top : y.max() + RADIUS + 1, left : x.max() + RADIUS + 1]
-        lab = to_lab(crop[..., :3])
-        parts = responses(lab), _of_bands(crop[..., 3:].astype(np.float32)), lab
-        found[inside] = np.hstack([part[y - top, x - left] for part in parts])
+        planes, top, left = _around(image, y, x)
+        found[inside] = planes[:, y - top, x - left].T
     return found

@@ -13,11 +13,12 @@ from miml_jax.errors import InputError
 from miml_jax.io.bags_file import recipe_to_json
 from miml_jax.io.bands import Scaling, scaling_in, with_scaling
 from miml_jax.io.dataset import Recipe
-from miml_jax.io.feature_cache import load_features, store_features
-from miml_jax.io.images import LabelMap, RGBImage, content_hash, find_images, image_size
+from miml_jax.io.feature_store import FeatureStore
+from miml_jax.io.images import LabelMap, RGBImage, find_images
 from miml_jax.vision import multimodal, textons
 from miml_jax.vision.backbones import identified
 from miml_jax.vision.describe import Describer, Description, read_at_working_size
+from miml_jax.vision.image_files import image_file
 from miml_jax.vision.workers import each_image
 
 _CACHE_VERSION = 1  # part of each key: raise it whenever an image's description would change
@@ -79,19 +80,20 @@ def describe_folder(
     `masks` gives the labels of an image from its name and size.
     """
     names = find_images(folder) if names is None else names
+    store = FeatureStore(cache)
     recipe = json.dumps([_CACHE_VERSION, recipe_to_json(describer.recipe)], sort_keys=True).encode()
 
     def describe(name: str) -> Described | InputError:
         path = Path(folder, name)
         try:
-            size, content = image_size(path), content_hash(path)
+            _, content, size = image_file(path, store)
         except InputError as error:
             return error
         labels = masks(name, size) if masks else None
         key = recipe + content.encode()
         if labels is not None and describer.recipe.regions == "truth":
             key += labels.tobytes()
-        description = load_features(cache, key, Description)
+        description = store.load(key, Description)
         if description is None:
             try:
                 image = read_at_working_size(path, scaling_in(describer.recipe.options))
@@ -99,7 +101,7 @@ def describe_folder(
                 return error
             description = describer(image, labels)
             small = description.fine_features.astype(np.float16)
-            store_features(cache, key, description._replace(fine_features=small))
+            store.save(key, description._replace(fine_features=small))
         fine = description.fine_features.astype(np.float32)
         return Described(name, content, size, description._replace(fine_features=fine), labels)
 

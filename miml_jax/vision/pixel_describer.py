@@ -4,9 +4,9 @@ import dataclasses
 import functools
 import json
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Real
@@ -15,32 +15,25 @@ from miml_jax.errors import InputError
 from miml_jax.io.bags_file import recipe_to_json
 from miml_jax.io.bands import Planes, as_shown, read_for, read_planes, scaling_in
 from miml_jax.io.dataset import Recipe
-from miml_jax.io.feature_cache import load_features, store_features
+from miml_jax.io.feature_store import FeatureStore
 from miml_jax.io.images import (
     Places,
     RegionMap,
     RGBImage,
-    content_hash,
-    image_size,
     rescale_places,
     resize,
 )
 from miml_jax.vision import filters, regions
 from miml_jax.vision.backbones import Backbone, checked_weights, dinov2, open_backbone
 from miml_jax.vision.describe import working_size
+from miml_jax.vision.image_files import ImageFile, UnreadableImage, image_file
 from miml_jax.vision.pixel_features import Projected, basis_in, learn_basis, pixel_features, project
 from miml_jax.vision.pooling import PartMap, patch_pooling
 from miml_jax.vision.tiles import Tokens, default_scale, image_tokens, patch_grid
 
 SAMPLE, PAIRS = 1024, 128  # pixels surveyed in an image, and how many of them with a neighbour
-_CACHE_VERSION = 1  # part of each key: raise it whenever tokens or surveys would change
-Result = TypeVar("Result")
-
-
-class ImageFile(NamedTuple):
-    path: Path
-    content: str  # the SHA-256 of the file
-    size: tuple[int, int]  # the upright image's own height and width
+_HALF_MOST = 6e4  # a survey keeps its responses as float16
+_CACHE_VERSION = 2  # part of each key: raise it whenever tokens or surveys would change
 
 
 class Survey(NamedTuple):
@@ -52,32 +45,14 @@ class Survey(NamedTuple):
     fine_map: PartMap  # int16: the superpixels that regions are made of
 
 
-class UnreadableImage(InputError):
-    """One image is at fault, so the others may go on."""
-
-
-def image_file(path: Path) -> ImageFile:
-    try:
-        return ImageFile(path, content_hash(path), image_size(path))
-    except InputError as error:
-        raise UnreadableImage(str(error)) from error
-
-
-def leaving_out(work: Callable[[str], Result]) -> Callable[[str], Result | InputError]:
-    """`work` for `workers.each_image`, which then leaves out the images that cannot be read."""
-
-    def guarded(name: str) -> Result | InputError:
-        try:
-            return work(name)
-        except UnreadableImage as error:
-            return error
-
-    return guarded
-
-
 def is_of_pixels(recipe: Recipe) -> bool:
     """Whether a model with this recipe takes the features of pixels, and not those of regions."""
     return "token_axes" in recipe.arrays
+
+
+def size_within(size: tuple[int, int], longest: int) -> tuple[int, int]:
+    scale = min(1.0, longest / max(size))
+    return max(1, round(scale * size[0])), max(1, round(scale * size[1]))
 
 
 def _sampled_places(image: ImageFile) -> Places:
@@ -94,11 +69,15 @@ class PixelDescriber:
     """
 
     def __init__(
-        self, recipe: Recipe, cache: str | Path | None = None, weights: str | Path | None = None
+        self,
+        recipe: Recipe,
+        cache: str | Path | FeatureStore | None = None,
+        weights: str | Path | None = None,
     ) -> None:
         if weights and recipe.features in dinov2.MODELS:
             checked_weights(recipe, weights)
-        self.recipe, self.cache, self._weights = recipe, cache, weights
+        self.store = cache if isinstance(cache, FeatureStore) else FeatureStore(cache)
+        self.recipe, self.cache, self._weights = recipe, self.store.folder, weights
         self._backbone: Backbone | None = None
         self._loading = threading.Lock()
         self.planes = functools.lru_cache(4)(self._planes)
@@ -116,7 +95,7 @@ class PixelDescriber:
             arrays={**self.recipe.arrays, **basis._asdict()},
             groups=(basis.token_axes.shape[1], len(basis.filter_centre)),
         )
-        return PixelDescriber(recipe, self.cache, self._weights)
+        return PixelDescriber(recipe, self.store, self._weights)
 
     def _scale(self, image: ImageFile) -> float:
         return self.recipe.options.get("scale") or default_scale(image.size)
@@ -132,8 +111,7 @@ class PixelDescriber:
 
     def _planes(self, image: ImageFile) -> Planes:
         """The image as the filters see it."""
-        if image_file(image.path).content != image.content:
-            raise UnreadableImage(f"{image.path} has changed since the folder was read.")
+        self._refuse_if_changed(image)
         try:
             return read_planes(
                 image.path, scaling_in(self.recipe.options), self.filtered_size(image)
@@ -144,35 +122,50 @@ class PixelDescriber:
     def shown(self, path: Path, size: tuple[int, int] | None = None) -> RGBImage:
         return read_for(self.recipe, path, size)
 
-    def _key(self, image: ImageFile, *what: Any) -> bytes:
+    def shown_within(self, image: ImageFile, longest: int) -> RGBImage:
+        """No more than `longest` pixels high or wide."""
+        self._refuse_if_changed(image)
+        return self.shown(image.path, size_within(image.size, longest))
+
+    def _refuse_if_changed(self, image: ImageFile) -> None:
+        if image_file(image.path, self.store).content != image.content:
+            raise UnreadableImage(f"{image.path} has changed since the folder was read.")
+
+    def key(self, image: ImageFile, *what: Any) -> bytes:
+        """Under which the store keeps `what` of the image."""
         scale = round(self._scale(image), 6)
         return json.dumps([_CACHE_VERSION, *what, *self._identity, scale, image.content]).encode()
 
     def tokens(self, image: ImageFile) -> Tokens:
-        key = self._key(image, "tokens")
-        if (tokens := load_features(self.cache, key, Tokens)) is None:
+        key = self.key(image, "tokens")
+        if (tokens := self.store.load(key, Tokens)) is None:
             grid = patch_grid(image.size, self._scale(image))
             with self._loading:  # only now, as a cache may spare the need
                 self._backbone = self._backbone or open_backbone(self.recipe, self._weights)
             tokens = image_tokens(self._backbone, self.pixels(image), grid)
-            store_features(self.cache, key, tokens, compress=False)
+            self.store.save(key, tokens)
         return tokens
 
     def survey(self, image: ImageFile) -> Survey:
-        key = self._key(image, "survey", self.recipe.regions)
-        if (survey := load_features(self.cache, key, Survey)) is None:
+        key = self.key(image, "survey", self.recipe.regions)
+        if (survey := self.store.load(key, Survey)) is None:
             tokens, places = self.tokens(image), _sampled_places(image)
             lab = filters.to_lab(resize(self.pixels(image), working_size(image.size)))
             fine_map, cues = regions.superpixels(lab), None
             if self.recipe.features in dinov2.MODELS:
                 step = 1 + max(tokens.steps.shape) // 64  # superpixels are coarser still
-                coarse = Tokens(*(part[step // 2 :: step, ::step] for part in tokens))
-                cues = patch_pooling((coarse if coarse.steps.size else tokens).values())(fine_map)
+                some = (
+                    np.s_[step // 2 :: step, ::step] if tokens.steps.shape[0] > step // 2 else ...
+                )
+                cues = patch_pooling(tokens.values(some))(fine_map)
             layers = regions.group(self.recipe.regions, lab, fine_map, cues)[:, fine_map]
             maps = layers.astype(np.int16), fine_map.astype(np.int16)
-            survey = Survey(places, self.responses(image, places), *maps)
-            store_features(self.cache, key, survey)
-        return survey
+            responses = self.responses(image, places).clip(-_HALF_MOST, _HALF_MOST)
+            self.store.save(key, survey := Survey(places, responses.astype(np.float16), *maps))
+        return survey._replace(responses=survey.responses.astype(np.float32))
+
+    def has_survey(self, image: ImageFile) -> bool:
+        return self.store.has(self.key(image, "survey", self.recipe.regions))
 
     def responses(self, image: ImageFile, places: Places) -> Float[np.ndarray, "pixel filter+3"]:
         """`filters.responses_at` these rows and columns of the image at its own size."""

@@ -37,7 +37,7 @@ def learn_basis(images: Iterable[tuple[Tokens, Float[np.ndarray, "pixel filter+3
     random, tokens, responses = np.random.default_rng(0), [], []
     for grid, found in images:
         places = tuple(random.integers(side, size=_TOKENS_AN_IMAGE) for side in grid.steps.shape)
-        tokens.append(grid.codes[places] * grid.steps[places][:, None])
+        tokens.append(grid.values(places))
         responses.append(found[:, :-3])
     sample, found = np.concatenate(tokens, dtype=float), np.concatenate(responses, dtype=float)
     centred = sample - sample.mean(axis=0)
@@ -58,8 +58,12 @@ class Projected(NamedTuple):
 
 
 def project(tokens: Tokens, basis: Basis) -> Projected:
+    axes, shift = basis.token_axes, -basis.token_centre @ basis.token_axes
+    if len(tokens.axes):
+        own = tokens.axes.astype(np.float32) @ axes
+        axes, shift = own[1:], shift + own[0]
     rows = [
-        (codes * steps[:, None] - basis.token_centre) @ basis.token_axes
+        (codes * steps[:, None]) @ axes + shift
         for codes, steps in zip(tokens.codes, tokens.steps, strict=True)
     ]
     return Projected(np.concatenate(rows), tokens.colours)

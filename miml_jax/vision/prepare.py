@@ -1,6 +1,7 @@
 """From a folder of images, with any masks and tags, to a data set."""
 
 import logging
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,13 +13,13 @@ from miml_jax.bags import ABSENT, NO_ANSWER, PRESENT, UNKNOWN, UNLABELLED, pack,
 from miml_jax.errors import InputError
 from miml_jax.io.bags_file import PackedMaps
 from miml_jax.io.bands import folder_scaling
-from miml_jax.io.dataset import Dataset, Superpixels
+from miml_jax.io.dataset import Dataset, Recipe, Superpixels
 from miml_jax.io.images import LabelMap, RegionMap, resize_labels
 from miml_jax.io.labelled import LabelledFolder, open_folder
 from miml_jax.io.masks import report_unknown
 from miml_jax.io.reading import Reading
 from miml_jax.vision.describe import Describer, Description
-from miml_jax.vision.folder import describe_folder, make_recipe
+from miml_jax.vision.folder import Described, describe_folder, make_recipe
 from miml_jax.vision.pooling import histograms
 
 logger = logging.getLogger(__name__)
@@ -60,6 +61,28 @@ def _stack(parts: dict[int, Superpixels], count: int) -> Superpixels | None:
     return Superpixels(arrays[0], arrays[1].transpose(0, 2, 1), arrays[2])
 
 
+def descriptions(
+    source: LabelledFolder,
+    recipe: Recipe,
+    cache: str | Path | None,
+    names: Sequence[str],
+    progress: bool = True,
+) -> Iterator[Described]:
+    unknown = set[str]()
+    labels = partial(source.read_mask, unknown=unknown)
+    yield from describe_folder(source.folder, Describer(recipe), names, cache, labels, progress)
+    report_unknown(unknown)
+
+
+def recipe_of(
+    source: LabelledFolder, features: str, regions: str, weights: str | Path | None
+) -> Recipe:
+    if regions == "truth" and not source.masks:
+        raise InputError("True regions come from masks: pass --masks, or choose other --regions.")
+    scaling = folder_scaling(source.folder, source.names, source.reading)
+    return make_recipe(source.folder, source.names, features, regions, weights, scaling)
+
+
 def prepare_images(
     source: LabelledFolder,
     features: str = "dinov2",
@@ -69,19 +92,17 @@ def prepare_images(
     progress: bool = True,
 ) -> Dataset:
     """The bags of `io.labelled.open_folder(...)`. With a `cache` folder, stopped work resumes."""
-    if regions == "truth" and not source.masks:
-        raise InputError("True regions come from masks: pass --masks, or choose other --regions.")
-    classes, unknown = source.classes, set[str]()
+    return bags_of(source, recipe_of(source, features, regions, weights), cache, progress)
 
-    labels = partial(source.read_mask, unknown=unknown)
-    scaling = folder_scaling(source.folder, source.names, source.reading)
-    recipe = make_recipe(source.folder, source.names, features, regions, weights, scaling)
+
+def bags_of(
+    source: LabelledFolder, recipe: Recipe, cache: str | Path | None, progress: bool = True
+) -> Dataset:
+    classes, regions = source.classes, recipe.regions
     names: list[str] = []
     instances, areas, maps = [], [], PackedMaps()
     masked, parts = {}, {}
-    for item in describe_folder(
-        source.folder, Describer(recipe), source.names, cache, labels, progress
-    ):
+    for item in descriptions(source, recipe, cache, source.names, progress):
         if item.labels is not None:
             shown = np.flatnonzero(np.bincount(item.labels[item.labels >= 0]))
             counts = count_pixels(item.description.region_map, item.labels, len(classes.names))
@@ -92,7 +113,6 @@ def prepare_images(
         instances.append(item.description.features)
         areas.append(item.description.areas)
         maps.append(item.description.region_map)
-    report_unknown(unknown)
 
     bags = pack(instances, areas, names)
     truth = unannotated(bags, len(classes.names))

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -17,18 +17,23 @@ from miml_jax.vision.pooling import unit
 MAX_PATCHES = 2**18
 _ONE_TILE = 2111  # the most patches that a backbone is given at once
 _SIDE, _OVERLAP = 44, 8  # of the tiles of a larger image, in patches
+_PLAIN_BYTES, _AXES = 420_000, 160  # tokens of more bytes are kept on so many axes
 _LIKENESS, _NEARNESS = 0.2, 3.0  # in `_smoothed`: a drop in cosine, and a distance in patches
 
 
 class Tokens(NamedTuple):
     """A backbone's tokens on an even grid over an image."""
 
-    codes: Int[np.ndarray, "row column channel"]  # int8
+    codes: Int[np.ndarray, "row column code"]  # int8
     steps: Float[np.ndarray, "row column"]  # float32: a token is its codes times its step
     colours: Float[np.ndarray, "row column 3"]  # float32: the Lab of each patch's mean colour
+    # Where the codes are coordinates on the image's own principal axes: their origin, and those.
+    axes: Float[np.ndarray, "1+code channel"] = np.zeros((0, 0), np.float16)
 
-    def values(self) -> Float[np.ndarray, "row column channel"]:
-        return self.codes * self.steps[..., None]
+    def values(self, places: Any = ...) -> Float[np.ndarray, "*place channel"]:
+        codes = self.codes[places] * self.steps[places][..., None]
+        axes = self.axes.astype(np.float32)
+        return axes[0] + codes @ axes[1:] if len(axes) else codes
 
 
 def default_scale(size: tuple[int, ...]) -> float:
@@ -92,6 +97,19 @@ def _smoothed(
     return (flat + affinity @ flat / affinity.sum(axis=1, keepdims=True)).reshape(tokens.shape) / 2
 
 
+def _on_own_axes(
+    tokens: Float[np.ndarray, "row column channel"],
+) -> tuple[Float[np.ndarray, "row column code"], Float[np.ndarray, "1+code channel"]]:
+    """Many tokens are kept on their leading principal axes, for which one image needs few."""
+    flat = tokens.reshape(-1, tokens.shape[-1])
+    if flat.size <= _PLAIN_BYTES or flat.shape[1] <= _AXES or np.abs(flat).max() > 6e4:
+        return tokens, np.zeros((0, 0), np.float16)
+    origin = flat.mean(axis=0).astype(np.float16)
+    flat -= origin
+    axes = np.linalg.eigh(flat.T @ flat)[1][:, -_AXES:].T.astype(np.float16)
+    return tokens @ axes.T.astype(np.float32), np.vstack([origin, axes])
+
+
 def image_tokens(backbone: Backbone, image: RGBImage, grid: tuple[int, int]) -> Tokens:
     """Only one tile is ever enlarged, so memory follows the tokens and not the scaled image."""
     rows, columns = grid
@@ -113,7 +131,8 @@ def image_tokens(backbone: Backbone, image: RGBImage, grid: tuple[int, int]) -> 
         sums[down, across] += weight * tokens
         weights[down, across] += weight
     sums /= weights
+    sums, axes = _on_own_axes(sums)
     steps = np.maximum(np.maximum(sums.max(axis=-1), -sums.min(axis=-1)), 1e-12) / 127
     sums /= steps[..., None]
     colours = to_lab(np.asarray(source.resize((columns, rows), Image.Resampling.BOX)))
-    return Tokens(np.round(sums, out=sums).astype(np.int8), steps, colours)
+    return Tokens(np.round(sums, out=sums).astype(np.int8), steps, colours, axes)

@@ -1,18 +1,21 @@
-"""Works through a folder's images on several cores, in order and a few at a time."""
+"""Works through a folder's images on several cores and devices, in order and a few at a time."""
 
+import itertools
 import logging
 import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
+import jax
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from miml_jax.errors import InputError
+from miml_jax.vision.backbones.batching import calls_at_once
 
 Result = TypeVar("Result")
 
@@ -27,8 +30,13 @@ def each_image(
 
     An error that `work` returns leaves that image out, with a warning. A raised one stops all.
     """
-    workers, count = min(os.cpu_count() or 1, 8), 0
-    threads = ThreadPoolExecutor(workers)
+    workers, count = max(min(os.cpu_count() or 1, 8), calls_at_once()), 0
+    threads, devices = ThreadPoolExecutor(workers), itertools.cycle(jax.local_devices())
+
+    def on_device(device: Any, name: str) -> Result | InputError:
+        with jax.default_device(device if jax.local_device_count() > 1 else None):
+            return work(name)
+
     ahead: deque[Future[Result | InputError]] = deque()
     bar = tqdm(range(len(names)), title, unit=" images", disable=title is None, delay=1)
     redirect = logging_redirect_tqdm(
@@ -39,7 +47,7 @@ def each_image(
         with bar, redirect, threadpool_limits(1, "blas"):
             for index in bar:
                 waiting = names[index + len(ahead) : index + 2 * workers]
-                ahead.extend(threads.submit(work, name) for name in waiting)
+                ahead.extend(threads.submit(on_device, next(devices), name) for name in waiting)
                 if isinstance(result := ahead.popleft().result(), InputError):
                     logging.getLogger(__name__).warning("%s It is left out.", result)
                 else:

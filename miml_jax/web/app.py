@@ -7,23 +7,26 @@ from flask import Flask, Response, request
 from werkzeug.exceptions import HTTPException
 
 from miml_jax.errors import InputError
+from miml_jax.labelling.growth import Growth
 from miml_jax.labelling.session import Overtaken, Session
 from miml_jax.store.answers import StoreError
-from miml_jax.vision.pixel_describer import UnreadableImage
+from miml_jax.vision.image_files import UnreadableImage
 from miml_jax.web import check, images, painting, questions, review
 from miml_jax.web.guard import protect
+from miml_jax.web.painting import MAX_PAINTING
 
 MAX_REQUEST = 4 * 2**20
 _STATUSES = {UnreadableImage: 503, StoreError: 507, OSError: 507, InputError: 400}
 
 
-def create_app(session: Session, token: str | None = None) -> Flask:
+def create_app(session: Session, token: str | None = None, growth: Growth | None = None) -> Flask:
     # Windows may list .js as plain text, and browsers run no such module.
     mimetypes.add_type("text/javascript", ".js")
     app = Flask(__name__)
     app.config["MAX_CONTENT_LENGTH"] = MAX_REQUEST
     protect(app, token)
-    for routes in (questions, painting, images, review, check):
+    questions.add_routes(app, session, growth)
+    for routes in (painting, images, review, check):
         routes.add_routes(app, session)
 
     @app.before_request
@@ -31,6 +34,18 @@ def create_app(session: Session, token: str | None = None) -> Flask:
         if request.headers.get("Miml-Run", session.run_id) != session.run_id:
             return {"error": "Another run has taken this address. Start yours here again."}, 421
         return None
+
+    @app.before_request
+    def admit_the_picture() -> None:
+        """A client may open or answer any image of the folder, in the pool or not."""
+        named = (request.view_args or {}).get("content")
+        if request.endpoint in ("answer", "painting", "mask"):
+            request.max_content_length = (
+                MAX_REQUEST if request.endpoint == "answer" else MAX_PAINTING
+            )
+            named = request.json.get("picture") if isinstance(request.json, dict) else None
+        if growth and request.path.startswith("/api/") and isinstance(named, str):
+            growth.admit(named)
 
     @app.get("/")
     def page() -> Response:

@@ -23,7 +23,8 @@ _FEWEST = 30  # points, before any advice rests on them
 def _read_point(message: Any, session: Session, person: str) -> Point:
     """The page sends its point back, so that an answer can outlive the server that asked."""
     picture, place = field(message, "picture", str), field(message, "place", list)
-    size = session.pool.images[messages.bag_of(session.pool, picture)].size
+    pool, bag = messages.anywhere(session, picture)
+    size = pool.images[bag].size
     number, weight = field(message, "number", int), field(message, "weight", int, float)
     if [type(x) for x in place] != [int, int] or not (
         0 <= place[0] < size[0] and 0 <= place[1] < size[1] and 0 < weight < 100 and number >= 0
@@ -49,7 +50,7 @@ def _standing(session: Session, desk: Desk, fresh: bool) -> dict[str, Any]:
         return shown
     found = standing.findings
     shown |= quality_json(found.quality, names) | {"points": found.points, "age": standing.age}
-    shown |= {"images": standing.images, "pool": len(session.pool.images)}
+    shown |= {"images": standing.images, "pool": len(session.whole().images)}
     if found.points >= _FEWEST:
         ahead = outlook(found.quality, standing.at_half, label)
         # Labels from files have no seconds, and count as the clicks that they are worth.
@@ -67,7 +68,7 @@ def add_routes(app: Flask, session: Session) -> None:
 
     def turn(seat: Seat) -> dict[str, Any]:
         point, last = desk.question(seat), desk.last_point(seat.person)
-        image = messages.show_image(session.pool, session.pool.bag_by_content[point.picture])
+        image = messages.show_image(*messages.anywhere(session, point.picture))
         asked = {"kind": "point", "check": True, "key": f"check-{point.number}"} | image
         asked |= {"place": point.place, "number": point.number, "weight": point.weight}
         blank: Any = {

@@ -20,8 +20,9 @@ from miml_jax.labelling.offers import close_up, jpeg
 from miml_jax.labelling.progress import doubts, likely_classes
 from miml_jax.labelling.run import strays
 from miml_jax.labelling.session import Session
+from miml_jax.vision.image_files import ImageFile
 from miml_jax.vision.paint import overlay
-from miml_jax.web.messages import bag_of
+from miml_jax.web.messages import anywhere, bag_of
 
 THUMBNAIL_SIDE = 400
 _TILE, _LEVELS = 512, 8
@@ -40,7 +41,7 @@ def _cards(session: Session, with_details: bool) -> list[dict[str, Any]]:
     current, cards = session.current, []
     doubt, likely = np.asarray(doubts(current)), likely_classes(current)
     for bag in np.argsort(-doubt, kind="stable").tolist():
-        content, names, _ = session.pool.images[bag]
+        content, names, _ = current.pool.images[bag]
         answers = [a for a in in_effect(current.answers.get(bag, ())) if not a.skipped]
         whole = any(a.kind == "segmentation" and a.pixels is not None for a in answers)
         card = {"picture": content, "name": names[0], "doubt": round(float(doubt[bag]), 3)}
@@ -55,32 +56,33 @@ def _cards(session: Session, with_details: bool) -> list[dict[str, Any]]:
 
 
 def add_routes(app: Flask, session: Session) -> None:
-    pool, decoding = session.pool, threading.Lock()
+    decoding = threading.Lock()
 
     @functools.lru_cache(2)
-    def full_size(bag: int) -> Image.Image:
-        return Image.fromarray(pool.read(bag, max(pool.images[bag].size)))
+    def full_size(image: ImageFile) -> Image.Image:
+        return Image.fromarray(session.pool.describer.shown_within(image, max(image.size)))
 
     @app.get("/photo/<content>")
     def photo(content: str) -> Response:
-        return Response(session.ahead.jpeg_of(bag_of(pool, content)), 200, _FOREVER, "image/jpeg")
+        pool, bag = anywhere(session, content)
+        return Response(session.ahead.jpeg_of(pool.file(bag)), 200, _FOREVER, "image/jpeg")
 
     @app.get("/tile/<content>/<int:level>/<int:row>/<int:column>")
     def tile(content: str, level: int, row: int, column: int) -> Response:
         """A square of the image, shrunk `2 ** level` times. Level 0 has its very pixels."""
-        bag, side = bag_of(pool, content), _TILE << min(level, _LEVELS)
+        (pool, bag), side = anywhere(session, content), _TILE << min(level, _LEVELS)
         (height, width), top, left = pool.images[bag].size, row * side, column * side
         if level > _LEVELS or top >= height or left >= width:
             abort(404, "That tile is not in the picture.")
         with decoding:
-            image = full_size(bag)
+            image = full_size(pool.file(bag))
         box, file = (left, top, min(left + side, width), min(top + side, height)), io.BytesIO()
         image.reduce(1 << level, box).save(file, "PNG", compress_level=1)
         return Response(file.getvalue(), 200, _FOREVER, "image/png")
 
     @app.get("/close-up/<content>/<int:row>/<int:column>")
     def around(content: str, row: int, column: int) -> Response:
-        bag = bag_of(pool, content)
+        pool, bag = anywhere(session, content)
         if row >= pool.images[bag].size[0] or column >= pool.images[bag].size[1]:
             abort(404, "That pixel is not in the picture.")
         shown = close_up(pool, bag, np.array([row, column]), THUMBNAIL_SIDE)
@@ -88,8 +90,9 @@ def add_routes(app: Flask, session: Session) -> None:
 
     @app.get("/thumbnail/<content>")
     def thumbnail(content: str) -> Response:
-        current, bag = session.current, bag_of(pool, content)
-        image = pool.read(bag, THUMBNAIL_SIDE)
+        current = session.current
+        current = current if content in current.pool.bag_by_content else current.whole()
+        image = current.pool.read(bag := bag_of(current.pool, content), THUMBNAIL_SIDE)
         if current.has_model():
             image = overlay(image, current.mask(bag, image.shape[:2])[0], current.classes.colours)
         return Response(jpeg(image), mimetype="image/jpeg")
@@ -102,7 +105,7 @@ def add_routes(app: Flask, session: Session) -> None:
     def download(form: str) -> Response:
         if form not in _DOWNLOADS:
             abort(404, f"The formats are {', '.join(_DOWNLOADS)}.")
-        gone = strays(pool, session.store, session.history())
+        gone = strays(session.pool, session.store, session.history())
         with tempfile.TemporaryDirectory() as scratch:
             out = Path(scratch, form)
             left_out = export(session.current, form, out, "people" in request.args, gone).left_out

@@ -108,6 +108,13 @@ def bag_of(pool: Pool, content: str) -> int:
     return pool.bag_by_content[content]
 
 
+def anywhere(session: Session, content: str) -> tuple[Pool, int]:
+    """To show any image of the folder."""
+    pool = session.pool
+    pool = pool if content in pool.bag_by_content else session.whole()
+    return pool, bag_of(pool, content)
+
+
 def read_kinds(kinds: Any) -> Collection[str]:
     """A client that names no kinds is dealt the three that every client knows."""
     if kinds is None:
@@ -127,7 +134,7 @@ def read_question(message: Any, pool: Pool, numbering: Numbering = ()) -> Questi
             raise InputError(f"There is no class {sought}.")
         return Question(kind, bag, renumbered(sought, numbering))
     if kind == "point":
-        if (place := field(message, "place", list)) not in (points := pool.points(bag).tolist()):
+        if (place := field(message, "place", list)) not in (points := pool.sampled[bag].tolist()):
             abort(409, "That point is not on offer any more.")
         return Question(kind, bag, points.index(place))
     if kind != "region":

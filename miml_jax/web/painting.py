@@ -43,15 +43,16 @@ def read_layer(runs: Any, size: tuple[int, int], numbering: Numbering) -> Drawin
 
 
 def add_routes(app: Flask, session: Session) -> None:
-    pool, follower = session.pool, Follower(session.pool)
+    followers = [Follower(session.pool)]  # of the session's pool as it last was
 
     @app.get("/api/correction/<content>")
     def correction(content: str) -> Any:
         """The question that opens any image. `from` names an undone answer to go on from."""
-        bag, query = bag_of(pool, content), request.args.to_dict()
-        if "tab" in query:
-            session.open_image(messages.read_seat(query, session), bag)
+        query = request.args.to_dict()
         with session.lock:
+            bag = bag_of(session.pool, content)
+            if "tab" in query:
+                session.open_image(messages.read_seat(query, session), bag)
             current, classes = session.current, messages.show_classes(session)
         offered = offer(
             current, Question("segmentation", bag), uuid.uuid4().hex, "tab" not in query
@@ -64,8 +65,8 @@ def add_routes(app: Flask, session: Session) -> None:
     @app.get("/api/given/<content>")
     def given(content: str) -> Any:
         """The pixels that people have labelled, at the image's own size."""
-        bag = bag_of(pool, content)
         with session.lock:
+            bag = bag_of(pool := session.pool, content)
             answers, shown = session.current.answers.get(bag, ()), session.revision(bag)
             ids = session.current.class_ids
         labels = to_runs(drawn(answers, pool.images[bag].size))
@@ -74,17 +75,19 @@ def add_routes(app: Flask, session: Session) -> None:
     @app.post("/api/mask")
     def mask() -> Any:
         """The model's labels after the `strokes`: the overview, or a `tile` by row and column."""
-        request.max_content_length = MAX_PAINTING
         message: Any = request.json
-        bag = bag_of(pool, field(message, "picture", str))
+        with session.lock:
+            current, numbering = session.current, messages.read_numbering(message, session)
+            if followers[0].pool is not current.pool:
+                followers[0] = Follower(current.pool)
+            follower = followers[0]
+        bag = bag_of(pool := current.pool, field(message, "picture", str))
         sizes, tile = mask_sizes(pool, bag), field(message, "tile", list, type(None))
         if tile is not None and not (
             [type(at) for at in tile] == [int, int]
             and all(0 <= TILE * at < side for at, side in zip(tile, sizes.detail, strict=True))
         ):
             raise InputError("The image has no such tile.")
-        with session.lock:
-            current, numbering = session.current, messages.read_numbering(message, session)
         strokes = read_layer(message.get("strokes"), pool.images[bag].size, numbering)
         labels = to_runs(follower.mask(current, bag, strokes, tile and tuple(tile)))
         return {
@@ -97,14 +100,13 @@ def add_routes(app: Flask, session: Session) -> None:
     @app.post("/api/painting")
     def painting() -> Any:
         """Stores the `strokes` alone, or with `mask`, the whole image as the person saw it."""
-        request.max_content_length = MAX_PAINTING
         message: Any = request.json
         whole = field(message, "mask", dict, type(None))
         if message.get("kind") not in (["segmentation"] if whole else ["segmentation", "fix"]):
             raise InputError("A mask answers a segmentation, and strokes that or a fix.")
 
         def read(asked: Question, numbering: Numbering) -> Reply:
-            size = pool.images[asked.bag].size
+            size = session.pool.images[asked.bag].size
             strokes = read_layer(message.get("strokes"), size, numbering)
             if whole:
                 before = drawn(session.current.answers.get(asked.bag, ()), size)

@@ -8,6 +8,7 @@ from flask import Flask, abort, request
 from werkzeug.exceptions import HTTPException
 
 from miml_jax.errors import InputError
+from miml_jax.labelling.growth import Growth
 from miml_jax.labelling.offers import Reply
 from miml_jax.labelling.progress import progress, seconds_spent
 from miml_jax.labelling.session import Session
@@ -95,7 +96,17 @@ def _team_seconds(session: Session) -> float:
     return seconds_spent(session.history()) + sum(session.store.settings("seconds").values())
 
 
-def add_routes(app: Flask, session: Session) -> None:
+def _describing(session: Session, growth: Growth | None) -> dict[str, Any]:
+    """Images that cannot be read count as described. Once known, copies of one count once."""
+    pool = session.pool
+    listed, held = len(pool.source.names), sum(len(image.names) for image in pool.images)
+    count = listed - len(pool.source.unreadable) - held + len(pool.images)
+    left = listed - growth.described if growth else 0
+    shown = {"pictures": count, "described": max(count - left, 0), "in_pool": len(pool.images)}
+    return shown | {"describing_fault": growth and growth.fault}
+
+
+def add_routes(app: Flask, session: Session, growth: Growth | None) -> None:
     @app.get("/api/run")
     def about() -> Any:
         return {"run": session.run_id} | messages.show_classes(session)
@@ -137,8 +148,8 @@ def add_routes(app: Flask, session: Session) -> None:
         """Keeps a tab's holds while its person is there, and tells it what others have done."""
         message: Any = request.json
         seat, correcting = read_seat(message, session), message.get("correcting") is True
-        bag = session.pool.bag_by_content.get(field(message, "picture", str, type(None)))
         with session.lock:
+            bag = session.pool.bag_by_content.get(field(message, "picture", str, type(None)))
             if message.get("active") is True:
                 session.dealer.holds.renew(seat)
                 session.dealer.holds.renew(seat, correcting=True)
@@ -147,6 +158,7 @@ def add_routes(app: Flask, session: Session) -> None:
             _note_time(message, session)
             return messages.show_classes(session) | {
                 "changes": session.changes,
+                **_describing(session, growth),
                 "undo": (last := session.last_answer(seat.person)) and {"key": last.key},
                 "seconds": _team_seconds(session),
                 "open_by": [] if bag is None else session.open_by(seat, bag),
@@ -163,5 +175,5 @@ def add_routes(app: Flask, session: Session) -> None:
             "seconds": _team_seconds(session),
             "budget": session.store.settings().get("budget"),
             "folder": session.pool.folder.name,
-            "pictures": len(session.pool.images),
+            **_describing(session, growth),
         }

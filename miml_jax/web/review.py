@@ -16,13 +16,14 @@ from miml_jax.web.messages import field, show_classes, text
 
 
 def show_answer(session: Session, answer: Answer) -> dict[str, Any]:
-    bag = session.pool.bag_by_content.get(answer.picture)
+    pool = session.pool
+    bag = pool.bag_by_content.get(answer.picture)
     shown = {
         name: getattr(answer, name)
         for name in ("key", "picture", "kind", "source", "present", "absent")
     }
     return shown | {
-        "name": None if bag is None else session.pool.images[bag].names[0],
+        "name": None if bag is None else pool.images[bag].names[0],
         "person": answer.person,
         "drawn": answer.pixels is not None,
         "skipped": bool(answer.skipped),

@@ -12,6 +12,7 @@ from flask import Flask
 from waitress import create_server, wasyncore
 
 from miml_jax.errors import InputError
+from miml_jax.labelling.growth import Growth
 from miml_jax.labelling.run import open_run
 from miml_jax.labelling.session import Session
 from miml_jax.labelling.sources import Sources
@@ -70,7 +71,7 @@ def serve(
 ) -> Iterator[str]:
     """Serves in the background, and gives the address. Leaving saves the model."""
     with (
-        open_run(run, sources) as (store, pool),
+        open_run(run, sources, wait=False) as (store, pool),
         _listen(host, port, (last := store.settings().get("port")) or DEFAULT_PORT) as listener,
     ):
         own = listener.getsockname()[1]
@@ -82,6 +83,7 @@ def serve(
         token = token_for(host, run)
         with (
             contextlib.closing(Session(store, pool)) as session,
-            _running(create_app(session, token), listener),
+            contextlib.closing(Growth(session)) as growth,
+            _running(create_app(session, token, growth), listener),
         ):
             yield _address(listener, token)

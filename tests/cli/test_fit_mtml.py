@@ -112,7 +112,7 @@ def test_two_processes_give_the_same_model(fit, tmp_path):
 
 
 def test_a_process_that_cannot_see_the_others_folder_says_so(tmp_path, monkeypatch):
-    monkeypatch.setattr(mtml_schedule, "_PATIENCE", 0)
+    monkeypatch.setattr("miml_jax.store.sharing._PATIENCE", 0)
     with pytest.raises(InputError, match="file system that they share"):
         mtml_schedule.saved_schedule(tmp_path, 0, 2)
 

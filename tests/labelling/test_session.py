@@ -52,7 +52,7 @@ def test_a_confirmed_guess_was_learned_while_the_person_thought(scenes, session,
     answer_truly(scenes, session, 8, ["region"])
     offered = session.question("ann", ["region"])
     session.ahead._next_question_thread.submit(int).result()
-    monkeypatch.setattr(ahead, "_refit_and_score", None)
+    monkeypatch.setattr(ahead, "refit_and_score", None)
     assert session.answer("ann", offered.key, offered.question, offered.guess)
     expected = loop.revise(session.current.state, session.current.annotations)
     np.testing.assert_allclose(session.current.state.belief.weights, expected.belief.weights)

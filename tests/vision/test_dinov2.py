@@ -17,14 +17,17 @@ def test_tokens_match_the_reference_and_compile_once():
     weights = huggingface_hub.try_to_load_from_cache(dinov2.MODELS["dinov2"], "model.safetensors")
     if not isinstance(weights, str):
         pytest.skip("needs DINOv2's weights: run miml prepare once, with a network")
-    transformer = dinov2.load_transformer()
+    transformer = dinov2.load_transformer(half=False)
     y, x = np.mgrid[:238, :364]
     image = np.stack([x * 7 % 256, y * 5 % 256, (x // 40 + y // 30) % 2 * 255], -1)
     tokens = dinov2.patch_tokens(transformer, image.astype(np.uint8))
     np.testing.assert_allclose(tokens[[0, 8, 16], [0, 11, 25], :4], REFERENCE, atol=2e-3)
-    compiled = dinov2._layer._cache_size()
+    halved = dinov2.patch_tokens(dinov2.load_transformer(half=True), image.astype(np.uint8))
+    lengths = np.linalg.norm(halved, axis=-1) * np.linalg.norm(tokens, axis=-1)
+    assert 0.999 < np.mean(np.sum(halved * tokens, axis=-1) / lengths) < 1
+    compiled = dinov2.layers.layer._cache_size()
     assert dinov2.patch_tokens(transformer, np.zeros((900, 8, 3), np.uint8)).shape == (111, 4, 384)
-    assert dinov2._layer._cache_size() == compiled
+    assert dinov2.layers.layer._cache_size() == compiled
 
 
 def test_offline_the_message_says_how_to_go_on(monkeypatch):

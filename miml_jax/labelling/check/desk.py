@@ -63,6 +63,8 @@ class Desk:
             or judged.subject.indices != catalogue.indices()
         ):
             subject = subject_of(current, catalogue)
+            if judged and judged.subject.describer is not subject.describer:
+                self._checker = None  # its frame has the features of another basis
             self._checker = self._checker or Checker(subject, self.check.pictures)
             frame, earlier = self._checker.frame, at_half(subject)
             judged = _Judged(
@@ -107,7 +109,7 @@ class Desk:
             if (last := self.last_point(seat.person)) and last.key == key:
                 kept = tuple(point for point in self.check.points if point is not last)
                 self._keep(self.check._replace(points=kept))
-                if last.picture in self._session.pool.bag_by_content:
+                if last.picture in self._session.whole().bag_by_content:
                     self._dealt[seat] = last
 
     def set_target(self, target: Target | None) -> None:

@@ -7,7 +7,8 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from miml_jax.io.images import Places
-from miml_jax.vision.pixel_describer import SAMPLE, ImageFile, PixelDescriber
+from miml_jax.vision.image_files import ImageFile
+from miml_jax.vision.pixel_describer import SAMPLE, PixelDescriber
 from miml_jax.vision.workers import each_image
 
 PIXELS = 160_000

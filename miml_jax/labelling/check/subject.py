@@ -15,19 +15,14 @@ from miml_jax.io.classes import Classes
 from miml_jax.labelling.check.frame import Frame
 from miml_jax.labelling.knowledge import drawn_at, is_named
 from miml_jax.labelling.run import Labelling, load_labelling
-from miml_jax.labelling.sources import open_pool
+from miml_jax.labelling.sources import Sources, open_pool
 from miml_jax.quality import Guesses, calibrated
 from miml_jax.store.answers import Store
 from miml_jax.store.catalogue import Catalogue
 from miml_jax.store.checkpoint import ANSWERS, Run, load_run, mask_classes
 from miml_jax.store.folders import load_pool_record
-from miml_jax.vision.pixel_describer import (
-    ImageFile,
-    PixelDescriber,
-    image_file,
-    is_of_pixels,
-    leaving_out,
-)
+from miml_jax.vision.image_files import ImageFile, image_file, leaving_out
+from miml_jax.vision.pixel_describer import PixelDescriber, is_of_pixels
 from miml_jax.vision.pixel_masks import likeliest, pixel_posteriors
 from miml_jax.vision.workers import each_image
 
@@ -71,7 +66,7 @@ class Subject(NamedTuple):
 def subject_of(labelling: Labelling, catalogue: Catalogue) -> Subject:
     if not labelling.has_model():
         raise InputError("No answer names a class yet, so there are no masks.")
-    pool = labelling.pool
+    pool = (labelling := labelling.whole()).pool
     images = [pool.file(bag) for bag in range(len(pool.images))]
     run, indices = labelling.as_run(), catalogue.indices()
     return Subject(run, pool.folder, images, pool.describer, indices, labelling)
@@ -84,7 +79,8 @@ def open_subject(
     """The pool of any run that was learned on pixels. It changes nothing but caches."""
     if (folder / ANSWERS).is_file():
         with contextlib.closing(Store(folder)) as store:
-            subject = subject_of(load_labelling(open_pool(store), store), store.catalogue())
+            own = open_pool(store, flags=Sources(weights=weights, cache=cache))
+            subject = subject_of(load_labelling(own, store), store.catalogue())
         yield subject
         return
     run = load_run(folder)

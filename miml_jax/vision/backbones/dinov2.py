@@ -1,11 +1,12 @@
-"""DINOv2's forward pass (Oquab et al. 2023), over the published safetensors file."""
+"""DINOv2 as a backbone, from the published safetensors file."""
 
+import functools
 import hashlib
 import json
 import math
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,25 +15,56 @@ from jaxtyping import Float
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
-from miml_jax.arrays import Array, Integer, matmul
 from miml_jax.errors import InputError
 from miml_jax.io.images import RGBImage, resize
+from miml_jax.platforms import has_bfloat16
+from miml_jax.vision.backbones import transformer as layers
+from miml_jax.vision.backbones.batching import Batcher
 
 MODELS = {"dinov2": "facebook/dinov2-small", "dinov2-base": "facebook/dinov2-base"}
 _FILES = ("config.json", "model.safetensors")
 _TOKENS = 448  # of an image that is described by its regions
 _PADDING = 64  # tokens are padded to a multiple of this, so that few programs serve all shapes
-_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
-_DEVIATION = np.array([0.229, 0.224, 0.225], np.float32)
+_MEAN = np.array([0.485, 0.456, 0.406], np.float32)[:, None]
+_DEVIATION = np.array([0.229, 0.224, 0.225], np.float32)[:, None]
 
 
-class Transformer(NamedTuple):
-    # By their published names; matrices are [input, output].
-    weights: dict[str, Float[jax.Array, "..."]]
-    positions: Float[np.ndarray, "row column channel"]  # position embeddings of the training grid
-    patch: int
-    heads: int
-    depth: int
+class Transformer:
+    """Any thread may call it. Each device gets its copy of the weights when it is first used."""
+
+    def __init__(
+        self,
+        weights: dict[str, Float[np.ndarray, "..."]],
+        positions: Float[np.ndarray, "row column channel"],  # on the grid that it was trained on
+        config: dict[str, Any],
+    ) -> None:
+        self.weights, self.positions, self.patch = weights, positions, config["patch_size"]
+        self._heads, self._depth = config["num_attention_heads"], config["num_hidden_layers"]
+        self._on_device = functools.cache(lambda device: jax.device_put(weights, device))
+        self._grid = functools.lru_cache(8)(self._positions_of)
+        self.batched = Batcher(self._run)
+
+    def _positions_of(self, rows: int, columns: int) -> Float[np.ndarray, "patch channel"]:
+        side = len(self.positions)
+        grid = _cubic(side, columns) @ np.tensordot(_cubic(side, rows), self.positions, 1)
+        return _padded(grid.reshape(rows * columns, -1))
+
+    def _run(
+        self, device: Any, tiles: Sequence[Float[np.ndarray, "row column input"]]
+    ) -> Float[np.ndarray, "tile row column channel"]:
+        (rows, columns, _), weights = tiles[0].shape, self._on_device(device)
+        patches = np.stack([_padded(tile.reshape(rows * columns, -1)) for tile in tiles])
+        patches = np.resize(patches, (1 << (len(tiles) - 1).bit_length(), *patches.shape[1:]))
+        x = layers.embed(layers.part_of(weights, "embeddings."), patches, self._grid(rows, columns))
+        for index in range(self._depth):
+            own = layers.part_of(weights, f"encoder.layer.{index}.")
+            x = layers.layer(own, x, rows * columns, heads=self._heads)
+        x = np.asarray(layers.norm(layers.part_of(weights, "layer"), "norm", x))
+        return x[: len(tiles), 1 : 1 + rows * columns].reshape(len(tiles), rows, columns, -1)
+
+
+def _padded(patches: Float[np.ndarray, "patch channel"]) -> Float[np.ndarray, "padded channel"]:
+    return np.pad(patches, ((0, -(len(patches) + 1) % _PADDING), (0, 0)))
 
 
 def fetch_weights(name: str = "dinov2", revision: str | None = None) -> Path:
@@ -68,8 +100,12 @@ def weights_hash(folder: Path) -> str:
         raise _not_weights(folder, error) from error
 
 
-def load_transformer(folder: str | Path | None = None) -> Transformer:
-    """The transformer in `folder`, or the published small one."""
+def load_transformer(folder: str | Path | None = None, half: bool | None = None) -> Transformer:
+    """The transformer in `folder`, or the published small one.
+
+    With `half`, products are in bfloat16. By default they are wherever the hardware has that.
+    """
+    kind = jnp.bfloat16 if (has_bfloat16() if half is None else half) else np.float32
     folder = Path(folder) if folder else fetch_weights()
     try:
         config = json.loads((folder / _FILES[0]).read_bytes())
@@ -81,14 +117,8 @@ def load_transformer(folder: str | Path | None = None) -> Transformer:
         side = math.isqrt(len(positions))
         for name, value in weights.items():
             if name.endswith("weight") and value.ndim > 1:
-                weights[name] = np.ascontiguousarray(value.reshape(len(value), -1).T)
-        return Transformer(
-            jax.device_put(weights),
-            np.reshape(positions, (side, side, -1)),
-            config["patch_size"],
-            config["num_attention_heads"],
-            config["num_hidden_layers"],
-        )
+                weights[name] = np.ascontiguousarray(value.reshape(len(value), -1).T, kind)
+        return Transformer(weights, np.reshape(positions, (side, side, -1)), config)
     except (OSError, ValueError, KeyError, TypeError, SafetensorError) as error:
         raise _not_weights(folder, error) from error
 
@@ -105,74 +135,6 @@ def _cubic(old: int, new: int) -> Float[np.ndarray, "new old"]:
     return weights
 
 
-def _linear(
-    weights: dict[str, Float[jax.Array, "..."]], name: str, x: Float[Array, "token input"]
-) -> Float[jax.Array, "token output"]:
-    return matmul(x, weights[f"{name}.weight"]) + weights[f"{name}.bias"]
-
-
-def _norm(
-    weights: dict[str, Float[jax.Array, "..."]], name: str, x: Float[jax.Array, "token channel"]
-) -> Float[jax.Array, "token channel"]:
-    standard = jax.nn.standardize(x, epsilon=1e-6)
-    return standard * weights[f"{name}.weight"] + weights[f"{name}.bias"]
-
-
-def _part(
-    weights: dict[str, Float[jax.Array, "..."]], prefix: str
-) -> dict[str, Float[jax.Array, "..."]]:
-    return {name.removeprefix(prefix): x for name, x in weights.items() if name.startswith(prefix)}
-
-
-@jax.jit
-def _embed(
-    weights: dict[str, Float[jax.Array, "..."]],
-    patches: Float[Array, "patch input"],
-    positions: Float[Array, "patch channel"],
-) -> Float[jax.Array, "patch+1 channel"]:
-    x = _linear(weights, "patch_embeddings.projection", patches) + positions
-    return jnp.concatenate([weights["cls_token"], x])
-
-
-@partial(jax.jit, static_argnames="heads")
-def _layer(
-    weights: dict[str, Float[jax.Array, "..."]],
-    x: Float[jax.Array, "token channel"],
-    count: Integer,
-    heads: int,
-) -> Float[jax.Array, "token channel"]:
-    """One block of the transformer, on the class token, `count` patches and their padding."""
-    padding = jnp.where(jnp.arange(len(x)) <= count, 0.0, -1e9)
-
-    def attend(
-        head: tuple[Float[jax.Array, "token head_channel"], ...],
-    ) -> Float[jax.Array, "token head_channel"]:
-        query, key, value = head
-        scores = matmul(query / math.sqrt(query.shape[-1]), key.T) + padding
-        odds = jnp.exp(scores - scores.max(axis=-1, keepdims=True))
-        return matmul(odds, value) / odds.sum(axis=-1, keepdims=True)
-
-    normed = _norm(weights, "norm1", x)
-    by_head = tuple(
-        _linear(weights, f"attention.attention.{part}", normed)
-        .reshape(len(x), heads, -1)
-        .swapaxes(0, 1)
-        for part in ("query", "key", "value")
-    )
-    # One head at a time, as each has a square of scores.
-    mixed = jax.lax.map(attend, by_head).swapaxes(0, 1).reshape(x.shape)
-    x += weights["layer_scale1.lambda1"] * _linear(weights, "attention.output.dense", mixed)
-    hidden = jax.nn.gelu(_linear(weights, "mlp.fc1", _norm(weights, "norm2", x)), False)
-    return x + weights["layer_scale2.lambda1"] * _linear(weights, "mlp.fc2", hidden)
-
-
-@jax.jit
-def _final_norm(
-    weights: dict[str, Float[jax.Array, "..."]], x: Float[jax.Array, "token channel"]
-) -> Float[jax.Array, "token channel"]:
-    return _norm(weights, "layernorm", x)
-
-
 def _whole_image_grid(height: int, width: int) -> tuple[int, int]:
     """The most rows and columns of patches that fit, in about the image's proportions."""
     short = max(4, round(math.sqrt((_TOKENS - 1) * min(height, width) / max(height, width))))
@@ -184,20 +146,11 @@ def tile_tokens(
     transformer: Transformer, tile: RGBImage
 ) -> Float[np.ndarray, "row column channel"]:
     """The last layer's token of each patch. Patches must fill the tile."""
-    patch, side, weights = transformer.patch, len(transformer.positions), transformer.weights
+    patch = transformer.patch
     rows, columns = tile.shape[0] // patch, tile.shape[1] // patch
-    pixels, count = (tile / np.float32(255) - _MEAN) / _DEVIATION, rows * columns
-    patches = pixels.reshape(rows, patch, columns, patch, 3).transpose(0, 2, 4, 1, 3)
-    positions = _cubic(side, columns) @ np.tensordot(_cubic(side, rows), transformer.positions, 1)
-    padded = [
-        np.pad(part.reshape(count, -1), ((0, -(count + 1) % _PADDING), (0, 0)))
-        for part in (patches, positions)
-    ]
-    x = _embed(_part(weights, "embeddings."), *padded)
-    for index in range(transformer.depth):
-        x = _layer(_part(weights, f"encoder.layer.{index}."), x, count, heads=transformer.heads)
-    x = _final_norm({name: weights[name] for name in ("layernorm.weight", "layernorm.bias")}, x)
-    return np.asarray(x)[1 : 1 + count].reshape(rows, columns, -1)
+    patches = tile.reshape(rows, patch, columns, patch, 3).transpose(0, 2, 4, 1, 3)
+    standard = (patches.reshape(rows, columns, 3, -1) / np.float32(255) - _MEAN) / _DEVIATION
+    return transformer.batched((rows, columns), standard.reshape(rows, columns, -1))
 
 
 def patch_tokens(

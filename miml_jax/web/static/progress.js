@@ -47,10 +47,19 @@ function showAdvice() {
 // The team's `seconds` count this tab's up to its `total`.
 export const setSeconds = (seconds, total) => (before = seconds - total);
 
+export function showFolder({ pictures, described, in_pool: inPool, describing_fault: fault }) {
+  if (!latest) return;
+  const count = (number) => number.toLocaleString("en");
+  const parts = [`${latest.folder}/`, `${count(pictures)} image${pictures === 1 ? "" : "s"}`];
+  if (fault || described < pictures) parts.push(fault || `${count(described)} described`);
+  if (inPool < pictures) parts.push(`asking about ${count(inPool)}`);
+  byId("folder").textContent = parts.join(" · ");
+}
+
 function show(fresh) {
   latest = fresh;
-  const { folder, pictures, by_class: counts } = fresh;
-  byId("folder").textContent = `${folder}/ · ${pictures} image${pictures === 1 ? "" : "s"}`;
+  const { by_class: counts } = fresh;
+  showFolder(fresh);
   showCounts(Object.fromEntries(classes.list.map(({ id }, label) => [id, counts[label]])));
   showAdvice();
   showTime();

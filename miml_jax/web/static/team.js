@@ -44,6 +44,7 @@ export async function beat() {
   const news = await call("/api/presence", { ...seat(), ...state }, AbortSignal.timeout(5 * BEAT_MS));
   classes.update(news);
   progress.setSeconds(news.seconds, total);
+  progress.showFolder(news);
   if (changes !== (changes = news.changes)) progress.refresh(person);
   if (asked === question) warn(news);
   return news;

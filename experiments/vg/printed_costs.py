@@ -1,0 +1,114 @@
+"""VG's Table 2 as printed (section 4.3.2): what do predicted costs save, one class at a time?
+
+A binary classifier starts from the image labels of four fifths of MSRC v1, and asks for
+segmentations of positive images. Every run is charged the simulated seconds. Predicted ones come
+from VG's four features, by a model that was fitted without the image.
+"""
+
+from functools import cache, partial
+from typing import Any
+
+import jax
+import numpy as np
+from absl import flags
+from matplotlib.figure import Figure
+
+from experiments.helpers import common, protocol
+from experiments.helpers import vg_setup as vg
+from experiments.helpers.costs import timed_images
+from miml_jax import metrics
+from miml_jax.bags import NO_ANSWER
+from miml_jax.cost import kernel_model
+from miml_jax.cost.models import Parts
+
+CLASSES = flags.DEFINE_list("classes", "tree,cow,aeroplane,sky", "The paper shows these four.")
+BUDGET = flags.DEFINE_float("budget", 500, "Seconds of a run.")
+# The prices that a run chooses by, and whether it divides the drop in risk by them.
+ARMS = {
+    "flat": ("flat", False),
+    "predicted": ("predicted", False),
+    "true": ("true", False),
+    "predicted, drop for each second": ("predicted", True),
+    "true, drop for each second": ("true", True),
+}
+_LEVELS = (0.2, 0.4, 0.6, 0.8, 1.0)  # of the flat curve's rise
+
+
+@cache
+def _seconds() -> dict[str, np.ndarray]:
+    names = vg.msrc_v1().names
+    timed = timed_images("msrc", names, "paper")
+
+    def predict() -> np.ndarray:
+        between, folds = kernel_model.distances(*timed[:2]), 2 if common.TINY.value else 5
+        return kernel_model.cross_validate(between, timed.seconds, folds, jax.random.key(0))[0]
+
+    predicted, flat = common.cell("vg_printed_costs", {}, predict), timed.seconds.mean()
+    found = {"flat": np.full(len(names), flat), "predicted": predicted, "true": timed.seconds}
+    return {name: np.asarray(seconds, np.float32) for name, seconds in found.items()}
+
+
+def _runs(label: int, seed: int) -> dict[str, Any]:
+    problem, remembered, found = vg.msrc_v1(), dict[tuple, Any](), {}
+    held_out, rows = vg.fifth(len(problem.names), seed)
+    test, pool = vg.split(vg.one_against_the_rest(problem.images, label), held_out, rows)
+    truth, times = test.outline_truth.regions, np.arange(0, BUDGET.value + 1, 10)
+    prices = {name: Parts()(pool.segments, x[rows]) for name, x in _seconds().items()}
+
+    def area_under_roc(moment: vg.Moment) -> float:
+        scores = np.asarray(moment.fit.model.posteriors(test.outlines.features))[..., 0]
+        return metrics.auroc(scores[truth != NO_ANSWER], truth[truth != NO_ANSWER] == 0)
+
+    for arm, (expected, per_second) in ARMS.items():
+        rule = vg.Rule(("segmentation",), per_second=per_second)
+        given = rule, (prices[expected], prices["true"]), times[-1], seed, remembered
+        moments = list(vg.moments(pool, vg.fully_tagged(pool), *given))
+        scores = vg.curve(times, [m.spent for m in moments], list(map(area_under_roc, moments)))
+        found[arm] = {"seconds": times, "auroc": scores, "answers": len(moments) - 1}
+    return found
+
+
+def _saved(share: float, flat: list[dict], other: list[dict]) -> float:
+    """In percent. A curve that never reaches the level counts as reaching it at the end."""
+    curve = np.mean([run["auroc"] for run in flat], axis=0)
+    level, end = curve[0] + share * (curve.max() - curve[0]), flat[0]["seconds"][-1]
+    base, new = (
+        np.clip(protocol.seconds_to_reach(r, level, "auroc"), 1, end) for r in (flat, other)
+    )
+    return float(100 * (1 - new / base))
+
+
+def experiment() -> None:
+    names = vg.msrc_v1().classes
+    labels = [0] if common.TINY.value else [names.index(name) for name in CLASSES.value]
+    found = [
+        common.cell(
+            "vg_printed_costs",
+            {"class": label, "seed": seed, "budget": BUDGET.value},
+            partial(_runs, label, seed),
+        )
+        for seed in common.seeds()
+        for label in labels
+    ]
+    runs, rows = {arm: [one[arm] for one in found] for arm in ARMS}, []
+    figure = Figure((6, 4), layout="constrained")
+    axes = figure.subplots()
+    for arm, own in runs.items():
+        gains = [np.subtract(run["auroc"], run["auroc"][0]) for run in own]
+        curves = [{"seconds": own[0]["seconds"], "AUROC gained": gain} for gain in gains]
+        protocol.draw_curve(axes, curves, "AUROC gained", label=arm)
+        areas, flat = (np.mean([run["auroc"] for run in r], axis=1) for r in (own, runs["flat"]))
+        row = {"prices": arm, "start": np.mean([run["auroc"][0] for run in own])}
+        row |= {"area": areas.mean(), "over flat": common.mean_and_error(areas - flat, 4)}
+        row["segmentations"] = np.mean([run["answers"] for run in own])
+        for share in _LEVELS:
+            saved = protocol.resampled(partial(_saved, share), runs["flat"], own)
+            row[f"% saved at {share:.0%}"] = saved
+        rows.append(row)
+    axes.legend(frameon=False)
+    common.write_table("vg_printed_costs", rows)
+    common.write_figure("vg_printed_costs", figure)
+
+
+if __name__ == "__main__":
+    common.launch(experiment)

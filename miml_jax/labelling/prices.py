@@ -1,0 +1,154 @@
+"""The seconds that each question should take a person, from its image and the times so far."""
+
+import weakref
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Float, Int
+
+from miml_jax.active import loop
+from miml_jax.arrays import capacity
+from miml_jax.cost import online
+from miml_jax.cost.by_image import Timing, line_for
+from miml_jax.io.names import fold
+from miml_jax.labelling.outlines import drawn_pairs, nearest_samples, predicted_pairs
+from miml_jax.labelling.pool import Pool
+from miml_jax.labelling.run import Labelling
+from miml_jax.questions import KINDS, MODULES, PIXEL_KINDS, PerPixelQuestion, PerQuestion
+from miml_jax.questions.segmentation import SECONDS, outline_seconds
+from miml_jax.questions.values import Values
+from miml_jax.store.answers import Answer
+from miml_jax.store.costs import seconds_by_model
+
+_REMEMBERED = 300  # timings of a kind; older ones have faded
+_COARSE_SLOPE = 0.5  # a mask that is put together from regions depends less on its outlines
+
+
+def is_timed(answer: Answer) -> bool:
+    """The time of a skip or a correction does not say how long a question takes."""
+    is_question = answer.source not in ("gallery", "strokes") and not answer.skipped
+    return is_question and answer.seconds is not None and answer.seconds > 0
+
+
+class _OfPool(NamedTuple):
+    nearest: Int[np.ndarray, "bag pixel near"]
+    modelled: PerQuestion | None  # by the cost model
+
+
+class Prices:
+    """`cost_model` is a folder from `miml cost`. Without one, outlines price the masks."""
+
+    def __init__(
+        self, answers: Iterable[Answer] = (), cost_model: str | Path | None = None
+    ) -> None:
+        self._cost_model, self._rows = cost_model, dict[str, int]()
+        self._pace = online.init(capacity(0), len(PIXEL_KINDS))
+        self._timed: dict[str, list[Answer]] = defaultdict(list)
+        self._of_pools: dict[int, _OfPool] = {}
+        self._outlines: tuple[Any, Float[np.ndarray, "bag"]] | None = None
+        for answer in answers:
+            self.note(answer)
+
+    def _row(self, person: str) -> int:
+        row = self._rows.setdefault(fold(person), len(self._rows))
+        if spare := max(0, capacity(row + 1) - len(self._pace.answers)):
+            self._pace = jax.tree.map(lambda sums: np.pad(sums, ((0, spare), (0, 0))), self._pace)
+        return row
+
+    def note(self, answer: Answer) -> None:
+        if not is_timed(answer):
+            return
+        assert answer.seconds is not None
+        self._timed[answer.kind] = [*self._timed[answer.kind][-_REMEMBERED:], answer]
+        if answer.kind != "segmentation":
+            times = np.float32(min(answer.seconds, 1e30)), np.float32(MODULES[answer.kind].SECONDS)
+            row = self._row(answer.person)
+            self._pace = online.update(self._pace, PIXEL_KINDS.index(answer.kind), *times, row)
+
+    def _of_pool(self, pool: Pool) -> _OfPool:
+        if (key := id(pool.sampled)) not in self._of_pools:
+            names, model = [image.names[0] for image in pool.images], self._cost_model
+            modelled = seconds_by_model(model, pool.folder, names, pool.bags) if model else None
+            self._of_pools[key] = _OfPool(nearest_samples(pool), modelled)
+            weakref.finalize(pool.sampled, self._of_pools.pop, key)
+        return self._of_pools[key]
+
+    def _drawn(self, pool: Pool, answer: Answer) -> float | None:
+        bag = pool.bag_by_content.get(answer.picture)
+        if bag is None or not answer.pixels:
+            return None
+        pairs = drawn_pairs(answer.pixels, pool.images[bag].size)
+        return None if pairs is None else float(outline_seconds(pairs))
+
+    def outlines(self, labelling: Labelling) -> Float[np.ndarray, "bag"]:
+        """The seconds of each image's outlines, scaled to agree with the masks that were drawn."""
+        if (kept := self._outlines) is None or kept[0] is not labelling.state:
+            pool, masks = labelling.pool, []
+            pairs = predicted_pairs(labelling.state, self._of_pool(pool).nearest)
+            predicted = np.asarray(outline_seconds(pairs))
+            for answer in labelling.history.values():
+                is_mask = answer.kind == "segmentation" and not (answer.undone or answer.skipped)
+                if is_mask and answer.source != "file" and (drawn := self._drawn(pool, answer)):
+                    masks.append(np.log(drawn / predicted[pool.bag_by_content[answer.picture]]))
+            kept = labelling.state, predicted * np.exp(np.sum(masks) / (len(masks) + 0.3))
+            self._outlines = kept
+        return kept[1]
+
+    def _mask_seconds(
+        self, labelling: Labelling, person: str, pace: float, is_exact: bool
+    ) -> Float[np.ndarray, "bag"]:
+        """Where a mask competes with points and strokes, it is to be right to the pixel too."""
+        pool, timings = labelling.pool, []
+        modelled = self._of_pool(pool).modelled
+        logs = np.log(self.outlines(labelling) if modelled is None else modelled.segmentation)
+        level, slope = logs.mean(), 1.0
+        if modelled is None and not is_exact:
+            level, slope = np.log(SECONDS), _COARSE_SLOPE
+        for answer in self._timed["segmentation"]:
+            if drawn := self._drawn(pool, answer):
+                own = (
+                    np.log(drawn) if modelled is None else logs[pool.bag_by_content[answer.picture]]
+                )
+                prior, taken = pace * np.exp(level + slope * (own - logs.mean())), answer.seconds
+                if taken and not online.is_break(np.asarray(taken), prior):
+                    timings.append(
+                        Timing(own - logs.mean(), np.log(taken / prior), fold(answer.person))
+                    )
+        line = line_for(fold(person), timings)
+        slope = np.clip(slope + line.slope, 0, 1.5)
+        return pace * np.exp(level + line.level + slope * (logs - logs.mean()))
+
+    def _by_image(self, labelling: Labelling, person: str, kind: str) -> Float[np.ndarray, "bag"]:
+        """How much longer than usual a small question takes in each image. At first, no longer."""
+        logs, bags = np.log(self.outlines(labelling)), labelling.pool.bag_by_content
+        flat, logs = MODULES[kind].SECONDS, logs - logs.mean()
+        timings = [
+            Timing(logs[bags[answer.picture]], np.log(answer.seconds / flat), fold(answer.person))
+            for answer in self._timed[kind]
+            if answer.seconds and answer.picture in bags
+            if not online.is_break(answer.seconds, flat)  # type: ignore[arg-type]
+        ]
+        return np.exp(np.clip(line_for(fold(person), timings).slope, -1, 1) * logs)
+
+    def seconds(self, labelling: Labelling, person: str, kinds: Collection[str]) -> Values:
+        """Of every question of these `kinds`, and of the three that any bags have."""
+        flat, row = loop.flat_prices(loop.candidates(labelling.state, kinds)), self._row(person)
+        factors, found = np.asarray(online.factors(self._pace))[row], []
+        modelled = self._of_pool(labelling.pool).modelled
+        for index, (kind, base) in enumerate(zip(flat._fields, flat, strict=True)):
+            if kind == "segmentation":
+                is_exact = isinstance(flat, PerPixelQuestion)
+                found.append(self._mask_seconds(labelling, person, factors[index], is_exact))
+                continue
+            if modelled is not None and kind in KINDS:
+                # The pace is learned against the flat seconds, and takes over as timings come.
+                own, weight = getattr(modelled, kind), 1 / (1 + len(self._timed[kind]))
+                base = own * (base / own.mean()) ** (1 - weight)
+            # An example is sought in many images.
+            by_image = 1.0 if kind == "example" else self._by_image(labelling, person, kind)
+            found.append((base.T * by_image).T * factors[index])
+        return type(flat)(*(np.asarray(rows, np.float32) for rows in found))

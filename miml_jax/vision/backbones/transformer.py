@@ -1,0 +1,87 @@
+"""DINOv2's layers (Oquab et al. 2023), on a batch of padded sequences.
+
+A product takes the type of its weights, and sums in float32. All else is float32.
+"""
+
+import math
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Float
+
+from miml_jax.arrays import Array, Integer, map_blocks
+from miml_jax.platforms import is_cpu
+
+Weights = dict[
+    str, Float[jax.Array, "..."]
+]  # by their published names; matrices are [input, output]
+Sequences = Float[jax.Array, "batch token channel"]
+_SCORES = 2**18  # of attention at once, which stay in a CPU's cache
+
+
+def part_of(weights: Weights, prefix: str) -> Weights:
+    return {name.removeprefix(prefix): x for name, x in weights.items() if name.startswith(prefix)}
+
+
+def _product(left: Array, right: Array) -> jax.Array:
+    precision = "highest" if right.dtype == jnp.float32 else None
+    left = left.astype(right.dtype)
+    return jnp.matmul(left, right, precision=precision, preferred_element_type=jnp.float32)
+
+
+def _linear(weights: Weights, name: str, x: Array) -> jax.Array:
+    rows = _product(x.reshape(-1, x.shape[-1]), weights[f"{name}.weight"]) + weights[f"{name}.bias"]
+    return rows.reshape(*x.shape[:-1], -1)
+
+
+@partial(jax.jit, static_argnames="name")
+def norm(weights: Weights, name: str, x: Sequences) -> Sequences:
+    standard = jax.nn.standardize(x, epsilon=1e-6)
+    return standard * weights[f"{name}.weight"] + weights[f"{name}.bias"]
+
+
+@jax.jit
+def embed(
+    weights: Weights,
+    patches: Float[Array, "batch patch input"],
+    positions: Float[Array, "patch channel"],
+) -> Sequences:
+    x = _linear(weights, "patch_embeddings.projection", patches) + positions
+    return jnp.concatenate([jnp.broadcast_to(weights["cls_token"], x[:, :1].shape), x], axis=1)
+
+
+def _attend(
+    query: Float[jax.Array, "*head token channel"],
+    key: Float[jax.Array, "*head token channel"],
+    value: Float[jax.Array, "*head token channel"],
+    padding: Float[jax.Array, "token"],
+) -> Float[jax.Array, "*head token channel"]:
+    scores = _product(query / math.sqrt(query.shape[-1]), key.swapaxes(-1, -2)) + padding
+    odds = jnp.exp(scores - scores.max(axis=-1, keepdims=True))
+    return _product(odds, value) / odds.sum(axis=-1, keepdims=True)
+
+
+@partial(jax.jit, static_argnames="heads")
+def layer(weights: Weights, x: Sequences, count: Integer, heads: int) -> Sequences:
+    """One block, on the class token, `count` patches and their padding."""
+    (batch, length, _), kind = x.shape, weights["mlp.fc1.weight"].dtype
+    padding, normed = jnp.where(jnp.arange(length) <= count, 0.0, -1e9), norm(weights, "norm1", x)
+    query, key, value = (
+        _linear(weights, f"attention.attention.{part}", normed)
+        .reshape(batch, length, heads, -1)
+        .swapaxes(1, 2)
+        .reshape(batch * heads, length, -1)
+        for part in ("query", "key", "value")
+    )
+
+    def of_head(head: tuple) -> Float[jax.Array, "token channel"]:
+        attend = partial(_attend, key=head[1], value=head[2], padding=padding)
+        return map_blocks(attend, head[0], max(64, _SCORES // length))
+
+    by_head = query, key.astype(kind), value.astype(kind)
+    mixed = jax.lax.map(of_head, by_head) if is_cpu() else _attend(*by_head, padding)
+    mixed = mixed.reshape(batch, heads, length, -1).swapaxes(1, 2).reshape(x.shape)
+    x += weights["layer_scale1.lambda1"] * _linear(weights, "attention.output.dense", mixed)
+    hidden = jax.nn.gelu(_linear(weights, "mlp.fc1", norm(weights, "norm2", x)), False)
+    return x + weights["layer_scale2.lambda1"] * _linear(weights, "mlp.fc2", hidden)
