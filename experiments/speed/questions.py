@@ -1,4 +1,9 @@
-"""How long does choosing a question take, beside scikit-activeml's expected error reduction?"""
+"""How long does choosing a question take?
+
+scikit-activeml's expected error reduction retrains for every answer to a candidate, and so does
+`paper-voi` without its shortcuts. Those two get the same regions and labels. `voi` is another
+criterion, in closed form, and is timed beside them.
+"""
 
 from functools import partial
 
@@ -10,11 +15,12 @@ from experiments.helpers import common, protocol, timing
 from miml_jax.active import loop, paper_voi, voi
 from miml_jax.active.annotator import simulated_annotator, starting_tags
 from miml_jax.active.simulation import simulate
-from miml_jax.bags import PRESENT, Annotations, take
+from miml_jax.bags import Annotations, unannotated
 from miml_jax.io.dataset import Dataset
+from miml_jax.msk import learner as msk
 from miml_jax.questions import open_questions
 
-_PEER_CANDIDATES = 20  # its time grows in step with the candidates, so a few give the rate
+_PEER_CANDIDATES = 8  # its time grows in step with the candidates, so a few give the rate
 
 
 def _row(method: str, seconds: float, scored: int) -> dict:
@@ -34,21 +40,28 @@ def _ours(pool: Dataset, empty: loop.State) -> list[dict]:
     count, steps = sum(1 for _ in run()), run()
     seconds = [timing.timed(lambda: next(steps).state.belief)[0] for _ in range(count)]
     scored = sum(int(may.sum()) for may in open_questions(pool.bags, start.annotations))
+    scored = min(scored, voi.SHORTLIST * (2 + pool.bags.mask.shape[1]))
     return [
         _row("voi, median step", float(np.median(seconds)), scored),
         _row("voi, slowest step", max(seconds), scored),
     ]
 
 
+def _labelled(pool: Dataset) -> Annotations:
+    """A thirtieth of the regions."""
+    true, known = pool.truth.regions, unannotated(pool.bags, len(pool.classes))
+    drawn = np.random.default_rng(0).permutation(np.flatnonzero(true >= 0))[: true.size // 30]
+    known.regions.flat[drawn] = true.flat[drawn]
+    return known
+
+
 def _peer(pool: Dataset) -> list[dict]:
-    """With its own fastest classifier, a Parzen window, on the same regions."""
+    """With its own fastest classifier, a Parzen window."""
     from skactiveml.classifier import ParzenWindowClassifier
     from skactiveml.pool import ValueOfInformationEER
 
-    points, true = pool.bags.features[pool.bags.mask], pool.truth.regions[pool.bags.mask]
-    labels = np.full(len(points), np.nan)
-    known = np.random.default_rng(0).permutation(np.flatnonzero(true >= 0))[: len(points) // 30]
-    labels[known] = true[known]
+    points, known = pool.bags.features[pool.bags.mask], _labelled(pool).regions[pool.bags.mask]
+    labels = np.where(known >= 0, known, np.nan)
     classifier = ParzenWindowClassifier(
         classes=np.arange(len(pool.classes)), metric_dict={"gamma": 0.5 / points.var(axis=0).sum()}
     )
@@ -64,34 +77,27 @@ def _peer(pool: Dataset) -> list[dict]:
     return [_row("scikit-activeml's ValueOfInformationEER", extra, _PEER_CANDIDATES)]
 
 
-def _paper(pool: Dataset) -> list[dict]:
-    """VG's own size: 100 bags and 20 classes."""
-    rows = np.random.default_rng(0).permutation(len(pool.names))[:100]
-    bags, truth = take((pool.bags, pool.truth), rows)
-    classes = np.sort(np.argsort(-(truth.tags == PRESENT).sum(axis=0))[:20])
-    state = loop.start(bags, starting_tags(Annotations(truth.tags[:, classes], truth.regions), 0))
-    candidates = sum(int(may.sum()) for may in open_questions(bags, state.annotations))
-    default, found = paper_voi.Options(), []
-    cases = {
-        "paper-voi, 100 bags": (default, 2 * default.shortlist + -(-default.shortlist // 8)),
-        "paper-voi, 100 bags, no shortlist": (default._replace(shortlist=0), candidates),
-    }
-    for name, (options, scored) in cases.items():
-        strategy = partial(paper_voi.paper_voi, options=options)
-        ask = partial(loop.ask, state, strategy, jax.random.key(0))
-        cold = timing.timed(ask)[0]
-        found.append(_row(name, timing.warm_seconds(ask, 1), scored) | {"first call, s": cold})
-    return found
+def _retraining(pool: Dataset) -> list[dict]:
+    """With the SVM. Its time includes the fixed costs of a step."""
+    known, options = _labelled(pool), paper_voi.AS_PRINTED._replace(shortlist=_PEER_CANDIDATES)
+    given = msk.fit_in_full(pool.bags, known), pool.bags, known, open_questions(pool.bags, known)
+    kinds = False, True, False
+    score = partial(paper_voi.risk_drops, *given, jax.random.key(0), options=options, kinds=kinds)
+    timing.timed(score)
+    return [_row("paper-voi, every answer", timing.warm_seconds(score, 1), _PEER_CANDIDATES)]
 
 
 def experiment() -> None:
     (pool, _), empty = protocol.embedded("msrc", "dinov2", "auto")
-    rows = common.cell("speed_questions", {"of": "voi"}, lambda: _ours(pool, empty) + _peer(pool))
-    for row in rows:
-        row["times voi's"] = row["µs each"] / rows[0]["µs each"]
-    if not common.TINY.value:
-        timing.without_compile_cache()
-        rows += common.cell("speed_questions", {"of": "paper-voi"}, partial(_paper, pool))
+
+    def measure() -> list[dict]:
+        return [
+            *_peer(pool),
+            *([] if common.TINY.value else _retraining(pool)),
+            *_ours(pool, empty),
+        ]
+
+    rows = common.cell("speed_questions", {}, measure)
     figure = Figure((7, 2.5), layout="constrained")
     axes = figure.subplots()
     axes.barh([row["method"] for row in rows], [row["µs each"] for row in rows], log=True)

@@ -53,8 +53,12 @@ def _measure() -> list[dict]:
     dataset = common.whole_set("msrc")
     features = dataset.bags.features[dataset.bags.mask]
     labels = dataset.truth.regions[dataset.bags.mask]
+    return compare(features, labels, 160 if common.TINY.value else 3000)
+
+
+def compare(features: Any, labels: Any, size: int) -> list[dict]:
     order = np.random.default_rng(0).permutation(len(labels))
-    chosen = order[labels[order] >= 0][: 160 if common.TINY.value else 3000]
+    chosen = order[labels[order] >= 0][:size]
     chosen = chosen[np.bincount(labels[chosen])[labels[chosen]] >= 5]
     rest = order[~np.isin(order, chosen)]
     # MSRC has under 6,000 regions, so the 3,000 to predict end with a few of the training ones.

@@ -1,8 +1,8 @@
-"""VG's active learning study on MSRC (sections 4.2.2 to 4.2.4, figures 14 to 17).
+"""VG's studies on MSRC (sections 4.2.2 to 4.2.4, figures 14 to 17), with today's defaults.
 
 As in the paper, a fifth of the images is the pool and the rest the test set, and a run starts from
-five tags a class. The `paper` setup has its features, true regions, learner and rule; `default`
-has DINOv2, automatic regions, least squares and `voi`.
+five tags a class. The features are DINOv2's, the learner is `ridge` and the rule is `voi`. The
+script `printed` has the paper's own.
 """
 
 import dataclasses
@@ -31,15 +31,10 @@ from miml_jax.reports.simulation import Asked, answer_text
 from miml_jax.vision.describe import Describer
 from miml_jax.vision.folder import describe_folder
 
-SETUPS = flags.DEFINE_list("setups", ["default", "paper"], "Which of the two setups to run.")
 DISTRACTORS = flags.DEFINE_string(
     "distractors", None, "Folder of images that show no class. Default: the archery images."
 )
 SCORE = "region_class_accuracy"
-_TRIALS = {
-    "paper": Trial("msrc", "paper-voi", learner="msk", features="textons", regions="truth"),
-    "default": Trial("msrc"),
-}
 
 
 def _distractor_folder() -> Path:
@@ -141,34 +136,32 @@ def _queries(trial: Trial, result: dict) -> Figure:
 
 
 def experiment() -> None:
-    rows = []
-    for setup in ["default"] if common.TINY.value else SETUPS.value:
-        trial = _TRIALS[setup]
-        ceiling = common.cell("vg_active", {"ceiling": setup}, partial(_ceiling, trial))
-        studies, figure = _studies(trial), Figure((14, 7.5), layout="constrained")
-        *panels, kinds = figure.subplots(2, 3).ravel()
-        for axes, (study, curves) in zip(panels, studies.items(), strict=True):
-            for name, results in curves.items():
-                row = {"setup": setup, "study": study, "strategy": name}
-                row["area"] = common.mean_and_error(protocol.areas(results, SCORE))
-                if study == "levels":
-                    reached = protocol.seconds_to_reach(results, ceiling - 0.01, SCORE)
-                    row["seconds to the ceiling, less 0.01"] = f"{reached:.0f} ({ceiling:.3f})"
-                    nearly = protocol.seconds_to_reach(results, 0.95 * ceiling, SCORE)
-                    row["to 95% of it"] = f"{nearly:.0f}"
-                rows.append(row | protocol.shares(results))
-                protocol.draw_curve(axes, results, SCORE, label=name)
-            axes.axhline(ceiling, color="grey", ls="--", lw=1)
-            axes.set(title=study)
-            axes.legend(frameon=False)
-        first = studies["levels"]["multi-level active"]
-        kinds.stackplot(
-            first[0]["seconds"], protocol.spending(first), labels=KINDS, colors=KIND_COLOURS
-        )
-        kinds.set(title="kinds of question", xlabel="simulated seconds", ylabel="seconds spent")
-        kinds.legend(loc="lower right")
-        common.write_figure(f"vg_active_{setup}", figure)
-        common.write_figure(f"vg_queries_{setup}", _queries(trial, first[0]))
+    rows, trial = [], Trial("msrc")
+    ceiling = common.cell("vg_active", {"ceiling": True}, partial(_ceiling, trial))
+    studies, figure = _studies(trial), Figure((14, 7.5), layout="constrained")
+    *panels, kinds = figure.subplots(2, 3).ravel()
+    for axes, (study, curves) in zip(panels, studies.items(), strict=True):
+        for name, results in curves.items():
+            row = {"study": study, "strategy": name}
+            row["area"] = common.mean_and_error(protocol.areas(results, SCORE))
+            if study == "levels":
+                reached = protocol.seconds_to_reach(results, ceiling - 0.01, SCORE)
+                row |= {"ceiling": f"{ceiling:.3f}", "seconds to within 0.01": f"{reached:.0f}"}
+                nearly = protocol.seconds_to_reach(results, 0.95 * ceiling, SCORE)
+                row["to 95% of it"] = f"{nearly:.0f}"
+            rows.append(row | protocol.shares(results))
+            protocol.draw_curve(axes, results, SCORE, label=name)
+        axes.axhline(ceiling, color="grey", ls="--", lw=1)
+        axes.set(title=study)
+        axes.legend(frameon=False)
+    first = studies["levels"]["multi-level active"]
+    kinds.stackplot(
+        first[0]["seconds"], protocol.spending(first), labels=KINDS, colors=KIND_COLOURS
+    )
+    kinds.set(title="kinds of question", xlabel="simulated seconds", ylabel="seconds spent")
+    kinds.legend(loc="lower right")
+    common.write_figure("vg_active", figure)
+    common.write_figure("vg_queries", _queries(trial, first[0]))
     common.write_table("vg_active", rows)
 
 

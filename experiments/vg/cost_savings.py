@@ -1,4 +1,4 @@
-"""How many seconds do predicted costs save over flat ones? (VG Table 2)
+"""How many seconds do predicted costs save `voi`? `printed_costs` is VG's own setup.
 
 Every run on MSRC is charged the simulated seconds: an image's time for a segmentation, that time
 over the number of regions for a region, and 3 s for a tag. Only the prices that `voi` chooses by
@@ -85,6 +85,7 @@ def experiment() -> None:
             protocol.draw_curve(axes, runs[arm], label=arm)
             area = protocol.areas(runs[arm])
             row = {"questions": setting, "prices": arm, "area": common.mean_and_error(area)}
+            row["up to, s"] = f"{min(SETTINGS[setting][1], 1200):.0f}"
             row["over flat"] = common.mean_and_error(area - protocol.areas(runs[FLAT]))
             areas.append(row | protocol.shares(runs[arm]))
         curve = np.mean([run["class_accuracy"] for run in runs[FLAT]], axis=0)

@@ -1,4 +1,4 @@
-"""VG's rule as printed, against random questions of all three kinds, under the protocol."""
+"""`paper-voi` with its shortcuts, scored by `ridge`, against random questions of all kinds."""
 
 from absl import flags
 from matplotlib.figure import Figure

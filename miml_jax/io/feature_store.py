@@ -102,18 +102,27 @@ class FeatureStore:
     def save(self, key: bytes, value: Sequence[Any]) -> None:
         if self.folder is None:
             return
-        record, digest = _packed(value), _digest(key)
+        record = _packed(value)
         with self._lock, naming_the_path(self.folder):
             self.folder.mkdir(parents=True, exist_ok=True)
             try:
                 with (self.folder / f"{self._own}.features").open("ab") as file:
                     place = file.tell(), len(record), zlib.crc32(record)
                     file.write(record)
-                with (self.folder / f"{self._own}.index").open("ab") as file:
-                    file.write(_ROW.pack(digest, *place))
+                self._note(key, *place)
             except OSError:
                 self._own = uuid.uuid4().hex  # half a row would shift all that follow
                 raise
             if not place[0]:  # the folder may have been deleted since
                 self._maps.pop(self._own, None)
-            self._rows[digest] = self._own, *place
+
+    def save_as(self, key: bytes, same: bytes) -> None:
+        """Gives a further key to a record that this store has saved."""
+        with self._lock:
+            self._note(key, *self._rows[_digest(same)][1:])
+
+    def _note(self, key: bytes, offset: int, length: int, checksum: int) -> None:
+        assert self.folder is not None
+        with (self.folder / f"{self._own}.index").open("ab") as file:
+            file.write(_ROW.pack(_digest(key), offset, length, checksum))
+        self._rows[_digest(key)] = self._own, offset, length, checksum

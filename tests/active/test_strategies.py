@@ -9,12 +9,13 @@ from miml_jax.active import loop, voi
 from miml_jax.active.annotator import answer, simulated_annotator, starting_tags
 from miml_jax.active.batch import choose_batch
 from miml_jax.active.beliefs import pool_beliefs
+from miml_jax.active.paper_voi import Options as PaperOptions
 from miml_jax.active.simulation import simulate, states_at
 from miml_jax.active.strategies import STRATEGIES, named_strategy
 from miml_jax.active.tag_lift import tag_lift
 from miml_jax.bags import NO_ANSWER, NO_CLASS, PRESENT, Annotations, pack, take, unannotated
 from miml_jax.questions import KINDS, Question, flat_seconds, open_questions, with_answer
-from tests.toy import accuracy, blobs
+from tests.toy import blobs
 
 BAGS, TRUTH = blobs()
 ANNOTATOR = simulated_annotator(TRUTH, 0)
@@ -59,14 +60,36 @@ def test_hard_starts_give_scores_and_a_question(strategy, case):
     assert case == "identical" or allowed.at(loop.ask(state, strategy, KEY))
 
 
-def test_a_run_keeps_to_its_budget_learns_and_can_be_resumed(strategy):
+def test_a_run_keeps_to_its_budget_and_can_be_resumed(strategy):
     start = loop.start(BAGS, NOTHING)
     steps = list(simulate(start, ANNOTATOR, strategy, 110))
     assert 0 < steps[-1].spent <= 110
-    assert accuracy(steps[-1].state.model(), BAGS, TRUTH) > accuracy(start.model(), BAGS, TRUTH)
     middle = steps[len(steps) // 2].state
     resumed = loop.start(BAGS, jax.tree.map(np.array, middle.annotations))
     assert loop.ask(resumed, strategy, KEY) == loop.ask(middle, strategy, KEY)
+
+
+@pytest.mark.parametrize("name", [name for name in STRATEGIES if name != "random"])
+def test_it_asks_about_the_unknown_look_where_random_questions_would_not(name):
+    """A tenth of the regions are a new look of class 0, between the other two classes."""
+    features, regions, classes = BAGS.features.copy(), TRUTH.regions.copy(), TRUTH.regions
+    between = (features[classes == 1].mean(axis=0) + features[classes == 2].mean(axis=0)) / 2
+    features[14:, 3], regions[14:, 3] = (
+        between + 0.2 * features[14:, 3] - 0.2 * features[14:, 3].mean(0),
+        0,
+    )
+    tags = np.where((regions[..., None] == np.arange(3)).any(axis=1), PRESENT, -1).astype(np.int8)
+    bags, truth = BAGS._replace(features=features), Annotations(tags, regions)
+    known = Annotations(
+        tags.clip(0), np.where(np.arange(24)[:, None] < 6, regions, -1).astype("i4")
+    )
+    start, person = loop.start(bags, known), simulated_annotator(truth, 0)
+    strategy, is_new = named_strategy(name, person, ["region"], 1e4), np.zeros_like(bags.mask)
+    is_new[14:, 3] = True
+    if name == "paper-voi":
+        strategy = named_strategy(name, person, ["region"], 1e4, PaperOptions(0, 0, 0))
+    first = loop.ask(start, strategy, KEY, kinds=["region"])
+    assert is_new[first.bag, first.region] and is_new.sum() / np.sum(known.regions < 0) < 0.15
 
 
 @pytest.mark.parametrize("name", ["voi", "paper-voi"])

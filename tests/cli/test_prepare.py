@@ -91,17 +91,21 @@ def test_an_interrupted_run_resumes(prepare, tmp_path, monkeypatch):
     assert not list(tmp_path.glob(".*"))
 
 
-def test_the_cache_follows_content_and_recipe(prepare, tmp_path):
-    def entries(regions):
+def test_the_cache_follows_content_and_recipe(prepare, tmp_path, monkeypatch):
+    calls, describe = [], Describer.__call__
+    monkeypatch.setattr(Describer, "__call__", lambda *given: calls.append(1) or describe(*given))
+
+    def described(regions):
+        calls.clear()
         describer = Describer(folder.make_recipe("images", [], "multimodal", regions))
         assert len(list(folder.describe_folder("images", describer, cache="cache"))) == 4
-        return sorted((tmp_path / "cache").iterdir())
+        return len(calls)
 
-    first = entries("auto")
-    first[0].write_bytes(b"damaged")
+    assert described("auto") == 4
+    records = next((tmp_path / "cache").glob("*.features"))
+    records.write_bytes(records.read_bytes()[:-100])
     (tmp_path / "images/scene_000.png").rename(tmp_path / "images/renamed.png")
-    assert entries("auto") == first
-    assert len(entries("ncuts")) == 8
+    assert [described("auto"), described("auto"), described("ncuts")] == [1, 0, 4]
 
 
 def test_a_table(miml, tmp_path):

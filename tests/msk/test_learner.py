@@ -69,14 +69,15 @@ def test_a_huge_c_stays_finite():
     assert np.isfinite(model.posteriors(bags.features)).all()
 
 
-def test_the_low_rank_path_agrees_with_the_exact_one(monkeypatch):
-    exact = msk.fit(BAGS, mixed(), capacity=ROOM)
+def test_the_low_rank_path_nears_the_exact_one_as_its_rank_grows(monkeypatch):
+    exact, gaps = msk.fit(BAGS, mixed(), capacity=ROOM).posteriors(TEST[0].features), []
     monkeypatch.setattr(msk, "EXACT_POINTS", 0)
-    mapped = msk.fit(BAGS, mixed(), capacity=ROOM._replace(sets=63))
-    assert len(mapped.points) != len(exact.points) and accuracy(mapped, *TEST) > 0.95
-    np.testing.assert_allclose(
-        *(m.posteriors(TEST[0].features) for m in (mapped, exact)), atol=0.02
-    )
+    for rank in (3, 32):  # of 96 regions
+        monkeypatch.setattr(msk, "_RANK", rank)
+        mapped = msk.fit(BAGS, mixed(), capacity=ROOM._replace(sets=ROOM.sets + rank))
+        assert len(mapped.points) == rank
+        gaps.append(np.abs(mapped.posteriors(TEST[0].features) - exact).mean())
+    assert 0 < gaps[1] < min(0.01, gaps[0] / 2) and accuracy(mapped, *TEST) > 0.95
 
 
 @pytest.mark.parametrize("supervision", ["tags", "regions"])

@@ -7,6 +7,7 @@ from miml_jax.bags import NO_ANSWER, NO_CLASS, UNLABELLED
 from miml_jax.mtml.affinity import affinity_propagation
 from miml_jax.mtml.clusters import Clusters, cluster_similarity, otsu
 from miml_jax.mtml.instances import f_scores, settle
+from miml_jax.mtml.own_weights import likeness, own_weights
 from miml_jax.mtml.pool import Column, InstancePool
 
 
@@ -56,3 +57,12 @@ def test_f_scores_are_scikit_learns_on_the_known_regions():
     has_truth = truth != NO_ANSWER
     expected = f1_score(truth[has_truth], labels[has_truth], labels=[0, 1, 2], average=None)
     np.testing.assert_allclose(f_scores(labels, truth, 4), [*expected, np.nan])
+
+
+def test_a_cluster_trusts_the_base_kernel_in_which_it_is_tight():
+    between = np.array([[[0.9, 0.1], [0.1, 0.1]], [[0.3, 0.3], [0.3, 0.8]]])
+    weights = np.asarray(own_weights(np.array([0.5, 0.5]), between, np.ones(2)))
+    np.testing.assert_allclose(weights[0], np.array([0.9 / 0.5, 1]) / 2.8, rtol=1e-5)
+    assert weights[1, 1] > weights[1, 0]
+    expected = (weights[0] + weights[1]) @ between[:, 0, 1] / 2
+    assert likeness(weights, between, weights)[0, 1] == pytest.approx(expected)

@@ -9,6 +9,7 @@ from miml_jax.errors import InputError
 from miml_jax.learners import LEARNERS
 from miml_jax.msk import learner as msk
 from miml_jax.mtml import learner
+from miml_jax.mtml.generated import generate_bags
 from miml_jax.mtml.instances import f_scores
 from miml_jax.mtml.mixture import learn_kernel
 from miml_jax.mtml.pool import gather
@@ -131,3 +132,12 @@ def test_a_class_with_one_tagged_bag_is_still_learned():
 def test_refusals_name_the_cause(annotations, settings, cause):
     with pytest.raises(InputError, match=cause):
         learner.fit(BAGS, annotations, learner.Settings(**settings))
+
+
+def test_clutter_is_none_of_the_classes_and_a_missing_tag_is_not():
+    (bags, truth), (new, new_truth) = (generate_bags(n, 7, noise=0.8, seed=n) for n in (150, 60))
+    tags = np.where(np.random.default_rng(0).random(truth.tags.shape) < 0.2, ABSENT, truth.tags)
+    said = labels(learner.fit(bags, tags_only(truth)._replace(tags=tags)).posteriors(new.features))
+    is_clutter = new_truth.regions == NO_CLASS
+    assert np.mean(said[is_clutter] == NO_CLASS) > 0.9
+    assert np.mean((said == new_truth.regions)[~is_clutter]) > 0.85

@@ -5,14 +5,19 @@ import types
 
 import numpy as np
 import pytest
+from PIL import Image
 from scipy import ndimage
 from skimage.feature import hessian_matrix, hessian_matrix_eigvals
 
 from miml_jax.errors import InputError
 from miml_jax.io.dataset import Recipe
+from miml_jax.io.images import resize
 from miml_jax.vision import backbones, filters, tiles
 from miml_jax.vision.backbones import PATCH
+from miml_jax.vision.image_files import image_file
+from miml_jax.vision.pixel_describer import PixelDescriber
 from miml_jax.vision.pixel_features import learn_basis, pixel_features, project
+from miml_jax.vision.pixel_masks import paint_pixels
 
 RANDOM = np.random.default_rng(0)
 IMAGE = (255 * ndimage.gaussian_filter(RANDOM.random((600, 700, 3)), (2, 2, 0))).astype(np.uint8)
@@ -143,3 +148,32 @@ def test_handmade_backbones_take_any_tile(name, grid):
     backbone = backbones.open_backbone(Recipe(name, "auto"))
     tokens = tiles.image_tokens(backbone, IMAGE[:30, :50], grid).values()
     assert tokens.shape[:2] == grid and np.isfinite(tokens).all()
+
+
+def test_many_wide_tokens_are_kept_small_and_near():
+    mixing = RANDOM.normal(size=(3, 384)).astype("f4")
+    tokens = tiles.image_tokens(lambda x: np.sin(mean_colours(x) @ mixing / 9), IMAGE, (40, 45))
+    plain = tiles._smoothed(np.sin(mean_colours(resize(IMAGE, (560, 630))) @ mixing / 9))
+    assert sum(part.nbytes for part in tokens) < 450_000
+    assert np.abs(tokens.values() - plain).mean() < 0.03 * np.abs(plain).mean()
+    basis = learn_basis([(tokens, filters.responses_at(IMAGE, np.arange(9), np.arange(9)))])
+    expected = (tokens.values().reshape(-1, 384) - basis.token_centre) @ basis.token_axes
+    np.testing.assert_allclose(project(tokens, basis).tokens, expected, atol=1e-3)
+
+
+def test_painting_spares_sure_pixels_but_misses_no_thin_line(tmp_path):
+    image = np.full((150, 601, 3), 220, np.uint8)
+    image[61], image[:, 300:341], image[90:, 514] = 0, 0, 0
+    Image.fromarray(image).save(tmp_path / "a.png")
+    file, judged = image_file(tmp_path / "a.png"), []
+    describer = PixelDescriber(Recipe("filters", "auto")).with_basis([file])
+
+    def by_lightness(features):
+        judged.append(len(features))
+        is_dark = features[:, -filters.COUNT] < -0.1
+        return np.column_stack([~is_dark, is_dark]).astype("f4")
+
+    np.testing.assert_array_equal(
+        paint_pixels(describer, file, by_lightness).labels, image[..., 0] == 0
+    )
+    assert sum(judged) < 150 * 601 / 3

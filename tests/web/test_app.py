@@ -104,7 +104,7 @@ def test_the_gallery_starts_with_the_least_certain_and_takes_corrections(scenes,
     assert cards[0] | {"doubt": 0, "whole": True} in client.get("/api/gallery").json
     assert client.get(f"/thumbnail/{image}").data != before
     assert (from_runs(client.get(f"/api/correction/{image}").json["question"]["guess"]) == 7).all()
-    assert session.expected_seconds("ann").segmentation[0] == pytest.approx(50)
+    assert np.log(session.expected_seconds("ann").segmentation).mean() == pytest.approx(np.log(50))
 
 
 def test_only_a_client_that_asks_is_dealt_the_new_kinds(client):

@@ -1,0 +1,64 @@
+import json
+
+import numpy as np
+import pytest
+
+from miml_jax.labelling.offers import answer_to
+from miml_jax.labelling.prices import Prices
+from miml_jax.questions import KINDS, PIXEL_KINDS, Question
+from miml_jax.questions.segmentation import differing_pairs, outline_seconds
+from miml_jax.store.costs import load_costs
+from miml_jax.vision.scenes import write_scenes
+from tests.sessions import NAMES, opened, true_reply
+
+
+def outlines(scenes, session):
+    questions = [Question("segmentation", bag) for bag in range(len(session.pool.images))]
+    masks = [true_reply(scenes, session, question) for question in questions]
+    return questions, masks, np.array([outline_seconds(differing_pairs(mask)) for mask in masks])
+
+
+def test_a_masks_price_follows_its_outlines_and_the_persons_times(scenes, session):
+    questions, masks, true = outlines(scenes, session)
+    for bag in range(6):
+        session.answer("ann", str(bag), questions[bag], masks[bag], 3 * true[bag])
+    for kinds in (KINDS, PIXEL_KINDS):
+        prices = session.expected_seconds("ann", kinds).segmentation
+        assert np.corrcoef(prices, true)[0, 1] > 0.6
+        assert prices.mean() == pytest.approx(3 * true.mean(), rel=0.3)
+
+
+@pytest.mark.parametrize("power", [-1, 0, 1])
+def test_how_a_small_question_depends_on_its_image_is_learned(scenes, session, power):
+    questions, masks, _ = outlines(scenes, session)
+    session.answer("ann", "mask", questions[0], masks[0])
+    current, prices = session.current, Prices()
+    assert np.ptp(prices.seconds(current, "ann", KINDS).tag) == 0
+    effort = prices.outlines(current)
+    true = 5 * (effort / effort.mean()) ** power
+    for turn in range(160):
+        tag = answer_to(current, Question("tag", turn % 8), 0, str(turn), "ann")
+        prices.note(tag._replace(seconds=float(true[turn % 8])))
+    found = prices.seconds(current, "ann", KINDS).tag
+    slope = np.polyfit(np.log(effort), np.log(found), 1)[0]
+    assert np.sign(round(slope, 1)) == power and found.mean() == pytest.approx(5, rel=0.15)
+
+
+def test_a_runs_timings_give_a_cost_model_that_prices_its_questions(tmp_path, miml):
+    write_scenes(tmp_path, count=12)
+    learn = "cost", "--run", tmp_path / "run", "--features=paper", "--folds=2", "--json"
+    with opened(tmp_path, features="filters") as session:
+        status, _, err = miml(*learn)
+        assert status == 2 and "the masks of 0 images" in err
+        for question, mask, seconds in list(zip(*outlines(tmp_path, session), strict=True))[:10]:
+            session.answer("ann", str(question.bag), question, mask, 4 * seconds)
+    status, out, err = miml(*learn, "--out", tmp_path / "cost")
+    assert status == 0 and json.loads(out)["images"] == 10, err
+
+    ask = "ask", "--images", tmp_path / "images", "--classes", ",".join(NAMES), "--budget=600"
+    ask += "--run", tmp_path / "next", "--out", tmp_path / "tasks.json", "--features=filters"
+    assert "holds no cost model" in miml(*ask, "--cost_model", tmp_path)[2]
+    status, out, _ = miml(*ask, "--kinds=segmentation", "--cost_model", tmp_path / "cost")
+    usual = np.exp(load_costs(tmp_path / "cost").model.bias)
+    count = len(json.loads((tmp_path / "tasks.json").read_text()))
+    assert status == 0 and usual > 80 and 1 <= count < 600 / 70
