@@ -1,7 +1,8 @@
 """What is it worth to know a mask's price, and how much of that do predicted prices get?
 
 Under the pixel protocol every run pays a mask by its true outlines. Only the prices that `voi`
-chooses by differ: 50 s, the page's prediction, or the truth.
+chooses by differ: 50 s, the page's prediction, or the truth. A third of each pool is held out and
+scored.
 """
 
 from functools import partial
@@ -43,7 +44,7 @@ def _true_seconds(problem: protocol.Problem) -> np.ndarray:
 
 
 def _run(data: str, kinds: str, arm: str, seed: int, times: list[float]) -> dict[str, Any]:
-    problem = source, _, pool, truth, test = protocol.problem(data)
+    problem = source, _, pool, truth, test = protocol.problem(data, tuning=True)
     true, current = _true_seconds(problem), labelling_of(pool, source.classes)
     flat = np.full(len(true), segmentation.SECONDS)
     prices = Prices() if arm == "predicted" else _Fixed(true if arm == "true" else flat)

@@ -25,9 +25,6 @@ def baselines(data: str) -> dict[str, Trial]:
     trials = {f"random {kind}s": Trial(data, "random", (kind,)) for kind in KINDS}
     for name in ("margin", "herding"):
         trials[f"{name}, regions"] = Trial(data, name, ("region",))
-    trials["herding, regions, no void discount"] = Trial(
-        data, "herding", ("region",), discount=False
-    )
     return trials | {f"{name}, all kinds": Trial(data, name) for name in _OF_ALL_KINDS}
 
 
@@ -67,10 +64,7 @@ def experiment() -> None:
                     **protocol.shares(results[name]),
                 }
             )
-            if "discount" not in name:
-                protocol.draw_curve(
-                    top, results[name], label=name, **_STYLES.get(name, {"lw": 1.2})
-                )
+            protocol.draw_curve(top, results[name], label=name, **_STYLES.get(name, {"lw": 1.2}))
         full = ceiling["class_accuracy"]
         rows.append({"set": data, "strategy": "all regions labelled", "area": f"{full:.3f}"})
         top.axhline(full, color="grey", ls="--", lw=1, label="all regions labelled")

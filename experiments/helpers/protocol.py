@@ -39,7 +39,6 @@ class Trial(NamedTuple):
     wrong: float = 0.0
     batch: float | None = None
     condition: bool = True  # of a batch
-    discount: bool = True  # of void regions, in `margin` and `herding`
     learner: str = "ridge"  # or "msk"
     features: str = "dinov2"
     regions: str = "auto"
@@ -94,8 +93,6 @@ def run_on(split: Split, empty: loop.State, trial: Trial, seed: int, **options: 
     budget = min(trial.budget, MARK_SECONDS) if TINY.value else trial.budget
     annotator = simulated_annotator(pool.truth, seed, trial.wrong)
     strategy = named_strategy(trial.strategy, annotator, trial.kinds)
-    if not trial.discount:
-        strategy = partial(strategy, discount=False)  # type: ignore[call-arg]
     start = loop.revise(empty, starting_tags(pool.truth, seed, trial.start_tags))
     options.setdefault("seconds", flat_seconds(pool.bags, trial.prices))
     options |= {"kinds": trial.kinds, "batch": trial.batch, "condition": trial.condition}

@@ -9,7 +9,6 @@ from miml_jax.active import loop, voi
 from miml_jax.active.annotator import answer, simulated_annotator, starting_tags
 from miml_jax.active.batch import choose_batch
 from miml_jax.active.beliefs import pool_beliefs
-from miml_jax.active.paper_voi import Options as PaperOptions
 from miml_jax.active.simulation import simulate, states_at
 from miml_jax.active.strategies import STRATEGIES, named_strategy
 from miml_jax.active.tag_lift import tag_lift
@@ -69,9 +68,14 @@ def test_a_run_keeps_to_its_budget_and_can_be_resumed(strategy):
     assert loop.ask(resumed, strategy, KEY) == loop.ask(middle, strategy, KEY)
 
 
-@pytest.mark.parametrize("name", [name for name in STRATEGIES if name != "random"])
+@pytest.mark.parametrize(
+    "name", [name for name in STRATEGIES if name not in ("random", "paper-voi")]
+)
 def test_it_asks_about_the_unknown_look_where_random_questions_would_not(name):
-    """A tenth of the regions are a new look of class 0, between the other two classes."""
+    """A tenth of the regions are a new look of class 0, between the other two classes.
+
+    VG's rule prefers answers that confirm it, and is held against refitting in its own tests.
+    """
     features, regions, classes = BAGS.features.copy(), TRUTH.regions.copy(), TRUTH.regions
     between = (features[classes == 1].mean(axis=0) + features[classes == 2].mean(axis=0)) / 2
     features[14:, 3], regions[14:, 3] = (
@@ -86,8 +90,6 @@ def test_it_asks_about_the_unknown_look_where_random_questions_would_not(name):
     start, person = loop.start(bags, known), simulated_annotator(truth, 0)
     strategy, is_new = named_strategy(name, person, ["region"], 1e4), np.zeros_like(bags.mask)
     is_new[14:, 3] = True
-    if name == "paper-voi":
-        strategy = named_strategy(name, person, ["region"], 1e4, PaperOptions(0, 0, 0))
     first = loop.ask(start, strategy, KEY, kinds=["region"])
     assert is_new[first.bag, first.region] and is_new.sum() / np.sum(known.regions < 0) < 0.15
 

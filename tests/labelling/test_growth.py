@@ -68,7 +68,7 @@ def test_a_new_folder_starts_with_a_few_images_and_ends_as_if_it_had_waited(fold
             eventually(lambda: len(session.pool.images) == 20)
             assert first_question(client)["key"] == held["key"]
             answer(client, held)
-            shown = client.get("/api/progress").json
+            shown = client.get("/api/progress?person=ann").json
         assert [shown[name] for name in ("pictures", "described", "in_pool")] == [20] * 3
         grown = session.current.state.belief.weights
     with open_run(folder / "run") as (store, pool):
