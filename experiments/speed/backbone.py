@@ -23,7 +23,7 @@ def _pytorch(half: bool) -> Callable[[np.ndarray], np.ndarray]:
     from transformers import Dinov2Model
 
     kind = torch.bfloat16 if half else torch.float32
-    model = Dinov2Model.from_pretrained(dinov2.fetch_weights()).to(kind).eval()
+    model = Dinov2Model.from_pretrained(dinov2.fetch_weights(), use_kernels=False).to(kind).eval()
 
     def tokens(tile: np.ndarray) -> np.ndarray:
         pixels = (tile / 255 - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)
@@ -55,7 +55,11 @@ def measure(sides: tuple[int, ...], peers: bool = True) -> list[dict[str, Any]]:
     for side in sides:
         tile = dinov2.resize(draw_scene(0, 0)[0], (side * PATCH,) * 2)
         tokens = {name: method(tile).reshape(side**2, -1) for name, method in methods.items()}
-        turns = [[timing.timed(partial(m, tile))[0] for m in methods.values()] for _ in range(5)]
+        # Of three calls in a row, the first may meet the other library's threads still spinning.
+        turns = [
+            [timing.warm_seconds(partial(method, tile), 3) for method in methods.values()]
+            for _ in range(3)
+        ]
         unit = {name: x / np.linalg.norm(x, axis=1, keepdims=True) for name, x in tokens.items()}
         for name, seconds in zip(methods, np.median(turns, axis=0), strict=True):
             count = max(calls_at_once(), 1) if name.startswith("miml") else 1

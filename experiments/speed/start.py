@@ -31,7 +31,7 @@ def measure(photos: Path, count: int, features: str, answers: int) -> dict[str, 
         with annotating(given | {"features": features}, cold=not common.TINY.value) as server:
             seconds, question = server.first_question()
             waits = list(server.waits(question, _CLASSES, answers, _THOUGHT))
-            progress = server.call("api/progress")
+            progress = server.call("api/progress?person=simulated")
     row = {"images": count, "first question, s": seconds, "median wait, s": np.median(waits)}
     return row | {"longest wait, s": max(waits), "described by then": progress["described"]}
 

@@ -10,14 +10,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Float
 
-from miml_jax.arrays import Array, Integer, map_blocks
+from miml_jax.arrays import Array, Integer
 from miml_jax.platforms import is_cpu
 
 Weights = dict[
     str, Float[jax.Array, "..."]
 ]  # by their published names; matrices are [input, output]
 Sequences = Float[jax.Array, "batch token channel"]
-_SCORES = 2**18  # of attention at once, which stay in a CPU's cache
 
 
 def part_of(weights: Weights, prefix: str) -> Weights:
@@ -52,10 +51,10 @@ def embed(
 
 
 def _attend(
+    padding: Float[jax.Array, "token"],
     query: Float[jax.Array, "*head token channel"],
     key: Float[jax.Array, "*head token channel"],
     value: Float[jax.Array, "*head token channel"],
-    padding: Float[jax.Array, "token"],
 ) -> Float[jax.Array, "*head token channel"]:
     scores = _product(query / math.sqrt(query.shape[-1]), key.swapaxes(-1, -2)) + padding
     odds = jnp.exp(scores - scores.max(axis=-1, keepdims=True))
@@ -74,13 +73,9 @@ def layer(weights: Weights, x: Sequences, count: Integer, heads: int) -> Sequenc
         .reshape(batch * heads, length, -1)
         for part in ("query", "key", "value")
     )
-
-    def of_head(head: tuple) -> Float[jax.Array, "token channel"]:
-        attend = partial(_attend, key=head[1], value=head[2], padding=padding)
-        return map_blocks(attend, head[0], max(64, _SCORES // length))
-
-    by_head = query, key.astype(kind), value.astype(kind)
-    mixed = jax.lax.map(of_head, by_head) if is_cpu() else _attend(*by_head, padding)
+    by_head, attend = (query, key.astype(kind), value.astype(kind)), partial(_attend, padding)
+    # One head's scores stay in a CPU's cache.
+    mixed = jax.lax.map(lambda head: attend(*head), by_head) if is_cpu() else attend(*by_head)
     mixed = mixed.reshape(batch, heads, length, -1).swapaxes(1, 2).reshape(x.shape)
     x += weights["layer_scale1.lambda1"] * _linear(weights, "attention.output.dense", mixed)
     hidden = jax.nn.gelu(_linear(weights, "mlp.fc1", norm(weights, "norm2", x)), False)
