@@ -15,6 +15,7 @@ from jax.scipy.linalg import solve_triangular
 from jaxtyping import Bool, Float, Int
 
 from miml_jax.arrays import Array, Scalar, matmul
+from miml_jax.compiling import quick_jit
 from miml_jax.kernels import RBF, Kernel, Scaled, squared_distance
 
 EXAMPLES = 256  # labelled pixels that the choice rests on
@@ -31,9 +32,12 @@ PRIOR = Mix()
 _SPREAD = Mix(1.0, 0.7)  # of the prior: on the share's logit, and on gamma's logarithm
 
 
+@jax.jit
 def mixed_kernel(mix: Mix, is_filter: Bool[Array, "feature"]) -> Kernel:
-    scale = jnp.where(is_filter, mix.share, 1 - mix.share) ** -0.5
-    return Scaled(RBF(jnp.asarray(mix.gamma, jnp.float32)), jnp.zeros(len(is_filter)), scale)
+    """Of one type for the prior and for a learned mix, or the loop would be compiled twice."""
+    share, gamma = (jnp.asarray(value, jnp.float32) for value in mix)
+    scale = jnp.where(is_filter, share, 1 - share) ** -0.5
+    return Scaled(RBF(gamma), jnp.zeros(len(is_filter)), scale)
 
 
 def log_evidence(
@@ -56,7 +60,7 @@ def log_evidence(
     return -real.sum() / 2 * jnp.log(misfit + 1e-9) - jnp.sum(jnp.log(jnp.diagonal(factor)))
 
 
-@jax.jit
+@quick_jit
 def learn_mix(
     features: Float[Array, "example feature"],
     labels: Int[Array, "example"],

@@ -51,5 +51,5 @@ _MESSAGES = {
 
 def warn(status: Integer) -> None:
     """Logs a `status` other than OK. Under a trace, the caller has to read it."""
-    if not is_traced(status) and status != Status.OK:
+    if not is_traced(status) and int(status) != Status.OK:
         logging.getLogger("miml_jax").warning(Status(int(status)).message)

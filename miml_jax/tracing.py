@@ -22,6 +22,11 @@ def is_traced(*values: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
 
 
+def is_compiling() -> bool:
+    """Whether a `jit` or a loop is being traced, in which even constants become tracers."""
+    return is_traced(jax.device_put(np.False_))
+
+
 def namespace(*values: Any) -> Any:
     """`jax.numpy` if any of the `values` is traced, and `numpy` otherwise."""
     return jnp if is_traced(*values) else np

@@ -14,6 +14,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from miml_jax.arrays import Array, Integer, Scalar, capacity, einsum
+from miml_jax.compiling import quick_jit
 from miml_jax.questions import KINDS, PIXEL_KINDS, PerQuestion, Question
 from miml_jax.questions.values import Either, Values
 
@@ -48,7 +49,7 @@ def init(annotators: int = 1, kinds: int = len(KINDS)) -> Pace:
     return Pace(*(np.zeros((annotators, kinds), np.float32) for _ in Pace._fields))
 
 
-@jax.jit
+@quick_jit
 def factors(pace: Pace) -> Float[jax.Array, "annotator kind"]:
     """The expected seconds over the base seconds."""
     eye = jnp.eye(pace.answers.shape[1])
@@ -78,7 +79,7 @@ def is_break(
     return long | _beyond_work(seconds, expected)
 
 
-@jax.jit
+@quick_jit
 def update(
     pace: Pace, kind: Integer, seconds: Scalar, base: Scalar, annotator: Integer = 0
 ) -> Pace:

@@ -50,6 +50,7 @@ class Prices:
         self._timed: dict[str, list[Answer]] = defaultdict(list)
         self._of_pools: dict[int, _OfPool] = {}
         self._outlines: tuple[Any, Float[np.ndarray, "bag"]] | None = None
+        self._note_pace("point", np.nan, 0)  # teaches nothing, but spares an answer the compiling
         for answer in answers:
             self.note(answer)
 
@@ -65,9 +66,11 @@ class Prices:
         assert answer.seconds is not None
         self._timed[answer.kind] = [*self._timed[answer.kind][-_REMEMBERED:], answer]
         if answer.kind != "segmentation":
-            times = np.float32(min(answer.seconds, 1e30)), np.float32(MODULES[answer.kind].SECONDS)
-            row = self._row(answer.person)
-            self._pace = online.update(self._pace, PIXEL_KINDS.index(answer.kind), *times, row)
+            self._note_pace(answer.kind, min(answer.seconds, 1e30), self._row(answer.person))
+
+    def _note_pace(self, kind: str, seconds: float, row: int) -> None:
+        times = np.float32(seconds), np.float32(MODULES[kind].SECONDS)
+        self._pace = online.update(self._pace, PIXEL_KINDS.index(kind), *times, row)
 
     def _of_pool(self, pool: Pool) -> _OfPool:
         if (key := id(pool.sampled)) not in self._of_pools:

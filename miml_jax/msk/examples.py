@@ -5,6 +5,7 @@ kernel weights. A tag that a labelled region already accounts for gives no examp
 class has the index after the last class; negative bags and NO_CLASS regions are its examples.
 """
 
+import contextlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -17,7 +18,8 @@ from miml_jax import arrays
 from miml_jax.arrays import Array
 from miml_jax.bags import Annotations, Bags, open_tags, region_classes
 from miml_jax.capacity import Capacity, checked_capacity
-from miml_jax.tracing import is_traced
+from miml_jax.compiling import quick_jit
+from miml_jax.tracing import is_compiling, is_traced
 
 MAX_EXAMPLES = 8192  # beyond this the largest classes are thinned, to bound the Gram matrix
 
@@ -77,7 +79,7 @@ def _set_regions(
     return open_tags(annotations, bags.mask)[1] & has_set[:, None]
 
 
-@jax.jit
+@quick_jit
 def count(bags: Bags, annotations: Annotations) -> Sizes:
     """The smallest capacity for these annotations."""
     labels, _, kept = _slots(bags, annotations)
@@ -92,7 +94,7 @@ def capacity_for(bags: Bags, known: Annotations, growing: bool = False) -> Sizes
 
     With `growing`, all sizes double together, so that a run of answers compiles a handful of times.
     """
-    with jax.ensure_compile_time_eval():
+    with jax.ensure_compile_time_eval() if is_compiling() else contextlib.nullcontext():
         need = Sizes(*map(int, count(bags, known)))
     if not growing:
         singles, sets, points, width = (arrays.capacity(size) if size else 0 for size in need)

@@ -21,6 +21,7 @@ from miml_jax.arrays import (
     spread_sample,
 )
 from miml_jax.bags import ABSENT, PRESENT, UNKNOWN, Annotations, Bags, take
+from miml_jax.compiling import quick_jit
 from miml_jax.kernels import Kernel, as_pytree, default_kernel, set_weights
 from miml_jax.msk.examples import Examples, Sizes, combine, count, gather, sizes_for, spread
 from miml_jax.msk.rounds import weighting_helps
@@ -65,7 +66,7 @@ class Model(NamedTuple):
     def decisions(self, features: Float[Array, "row feature"]) -> Float[Array, "pair row"]:
         return matmul(self.coefficients, self.kernel(self.points, features)) + self.bias[:, None]
 
-    @jax.jit
+    @quick_jit
     def posteriors(
         self, features: Float[Array, "*batch feature"]
     ) -> Float[Array, "*batch classes"]:
@@ -77,7 +78,7 @@ class Model(NamedTuple):
         flat = features.reshape(-1, features.shape[-1])
         return map_blocks(rows, flat, 512).reshape(*features.shape[:-1], -1)
 
-    @jax.jit
+    @quick_jit
     def bag_posteriors(self, bags: Bags) -> Float[Array, "bag classes"]:
         """Noisy-OR of the regions (Eq. 3), or for `whole_bags` the bag's own.
 
@@ -133,7 +134,7 @@ def _bag_scores(model: Model, bags: Bags) -> Float[Array, "bag classes"]:
     return either() if len(model.seen) > 2 else jax.lax.cond(model.whole_bags, whole, either)
 
 
-@jax.jit
+@quick_jit
 def _calibrate(model: Model, bags: Bags, tags: Int[Array, "bag classes"]) -> Model:
     """Fits `bag_sigmoid` to the bags whose tags are complete. Others tell only what is there."""
     complete = (tags != UNKNOWN).all(axis=1)
@@ -252,7 +253,7 @@ def default_c(kernel: Kernel, bags: Bags) -> Scalar:
     return 10 / jnp.maximum(variance, 1e-3)
 
 
-@partial(jax.jit, static_argnames=("capacity", "rounds", "normalised"))
+@partial(quick_jit, static_argnames=("capacity", "rounds", "normalised"))
 def _fit(
     bags: Bags,
     annotations: Annotations,
