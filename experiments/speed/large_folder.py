@@ -81,7 +81,8 @@ def measure(scratch: Path, count: int, classes: int, answers: int) -> dict[str, 
 
 
 def experiment() -> None:
-    cases = [(12, 3)] if common.TINY.value else [tuple(map(int, c.split(":"))) for c in CASES.value]
+    pairs = (case.split(":") for case in (["12:3"] if common.TINY.value else CASES.value))
+    cases = [(int(images), int(classes)) for images, classes in pairs]
     with tempfile.TemporaryDirectory() as scratch:
         answers = 3 if common.TINY.value else 24
         rows = [

@@ -51,7 +51,7 @@ def _labelled(pool: Dataset) -> Annotations:
     """A thirtieth of the regions."""
     true, known = pool.truth.regions, unannotated(pool.bags, len(pool.classes))
     drawn = np.random.default_rng(0).permutation(np.flatnonzero(true >= 0))[: true.size // 30]
-    known.regions.flat[drawn] = true.flat[drawn]
+    np.put(np.asarray(known.regions), drawn, np.take(true, drawn))
     return known
 
 
