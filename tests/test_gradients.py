@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from miml_jax import kernels, ridge
-from miml_jax.active import loop, paper_voi, voi
+from miml_jax.active import gibbs, loop, paper_voi, voi
 from miml_jax.active.risk import bag_risks
 from miml_jax.bags import UNLABELLED, Annotations
 from miml_jax.cost import mkl, online
@@ -128,8 +128,7 @@ def pool():
 
 def test_risk_and_vgs_value_of_information(pool, monkeypatch):
     # The Gibbs chain solves loosely, and finite differences would measure that noise.
-    solve = dual.solve
-    monkeypatch.setattr(dual, "solve", lambda *problem, tolerance: solve(*problem, tolerance=1e-6))
+    monkeypatch.setattr(gibbs, "_TOLERANCE", 1e-6)
     bags, known = pool
     room, allowed = capacity_for(bags, known), open_questions(bags, known)
     options = paper_voi.Options(shortlist=0, answers=0, risk_bags=0, samples=1)

@@ -79,8 +79,8 @@ def test_an_interrupted_fit_resumes_with_the_classes_that_are_left(
     assert miml(*fit)[0] == 130
     next((tmp_path / "run").rglob("classifiers-0.npz")).write_bytes(b"PK\3\4 cut short")
     status, _, errors = miml(*fit)
-    assert status == 0 and "classifiers of 1 of 3 classes were saved" in errors
-    assert solved == [0, 1, 2, 0, 2]
+    assert status == 0 and "classifiers of 1 of 4 classes were saved" in errors
+    assert solved == [0, 1, 2, 0, 2, 3]  # the last is "none"
     assert_holds_the_plain_fit(tmp_path / "run")
 
 

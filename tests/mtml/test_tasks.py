@@ -76,7 +76,7 @@ def test_dual_and_classifier_match_the_primal_solved_by_scipy(network):
     def problem_of(label):
         return neighbourhood_problem(POOL, POOL.given_labels, network, C, SHARING, label)
 
-    support, weights = run_here("", solver(Linear(), POOL, problem_of, 64), 1)[0]
+    support, weights = run_here("", solver(Linear(), POOL, problem_of, 64, 1), 1)[0]
     np.testing.assert_allclose(
         weights @ POINTS[support], problem.votes @ machines(primal.x), atol=0.02
     )

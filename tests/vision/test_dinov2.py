@@ -1,4 +1,5 @@
 import huggingface_hub
+import jax
 import numpy as np
 import pytest
 
@@ -25,6 +26,8 @@ def test_tokens_match_the_reference_and_compile_once():
     halved = dinov2.patch_tokens(dinov2.load_transformer(half=True), image.astype(np.uint8))
     lengths = np.linalg.norm(halved, axis=-1) * np.linalg.norm(tokens, axis=-1)
     assert 0.999 < np.mean(np.sum(halved * tokens, axis=-1) / lengths) < 1
+    for _ in jax.local_devices():  # they take turns, and each has its own program
+        dinov2.patch_tokens(transformer, image.astype(np.uint8))
     compiled = dinov2.layers.layer._cache_size()
     assert dinov2.patch_tokens(transformer, np.zeros((900, 8, 3), np.uint8)).shape == (111, 4, 384)
     assert dinov2.layers.layer._cache_size() == compiled
