@@ -3,6 +3,9 @@
 A binary classifier starts from the image labels of four fifths of MSRC v1, and asks for
 segmentations of positive images. Every run is charged the simulated seconds. Predicted ones come
 from VG's four features, by a model that was fitted without the image.
+
+The simulated seconds follow an image's outlines, so a quick image also teaches less. Shuffled among
+the images, they keep their spread and lose that tie.
 """
 
 from functools import cache, partial
@@ -23,13 +26,16 @@ from miml_jax.cost.models import Parts
 
 CLASSES = flags.DEFINE_list("classes", "tree,cow,aeroplane,sky", "The paper shows these four.")
 BUDGET = flags.DEFINE_float("budget", 500, "Seconds of a run.")
-# The prices that a run chooses by, and whether it divides the drop in risk by them.
+# The prices that a run chooses by, whether it divides the drop in risk by them, and those it pays.
 ARMS = {
-    "flat": ("flat", False),
-    "predicted": ("predicted", False),
-    "true": ("true", False),
-    "predicted, drop for each second": ("predicted", True),
-    "true, drop for each second": ("true", True),
+    "flat": ("flat", False, "true"),
+    "predicted": ("predicted", False, "true"),
+    "true": ("true", False, "true"),
+    "predicted, drop for each second": ("predicted", True, "true"),
+    "true, drop for each second": ("true", True, "true"),
+    "shuffled: flat": ("flat", False, "shuffled"),
+    "shuffled: true": ("shuffled", False, "shuffled"),
+    "shuffled: true, drop for each second": ("shuffled", True, "shuffled"),
 }
 _LEVELS = (0.2, 0.4, 0.6, 0.8, 1.0)  # of the flat curve's rise
 
@@ -54,14 +60,16 @@ def _runs(label: int, seed: int) -> dict[str, Any]:
     test, pool = vg.split(vg.one_against_the_rest(problem.images, label), held_out, rows)
     truth, times = test.outline_truth.regions, np.arange(0, BUDGET.value + 1, 10)
     prices = {name: Parts()(pool.segments, x[rows]) for name, x in _seconds().items()}
+    shuffled = np.random.default_rng(seed).permutation(_seconds()["true"][rows])
+    prices["shuffled"] = Parts()(pool.segments, shuffled)
 
     def area_under_roc(moment: vg.Moment) -> float:
         scores = np.asarray(moment.fit.model.posteriors(test.outlines.features))[..., 0]
         return metrics.auroc(scores[truth != NO_ANSWER], truth[truth != NO_ANSWER] == 0)
 
-    for arm, (expected, per_second) in ARMS.items():
+    for arm, (expected, per_second, paid) in ARMS.items():
         rule = vg.Rule(("segmentation",), per_second=per_second)
-        given = rule, (prices[expected], prices["true"]), times[-1], seed, remembered
+        given = rule, (prices[expected], prices[paid]), times[-1], seed, remembered
         moments = list(vg.moments(pool, vg.fully_tagged(pool), *given))
         scores = vg.curve(times, [m.spent for m in moments], list(map(area_under_roc, moments)))
         found[arm] = {"seconds": times, "auroc": scores, "answers": len(moments) - 1}
@@ -94,15 +102,16 @@ def experiment() -> None:
     figure = Figure((6, 4), layout="constrained")
     axes = figure.subplots()
     for arm, own in runs.items():
+        base = runs["flat" if ARMS[arm][2] == "true" else "shuffled: flat"]
         gains = [np.subtract(run["auroc"], run["auroc"][0]) for run in own]
         curves = [{"seconds": own[0]["seconds"], "AUROC gained": gain} for gain in gains]
         protocol.draw_curve(axes, curves, "AUROC gained", label=arm)
-        areas, flat = (np.mean([run["auroc"] for run in r], axis=1) for r in (own, runs["flat"]))
+        areas, flat = (np.mean([run["auroc"] for run in r], axis=1) for r in (own, base))
         row = {"prices": arm, "start": np.mean([run["auroc"][0] for run in own])}
         row |= {"area": areas.mean(), "over flat": common.mean_and_error(areas - flat, 4)}
         row["segmentations"] = np.mean([run["answers"] for run in own])
         for share in _LEVELS:
-            saved = protocol.resampled(partial(_saved, share), runs["flat"], own)
+            saved = protocol.resampled(partial(_saved, share), base, own)
             row[f"% saved at {share:.0%}"] = saved
         rows.append(row)
     axes.legend(frameon=False)
