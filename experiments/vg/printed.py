@@ -22,7 +22,7 @@ from miml_jax.bags import labels
 from miml_jax.questions import SECONDS, flat_seconds
 from miml_jax.questions.values import flattened
 
-POOL = flags.DEFINE_integer("pool", 32, "Images in the pool. The paper's fifth is 48.")
+POOL = flags.DEFINE_integer("pool", 32, "Images in the pool. A fifth of MSRC v1 is 48.")
 START = flags.DEFINE_integer("start_tags", 3, "Tags of each class that a run starts with.")
 ARMS = flags.DEFINE_list("arms", None, "Numbers of the rules to run, from 0. Default: all.")
 
