@@ -1,6 +1,7 @@
 """How long the outlines in each image of a pool are, by the model's masks and by people's."""
 
 import functools
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,11 +18,27 @@ from miml_jax.store.drawings import unpack_labels
 
 _USUAL = 10.0  # differing pairs in a mask, over the root of its area
 _NEAR = 3  # sampled pixels with which each is compared
+_CLUTTER = (
+    1.5  # an image's outlines go by its clutter to this power, and by half that given a model
+)
 
 
-def nearest_samples(pool: Pool) -> Int[np.ndarray, "bag pixel near"]:
-    places = (pool.points(bag) for bag in range(len(pool.images)))
-    return np.stack([KDTree(own).query(own, range(2, 2 + _NEAR))[1] for own in places])
+class Layout(NamedTuple):
+    """What a pool's sampled pixels say before any answer."""
+
+    nearest: Int[np.ndarray, "bag pixel near"]
+    clutter: Float[np.ndarray, "bag"]  # how sharply the tokens of near pixels differ; 1 is usual
+
+
+def layout_of(pool: Pool) -> Layout:
+    nearest, jumps = [], np.zeros(len(pool.images), np.float32)
+    for bag, features in enumerate(np.asarray(pool.pixels.features)):
+        places, tokens = pool.points(bag), features[:, ~pool.pixels.is_filter]
+        nearest.append(KDTree(places).query(places, range(2, 2 + _NEAR))[1])
+        # Squared again, a few jumps between objects outweigh the many small ones of a texture.
+        jumps[bag] = np.mean(np.sum((tokens[:, None] - tokens[nearest[-1]]) ** 2, axis=-1) ** 2)
+    floor = 0.05 * jumps.mean() + 1e-12
+    return Layout(np.stack(nearest), (jumps + floor) / (jumps.mean() + floor))
 
 
 @jax.jit
@@ -29,7 +46,7 @@ def _pairs(
     state: State,
     pixels: Float[Array, "bag pixel rank"],
     neighbours: Float[Array, "bag pair rank"],
-    nearest: Int[Array, "bag pixel near"],
+    layout: Layout,
     totals: Float[Array, "bag"],
 ) -> Float[jax.Array, "bag"]:
     seen = state.belief.counts > 0
@@ -40,20 +57,19 @@ def _pairs(
     own = labels(pixels)
     adjacent = jnp.mean(own[:, : neighbours.shape[1]] != labels(neighbours))
     # An image has too few adjacent pairs to be judged by, so near ones share out the pool's rate.
-    parted = jnp.mean(own[..., None] != jax.vmap(jnp.take)(own, nearest), axis=(1, 2))
+    parted = jnp.mean(own[..., None] != jax.vmap(jnp.take)(own, layout.nearest), axis=(1, 2))
     shares = (parted + 0.5 * parted.mean() + 1e-6) / (1.5 * parted.mean() + 1e-6)
     # While classes are unseen, the model's masks lack their outlines.
     trust = jnp.mean(seen[:-1]) ** 2 * (seen.sum() > 1)
     usual = trust * adjacent * 2 * totals + (1 - trust) * _USUAL * jnp.sqrt(totals)
-    return usual * shares ** jnp.sqrt(jnp.mean(seen[:-1]))
+    known = jnp.sqrt(jnp.mean(seen[:-1])) * (seen.sum() > 1)
+    return usual * shares**known * layout.clutter ** (_CLUTTER * (1 - known / 2))
 
 
-def predicted_pairs(
-    state: State, nearest: Int[np.ndarray, "bag pixel near"]
-) -> Float[np.ndarray, "bag"]:
+def predicted_pairs(state: State, layout: Layout) -> Float[np.ndarray, "bag"]:
     """The adjacent pixels that differ in each image's mask, estimated from its sampled pixels."""
     assert state.images is not None
-    rows = state.images.space.regions, state.images.neighbours, nearest, state.images.pixels.totals
+    rows = state.images.space.regions, state.images.neighbours, layout, state.images.pixels.totals
     return np.asarray(_pairs(state.of_regions(), *rows))
 
 

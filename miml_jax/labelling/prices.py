@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
 from miml_jax.active import loop
 from miml_jax.arrays import capacity
 from miml_jax.cost import online
 from miml_jax.cost.by_image import Timing, line_for
 from miml_jax.io.names import fold
-from miml_jax.labelling.outlines import drawn_pairs, nearest_samples, predicted_pairs
+from miml_jax.labelling.outlines import Layout, drawn_pairs, layout_of, predicted_pairs
 from miml_jax.labelling.pool import Pool
 from miml_jax.labelling.run import Labelling
 from miml_jax.questions import KINDS, MODULES, PIXEL_KINDS, PerPixelQuestion, PerQuestion
@@ -35,7 +35,7 @@ def is_timed(answer: Answer) -> bool:
 
 
 class _OfPool(NamedTuple):
-    nearest: Int[np.ndarray, "bag pixel near"]
+    layout: Layout
     modelled: PerQuestion | None  # by the cost model
 
 
@@ -76,7 +76,7 @@ class Prices:
         if (key := id(pool.sampled)) not in self._of_pools:
             names, model = [image.names[0] for image in pool.images], self._cost_model
             modelled = seconds_by_model(model, pool.folder, names, pool.bags) if model else None
-            self._of_pools[key] = _OfPool(nearest_samples(pool), modelled)
+            self._of_pools[key] = _OfPool(layout_of(pool), modelled)
             weakref.finalize(pool.sampled, self._of_pools.pop, key)
         return self._of_pools[key]
 
@@ -91,7 +91,7 @@ class Prices:
         """The seconds of each image's outlines, scaled to agree with the masks that were drawn."""
         if (kept := self._outlines) is None or kept[0] is not labelling.state:
             pool, masks = labelling.pool, []
-            pairs = predicted_pairs(labelling.state, self._of_pool(pool).nearest)
+            pairs = predicted_pairs(labelling.state, self._of_pool(pool).layout)
             predicted = np.asarray(outline_seconds(pairs))
             for answer in labelling.history.values():
                 is_mask = answer.kind == "segmentation" and not (answer.undone or answer.skipped)
@@ -135,7 +135,8 @@ class Prices:
             if answer.seconds and answer.picture in bags
             if not online.is_break(answer.seconds, flat)  # type: ignore[arg-type]
         ]
-        return np.exp(np.clip(line_for(fold(person), timings).slope, -1, 1) * logs)
+        factors = np.exp(np.clip(line_for(fold(person), timings).slope, -1, 1) * logs)
+        return factors / factors.mean()  # the pace has the mean already
 
     def seconds(self, labelling: Labelling, person: str, kinds: Collection[str]) -> Values:
         """Of every question of these `kinds`, and of the three that any bags have."""

@@ -41,7 +41,8 @@ def test_how_a_small_question_depends_on_its_image_is_learned(scenes, session, p
         prices.note(tag._replace(seconds=float(true[turn % 8])))
     found = prices.seconds(current, "ann", KINDS).tag
     slope = np.polyfit(np.log(effort), np.log(found), 1)[0]
-    assert np.sign(round(slope, 1)) == power and found.mean() == pytest.approx(5, rel=0.15)
+    assert np.sign(round(slope, 1)) == power
+    assert found.mean() == pytest.approx(true.mean(), rel=0.1)
 
 
 def test_a_runs_timings_give_a_cost_model_that_prices_its_questions(tmp_path, miml):
@@ -62,3 +63,9 @@ def test_a_runs_timings_give_a_cost_model_that_prices_its_questions(tmp_path, mi
     usual = np.exp(load_costs(tmp_path / "cost").model.bias)
     count = len(json.loads((tmp_path / "tasks.json").read_text()))
     assert status == 0 and usual > 65 and 1 <= count <= 10
+
+
+def test_before_any_answer_a_cluttered_image_is_the_dearer_one(scenes, session):
+    true = outlines(scenes, session)[2]
+    prices = session.expected_seconds("ann", PIXEL_KINDS).segmentation
+    assert prices.max() > 1.2 * prices.min() and np.corrcoef(prices, true)[0, 1] > 0.3
