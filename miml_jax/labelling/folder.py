@@ -6,6 +6,7 @@ holds every image that has an answer, and a window on the others that moves on a
 
 import contextlib
 import logging
+import math
 import os
 import threading
 import zlib
@@ -18,6 +19,7 @@ from miml_jax.vision.pixel_describer import PixelDescriber
 from miml_jax.vision.workers import each_image
 
 FIRST, MOST = 8, 1024  # images in the first pool of a new folder, and in the window
+_FIRST_PATCHES, _FEWEST = FIRST * 2048, 2  # of large images, the first pool has fewer
 ANSWERS_A_WINDOW = 100
 _BASIS_IMAGES = 64
 _SPARE = 256  # images without answers that a pool has room for at least
@@ -102,6 +104,12 @@ class Folder:
                 count += 1
                 yield name
 
+    def _first_count(self) -> int:
+        self._each(self.names[:FIRST], None, describe=False)
+        files = self._readable(self.names[:FIRST]).values()
+        patches = sum(math.prod(self.describer.grid(file)) for file in files)
+        return min(max(round(len(files) * _FIRST_PATCHES / max(patches, 1)), _FEWEST), FIRST)
+
     def chosen(
         self, required: Collection[str], answers: int = 0, wait: bool = True
     ) -> dict[str, ImageFile]:
@@ -112,8 +120,9 @@ class Folder:
         self.describe(sorted(required := set(required)))
         room = max(MOST, -(-len(required) // _SPARE) * _SPARE + _SPARE) - len(required)
         others = [name for name in self.in_turn(answers) if name not in required]
-        window = list(self._described(others, room, room if wait else FIRST - len(required)))
-        if len(window) < room and len(others) - len(self.unreadable) - len(window) <= FIRST:
+        first = self._first_count()
+        window = list(self._described(others, room, room if wait else first - len(required)))
+        if len(window) < room and len(others) - len(self.unreadable) - len(window) <= first:
             window = list(self._described(others, room, room))
         if not (files := self._readable([*required, *window])):
             raise InputError(f"None of the images in {self.path} can be read.")

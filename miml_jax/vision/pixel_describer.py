@@ -100,6 +100,10 @@ class PixelDescriber:
     def _scale(self, image: ImageFile) -> float:
         return self.recipe.options.get("scale") or default_scale(image.size)
 
+    def grid(self, image: ImageFile) -> tuple[int, int]:
+        """The rows and columns of the backbone's patches."""
+        return patch_grid(image.size, self._scale(image))
+
     def filtered_size(self, image: ImageFile) -> tuple[int, int]:
         """Filters and masks work at the image's own size, or at twice the scale if that is less."""
         shrink = min(1.0, 2 * self._scale(image))
@@ -139,7 +143,7 @@ class PixelDescriber:
     def tokens(self, image: ImageFile) -> Tokens:
         key = self.key(image, "tokens")
         if (tokens := self.store.load(key, Tokens)) is None:
-            grid = patch_grid(image.size, self._scale(image))
+            grid = self.grid(image)
             with self._loading:  # only now, as a cache may spare the need
                 self._backbone = self._backbone or open_backbone(self.recipe, self._weights)
             tokens = image_tokens(self._backbone, self.pixels(image), grid)
