@@ -26,7 +26,7 @@ from miml_jax.mtml import learner
 from miml_jax.mtml.generated import generate_bags
 
 SIZES = flags.DEFINE_list("sizes", "30000,100000,1000000", "Numbers of instances.")
-SVC_SIZE = flags.DEFINE_integer("svc_size", 100_000, "SVC runs at the sizes up to this.")
+SVC_SIZE = flags.DEFINE_integer("svc_size", 30_000, "SVC runs at the sizes up to this.")
 REGIONS, TEST_BAGS = 10, 400
 
 
