@@ -37,7 +37,7 @@ def _measure(name: str) -> tuple[common.Split, dict[str, Any], dict[str, Any]]:
     """One set's instance labels and network, and each learner's scores."""
     pool, test = split = common.image_set("msrc", *name.split("-"))
     annotations = pool.truth._replace(regions=np.full_like(pool.truth.regions, UNLABELLED))
-    settings = learner.Settings(groups=pool.recipe.groups)
+    settings = learner.Settings(groups=pool.recipe.groups, cluster_weights=True)
     labelled = cache(partial(learner.label_instances, pool.bags, annotations, settings))
 
     def instances() -> dict[str, Any]:

@@ -2,7 +2,8 @@
 
 Where a tag describes its whole bag, as a scene's name does, the equal weights of the NSK are right.
 Where it names a part, the two rank bags much alike, and only the weights find the part. So the NSK
-is chosen only if it is clearly the better.
+is chosen only if it is clearly the better, and the more so where most bags have several tags: equal
+weights may rank those bags a little better, but cannot say which region has which tag.
 """
 
 from collections.abc import Callable
@@ -14,7 +15,7 @@ from miml_jax.arrays import Array
 from miml_jax.bags import ABSENT, PRESENT, UNKNOWN, UNLABELLED, Annotations
 
 _FEWEST = 40  # held-out bags
-_CLEARLY = 1.5  # standard errors
+_CLEARLY, _WITH_SEVERAL = 1.5, 4.0  # standard errors
 
 
 def _ranking_losses(
@@ -48,4 +49,6 @@ def weighting_helps(
         for choice in (np.True_, np.False_)
     )
     harm = weighted - equal
-    return np.array(harm.mean() <= _CLEARLY * harm.std(ddof=1) / np.sqrt(len(held)))
+    has_several = np.mean((tags[usable] == PRESENT).sum(axis=1) > 1) > 0.5
+    errors = _WITH_SEVERAL if has_several else _CLEARLY
+    return np.array(harm.mean() <= errors * harm.std(ddof=1) / np.sqrt(len(held)))

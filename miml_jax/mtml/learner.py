@@ -36,7 +36,7 @@ class Settings(NamedTuple):
     borrowing: float = 0.0  # see `network.lending`; 0 is SF's classifier
     block: int = 1024  # rows of the largest kernel matrix that an SVM holds
     support: int = 8192  # the most support vectors that the model keeps
-    cluster_weights: bool = True  # each cluster and class weighs the base kernels for itself
+    cluster_weights: bool = False  # SF's: each cluster and class weighs the base kernels itself
 
 
 DEFAULTS = Settings()

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import miml_jax as miml
-from miml_jax.bags import UNKNOWN
+from miml_jax.bags import ABSENT, PRESENT, UNKNOWN, UNLABELLED, Annotations
 from miml_jax.msk.rounds import weighting_helps
 from tests.toy import blobs, tags_only
 
@@ -33,3 +33,15 @@ def test_the_choice_gives_the_model_of_those_rounds(monkeypatch):
         np.testing.assert_allclose(
             *(m.posteriors(bags.features) for m in (chosen, fixed)), atol=0.01
         )
+
+
+@pytest.mark.parametrize(("count", "helps"), [(1, False), (2, True)])
+def test_a_slight_loss_in_ranking_bags_drops_the_weights_only_where_bags_have_one_tag(count, helps):
+    tags = np.tile(np.where(np.arange(4) < count, PRESENT, ABSENT).astype(np.int8), (300, 1))
+
+    def bag_posteriors(rest, weighted):
+        misranked = weighted & (np.arange(300) % 16 == 0)
+        return np.where(misranked[:, None], -tags, tags)
+
+    known = Annotations(tags, np.full((300, 3), UNLABELLED, np.int32))
+    assert weighting_helps(known, bag_posteriors) == helps
