@@ -18,9 +18,8 @@ from miml_jax.store.drawings import unpack_labels
 
 _USUAL = 10.0  # differing pairs in a mask, over the root of its area
 _NEAR = 3  # sampled pixels with which each is compared
-_CLUTTER = (
-    1.5  # an image's outlines go by its clutter to this power, and by half that given a model
-)
+# An image's outlines go by its clutter to this power, and by half that given a model.
+_CLUTTER = 1.5
 
 
 class Layout(NamedTuple):
