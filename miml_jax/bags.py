@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
 from numpy.typing import ArrayLike
 
-from miml_jax.arrays import Array
 from miml_jax.errors import InputError
+from miml_jax.numerics.arrays import Array
 
 # What is known of a class in a bag.
 PRESENT, UNKNOWN, ABSENT = 1, 0, -1

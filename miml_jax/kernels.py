@@ -13,10 +13,17 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Bool, Float
 
-from miml_jax.arrays import Array, Scalar, einsum, map_blocks, matmul, normalise, spread_sample
 from miml_jax.bags import Bags
-
-Kernel = Callable[[Float[Array, "n feature"], Float[Array, "m feature"]], Float[jax.Array, "n m"]]
+from miml_jax.numerics.arrays import (
+    Array,
+    Scalar,
+    einsum,
+    map_blocks,
+    matmul,
+    normalise,
+    spread_sample,
+)
+from miml_jax.numerics.nystrom import Kernel
 
 KERNEL_NAMES = ("rbf", "linear", "quadratic", "chi2")
 _SAMPLE = 4096  # regions that the data-driven defaults are estimated from

@@ -18,8 +18,6 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Bool, Float
 
-from miml_jax import nystrom
-from miml_jax.arrays import Array, Integer, Scalar, map_blocks, matmul, normalise, spread_sample
 from miml_jax.bags import (
     ABSENT,
     PRESENT,
@@ -31,6 +29,16 @@ from miml_jax.bags import (
     take,
 )
 from miml_jax.kernels import Kernel, as_pytree, default_kernel
+from miml_jax.numerics import nystrom
+from miml_jax.numerics.arrays import (
+    Array,
+    Integer,
+    Scalar,
+    map_blocks,
+    matmul,
+    normalise,
+    spread_sample,
+)
 
 _RANK = 512
 _REGIONS = 65536  # it learns from a sample of the annotated bags that holds about so many
@@ -157,7 +165,7 @@ def _fit(bags: Bags, annotations: Annotations, kernel: Kernel, c: Scalar, steps:
     none = (tags == ABSENT).all(axis=1).any() | labels[..., -1].any()
     unseen = _NEVER * ~jnp.append((tags == PRESENT).any(axis=0), none)
 
-    feature_map = nystrom.fit_feature_map(kernel, bags, _RANK, _RANK)
+    feature_map = nystrom.fit_feature_map(kernel, bags.features, bags.mask, _RANK, _RANK)
     mapped = nystrom.embed(feature_map, bags.features)
     centre = matmul(normalise(1.0 * bags.mask.ravel()), mapped.reshape(bags.mask.size, -1))
     mapped -= centre

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from miml_jax.arrays import Array
+from miml_jax.numerics.arrays import Array
 
 _PRESENCE_SHARE = 0.002  # the share of an image that a class must fill to be in it
 

@@ -20,9 +20,9 @@ import numpy as np
 from jaxtyping import Float, Int, PRNGKeyArray
 from scipy.special import gammaincinv
 
-from miml_jax.arrays import Array, Scalar, einsum, matmul, normalise
 from miml_jax.bags import NO_CLASS
-from miml_jax.tracing import namespace
+from miml_jax.numerics.arrays import Array, Scalar, einsum, matmul, normalise
+from miml_jax.numerics.tracing import namespace
 
 __all__ = ["Guesses", "Interval", "Quality", "calibrated", "calibration", "draw", "estimate"]
 

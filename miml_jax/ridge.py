@@ -14,8 +14,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Bool, Float, Int, Shaped
 
-from miml_jax import nystrom
-from miml_jax.arrays import Array, Integer, Scalar, einsum, map_blocks, matmul, normalise
 from miml_jax.bags import (
     ABSENT,
     NO_ANSWER,
@@ -26,17 +24,19 @@ from miml_jax.bags import (
     open_tags,
     region_classes,
 )
-from miml_jax.capacity import Capacity, checked_capacity
 from miml_jax.kernels import Kernel, as_pytree, default_kernel
-from miml_jax.linalg import cholesky, inverse, solve_triangular
+from miml_jax.numerics import nystrom
+from miml_jax.numerics.arrays import Array, Integer, Scalar, einsum, map_blocks, matmul, normalise
+from miml_jax.numerics.capacity import Capacity, checked_capacity
+from miml_jax.numerics.linalg import cholesky, inverse, solve_triangular
+from miml_jax.numerics.tracing import is_traced, largest_in_batch
 from miml_jax.status import Status, warn
-from miml_jax.tracing import is_traced, largest_in_batch
 
 RANK = 256  # of the map, which has four times as many landmarks
 _ROUNDS = 3  # of locating each tag within its bag
 _LOCATING = 30.0  # the softmax that locates tags is sharp, as held-out outputs are faint
 _VOID_RATE, _VOID_NOISE = 0.15, 0.15  # before any answer; and against a prior variance of 1
-_RUNGS = (128, 256, 384, 1024)  # capacities that a trace takes while the answers fit them
+CAPACITY_STEPS = (128, 256, 384, 1024)  # capacities that a trace takes while the answers fit them
 
 
 class Settings(NamedTuple):
@@ -121,7 +121,7 @@ def possible(
 def embed(bags: Bags, kernel: Kernel | None = None, rank: int = RANK) -> Space:
     """Maps every region of `bags`."""
     kernel = default_kernel(bags) if kernel is None else as_pytree(kernel)
-    return embed_in(bags, nystrom.fit_feature_map(kernel, bags, rank, 4 * rank))
+    return embed_in(bags, nystrom.fit_feature_map(kernel, bags.features, bags.mask, rank, 4 * rank))
 
 
 @jax.jit
@@ -317,9 +317,11 @@ def posterior(
     if not is_traced(space.mask, annotations):
         needed = capacity_for(space.mask, annotations)
         return infer(space, annotations, settings, needed.at_most(capacity or needed))
-    everything = Capacity.of_everything(space.mask, annotations)
+    everything = Capacity.of_everything(space.mask, annotations.tags)
     most = everything.at_most(capacity or everything)
-    sizes = [*dict.fromkeys([*(Capacity(max(n, 256), n).at_most(most) for n in _RUNGS), most])]
+    sizes = [
+        *dict.fromkeys([*(Capacity(max(n, 256), n).at_most(most) for n in CAPACITY_STEPS), most])
+    ]
     too_small = (jnp.stack(_count(space.mask, annotations)) > jnp.array(sizes)).any(axis=1)
     branches = [partial(infer, space, annotations, settings, size) for size in sizes]
     return jax.lax.switch(largest_in_batch(too_small[:-1].sum()), branches)

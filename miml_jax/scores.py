@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Float
 
-from miml_jax.arrays import Array, Scalar
 from miml_jax.bags import Annotations, labels
+from miml_jax.numerics.arrays import Array, Scalar
 
 __all__ = ["class_accuracy", "label_counts", "log_loss", "mean_iou", "soft_accuracy"]
 

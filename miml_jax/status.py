@@ -3,8 +3,8 @@
 import enum
 import logging
 
-from miml_jax.arrays import Integer
-from miml_jax.tracing import is_traced
+from miml_jax.numerics.arrays import Integer
+from miml_jax.numerics.tracing import is_traced
 
 
 class Status(enum.IntEnum):

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from miml_jax.labelling.ahead import Ahead
 from miml_jax.labelling.offers import region_pixels
+from miml_jax.labelling.prefetch import Prefetcher
 from miml_jax.labelling.run import open_run
 from miml_jax.labelling.session import Session
 from miml_jax.labelling.sources import Sources
-from miml_jax.vision.scenes import CLASSES, write_scenes
+from miml_jax.sources.scenes import CLASSES, write_scenes
 
 NAMES = list(CLASSES)
 
@@ -30,7 +30,7 @@ def described(tmp_path_factory):
 @pytest.fixture
 def scenes(described, tmp_path, monkeypatch):
     """A copy of `described` to work in. Nothing is compiled ahead, as few tests need that."""
-    monkeypatch.setattr(Ahead, "compile", lambda *_: None)
+    monkeypatch.setattr(Prefetcher, "compile", lambda *_: None)
     return shutil.copytree(described, tmp_path / "scenes")
 
 

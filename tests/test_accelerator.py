@@ -12,10 +12,10 @@ import numpy as np
 import pytest
 
 import miml_jax as miml
-from miml_jax import platforms
 from miml_jax.active import paper_voi
 from miml_jax.msk import learner as msk
-from miml_jax.one_kernel import one_kernel
+from miml_jax.numerics import platforms
+from miml_jax.numerics.one_kernel import one_kernel
 from miml_jax.questions import open_questions
 from miml_jax.vision.backbones import dinov2
 from miml_jax.vision.backbones.batching import Batcher
@@ -73,8 +73,8 @@ def results():
 def test_both_branches_give_the_same_results(tmp_path):
     """In a process of its own, since compiled programs remember their branch."""
     program = f"""
-import numpy, tests.conftest, miml_jax.platforms, tests.test_accelerator as own
-miml_jax.platforms._platform = lambda: "gpu"
+import numpy, tests.conftest, miml_jax.numerics.platforms, tests.test_accelerator as own
+miml_jax.numerics.platforms._platform = lambda: "gpu"
 numpy.savez({str(tmp_path / "found.npz")!r}, **own.results())
 """
     subprocess.run([sys.executable, "-c", program], cwd=Path(__file__).parent.parent, check=True)

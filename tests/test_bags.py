@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from miml_jax import arrays
 from miml_jax.bags import NO_CLASS, labels, noisy_or, pack, tagged
 from miml_jax.errors import InputError
+from miml_jax.numerics import arrays
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from miml_jax import devices
+from miml_jax.numerics import devices
 
 
 def weigh(item, shared, power):

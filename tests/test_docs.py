@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import miml_jax
-from miml_jax.vision.scenes import write_scenes
+from miml_jax.sources.scenes import write_scenes
 from tests.toy import accuracy
 
 ROOT = Path(__file__).parent.parent

@@ -10,7 +10,7 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.svm import SVC
 
 from miml_jax.errors import InputError
-from miml_jax.estimator import BagClassifier
+from miml_jax.learners.estimator import BagClassifier
 
 CENTRES = np.array([[3, 0, 0], [0, 3, 0], [0, 0, 3], [0, 0, 0]])  # the last is clutter
 

@@ -3,8 +3,9 @@ import numpy as np
 import pytest
 from sklearn.metrics import pairwise
 
-from miml_jax import kernels, nystrom
+from miml_jax import kernels
 from miml_jax.bags import pack
+from miml_jax.numerics import nystrom
 from tests.toy import blobs
 
 X, Y = np.random.default_rng(0).random((2, 7, 5)).astype(np.float32)
@@ -58,5 +59,5 @@ def test_default_kernel_ignores_units_offsets_and_an_outlier():
 def test_feature_map_reproduces_the_kernel():
     bags, _ = blobs()
     kernel, flat = kernels.default_kernel(bags), bags.features.reshape(-1, 6)
-    mapped = nystrom.embed(nystrom.fit_feature_map(kernel, bags, 30, 60), flat)
+    mapped = nystrom.embed(nystrom.fit_feature_map(kernel, bags.features, bags.mask, 30, 60), flat)
     assert np.abs(mapped @ mapped.T - kernel(flat, flat)).mean() < 0.005

@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 import miml_jax as miml
-from miml_jax import linalg
-from miml_jax.in_turn import in_turn
+from miml_jax.numerics import linalg
 from tests.toy import blobs
 
 RANDOM = np.random.default_rng(0)
@@ -60,15 +59,3 @@ def test_the_inverse_and_its_gradient_equal_those_of_numpy(size):
     np.testing.assert_allclose(found, expected, atol=1e-4)
     (slope,) = pull_back(np.eye(size, dtype=np.float32))
     np.testing.assert_allclose((slope + slope.T) / 2, -expected @ expected, atol=1e-3)
-
-
-def test_work_done_in_turn_maps_and_differentiates_what_it_closes_over():
-    def total(scale, count):
-        return in_turn(lambda x, n: jnp.sum(jnp.sin(scale * x)) * n, jnp.arange(3.0), count)
-
-    scales, counts, x = np.float32([0.5, 2.0]), np.int32([1, 3]), np.arange(3.0)
-    values, slopes = jax.vmap(jax.value_and_grad(total))(scales, counts)
-    np.testing.assert_allclose(jax.vmap(total)(scales, counts), values, atol=1e-6)
-    np.testing.assert_allclose(slopes, np.cos(scales[:, None] * x) @ x * counts, atol=1e-5)
-    outside = jax.jit(jax.grad(lambda scales: jax.vmap(total)(scales, counts).sum()))
-    np.testing.assert_allclose(outside(scales), slopes, atol=1e-5)

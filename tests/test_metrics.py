@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import recall_score, roc_auc_score
 
-from miml_jax import metrics
+from miml_jax.learners import metrics
 from tests.toy import blobs
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import miml_jax
-from miml_jax.vision.scenes import write_scenes
+from miml_jax.sources.scenes import write_scenes
 from miml_jax.web.app import create_app
 from tests.sessions import opened
 

@@ -17,7 +17,7 @@ from sklearn.multiclass import OneVsRestClassifier
 from experiments.helpers import common
 from experiments.helpers.tables import ragged, table_set
 from miml_jax.bags import PRESENT
-from miml_jax.estimator import BagClassifier
+from miml_jax.learners.estimator import BagClassifier
 
 SETS = flags.DEFINE_list("sets", ["birds", "scene"], "Sets, or tables of bags with many classes.")
 

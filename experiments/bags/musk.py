@@ -20,9 +20,9 @@ from sklearn.preprocessing import StandardScaler
 
 from experiments.helpers import common
 from experiments.helpers.tables import ragged, table_set
-from miml_jax import tuning
 from miml_jax.bags import PRESENT
-from miml_jax.estimator import BagClassifier
+from miml_jax.learners import tuning
+from miml_jax.learners.estimator import BagClassifier
 
 SET = flags.DEFINE_string("set", "musk", "`musk`, or a table of bags with one class.")
 

@@ -29,7 +29,7 @@ from miml_jax.io.images import LabelMap, image_size, output_names, resize_labels
 from miml_jax.io.labelled import open_folder
 from miml_jax.io.lists import read_list
 from miml_jax.labelling.sources import Sources
-from miml_jax.metrics import mean_defined
+from miml_jax.learners.metrics import mean_defined
 from miml_jax.questions import KINDS, MODULES, SECONDS
 from miml_jax.web.messages import from_runs, to_runs
 from miml_jax.web.server import serve

@@ -20,7 +20,6 @@ from experiments.helpers import common
 from experiments.helpers import pixel_protocol as protocol
 from miml_jax import quality
 from miml_jax.active import voi
-from miml_jax.arrays import Array
 from miml_jax.bags import NO_ANSWER, take
 from miml_jax.labelling.check.frame import Frame, frame_of
 from miml_jax.labelling.check.outlook import at_half, outlook
@@ -34,7 +33,8 @@ from miml_jax.labelling.simulated import (
     simulate_labelling,
     simulated_person,
 )
-from miml_jax.metrics import confusion, table_scores
+from miml_jax.learners.metrics import confusion, table_scores
+from miml_jax.numerics.arrays import Array
 from miml_jax.quality import Guesses, Interval, Quality
 from miml_jax.questions import PIXEL_KINDS
 from miml_jax.questions.values import like

@@ -17,10 +17,10 @@ from sklearn.ensemble import RandomForestClassifier
 from experiments.helpers import common
 from experiments.helpers import pixel_protocol as protocol
 from miml_jax.io.images import Places, read_image
-from miml_jax.metrics import confusion, table_scores
+from miml_jax.learners.metrics import confusion, table_scores
 from miml_jax.questions import example, point
 from miml_jax.reports.pixel_scores import TestPixels, sample_test_pixels
-from miml_jax.vision.image_files import ImageFile
+from miml_jax.sources.image_files import ImageFile
 
 METHODS = ("ilastik", "Convpaint")
 _CLICKS = 10

@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 
 from experiments.helpers import common, traced
 from experiments.helpers.tables import table_split
-from miml_jax.arrays import Array, Scalar
+from miml_jax.numerics.arrays import Array, Scalar
 from miml_jax.strategies import VoiConstants, unceasing_voi
 
 SETS = flags.DEFINE_list("sets", ["msrc", "stanford", "hja"], "Image sets, or `hja`.")

@@ -8,15 +8,16 @@ from absl import flags
 from matplotlib.figure import Figure
 
 from experiments.helpers import common, protocol
-from miml_jax import learners, metrics
+from miml_jax import learners
 from miml_jax.active import loop, voi
 from miml_jax.active.annotator import simulated_annotator, starting_tags
 from miml_jax.active.simulation import simulate, states_at
 from miml_jax.io.labelled import open_folder
+from miml_jax.learners import metrics
 from miml_jax.reports.evaluation import evaluate
-from miml_jax.vision.describe import Describer
-from miml_jax.vision.folder import describe_folder
-from miml_jax.vision.paint import paint
+from miml_jax.sources.regions.describe import Describer
+from miml_jax.sources.regions.folder import describe_folder
+from miml_jax.sources.regions.paint import paint
 
 SETS = flags.DEFINE_list("sets", ["msrc", "stanford"], "The image sets.")
 CACHE = flags.DEFINE_string("cache", None, "Folder that keeps the test images' features.")

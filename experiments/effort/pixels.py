@@ -18,11 +18,11 @@ from miml_jax.cli.pixels import FULLY_LABELLED
 from miml_jax.io.images import read_image
 from miml_jax.labelling.run import labelling_of
 from miml_jax.labelling.sources import given_answers
-from miml_jax.metrics import table_scores
+from miml_jax.learners.metrics import table_scores
 from miml_jax.reports.pixel_scores import mask_confusion
 from miml_jax.reports.prediction import predicted_masks
 from miml_jax.store.checkpoint import Run
-from miml_jax.vision.paint import overlay
+from miml_jax.vision.overlays import overlay
 
 _SHOWN = 4
 

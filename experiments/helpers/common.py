@@ -19,7 +19,7 @@ from miml_jax.errors import InputError
 from miml_jax.io.bags_file import load_dataset
 from miml_jax.io.dataset import Dataset
 from miml_jax.io.lists import read_list
-from miml_jax.vision.scenes import write_scenes
+from miml_jax.sources.scenes import write_scenes
 
 DATA = flags.DEFINE_string("data", os.environ.get("MIML_DATA"), "Folder of the data sets.")
 OUT = flags.DEFINE_string("out", "results", "Folder for tables, figures and prepared bags.")

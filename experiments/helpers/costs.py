@@ -10,15 +10,15 @@ import numpy as np
 import optax
 
 from experiments.helpers.common import TINY, data_folder, image_set, output, whole_set
-from miml_jax.arrays import Array, matmul
 from miml_jax.bags import PRESENT, Bags
 from miml_jax.cost import timings
 from miml_jax.cost.kernel_model import Group
 from miml_jax.cost.models import Parts
 from miml_jax.io.images import find_images
 from miml_jax.io.seconds import read_seconds
+from miml_jax.numerics.arrays import Array, matmul
 from miml_jax.questions import PerQuestion
-from miml_jax.vision.effort import effort_features
+from miml_jax.sources.regions.effort import effort_features
 
 # folder, images, table of seconds
 _LAYOUTS = {

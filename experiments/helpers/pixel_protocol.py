@@ -19,13 +19,13 @@ from miml_jax.active.simulation import Step
 from miml_jax.active.strategies import PIXEL_STRATEGIES
 from miml_jax.io.labelled import LabelledFolder, open_folder
 from miml_jax.io.lists import read_list
-from miml_jax.labelling.pool import Pool, describe_pool
 from miml_jax.labelling.run import labelling_of
 from miml_jax.labelling.simulated import Truth, read_truth, simulate_labelling, simulated_person
 from miml_jax.labelling.sources import Sources, recipe_for
-from miml_jax.metrics import overlap_scores, table_scores
+from miml_jax.learners.metrics import overlap_scores, table_scores
 from miml_jax.questions import PIXEL_KINDS
 from miml_jax.reports.pixel_scores import TestPixels, sample_test_pixels
+from miml_jax.sources.pool import Pool, describe_pool
 
 SETS = flags.DEFINE_list("sets", ["cracks", "plants", "camvid", "stanford", "msrc"], "Image sets.")
 TIMES = (150.0, 300.0, 600.0, 1200.0)

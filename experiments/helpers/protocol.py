@@ -14,7 +14,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from experiments.helpers.common import TINY, Split, cell, image_set, seeds, standard_error
-from miml_jax import nystrom, ridge
+from miml_jax import ridge
 from miml_jax.active import loop
 from miml_jax.active.annotator import simulated_annotator, starting_tags
 from miml_jax.active.simulation import MARK_SECONDS, marks, simulate
@@ -24,6 +24,7 @@ from miml_jax.io.dataset import Dataset
 from miml_jax.kernels import Linear
 from miml_jax.msk import learner as msk
 from miml_jax.msk.examples import capacity_for
+from miml_jax.numerics import nystrom
 from miml_jax.questions import KINDS, SECONDS, Question, flat_seconds, with_answer
 from miml_jax.reports.evaluation import evaluate
 from miml_jax.reports.simulation import follow

@@ -9,8 +9,8 @@ from experiments.helpers import common
 from miml_jax.bags import ABSENT, PRESENT
 from miml_jax.errors import InputError
 from miml_jax.io.dataset import Dataset
-from miml_jax.io.tables import read_table
-from miml_jax.io.tables.table import Table, to_dataset
+from miml_jax.sources.tables import read_table
+from miml_jax.sources.tables.table import Table, to_dataset
 
 _FILES = {
     "musk": "musk/musk1.data",

@@ -14,9 +14,9 @@ import miml_jax as miml
 from experiments.helpers import common
 from miml_jax.active.state import State
 from miml_jax.active.step import Info
-from miml_jax.arrays import Array, Scalar
 from miml_jax.bags import Annotations
 from miml_jax.io.dataset import Dataset
+from miml_jax.numerics.arrays import Array, Scalar
 from miml_jax.strategies import VoiConstants, unceasing_voi
 
 # Training runs are short and small, as there are thousands of them.

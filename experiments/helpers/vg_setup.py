@@ -17,12 +17,12 @@ from jaxtyping import Float, Int
 from experiments.helpers import common
 from miml_jax.active import baselines, paper_voi
 from miml_jax.active.annotator import simulated_annotator
-from miml_jax.arrays import Array
 from miml_jax.bags import ABSENT, NO_ANSWER, NO_CLASS, PRESENT, UNLABELLED, Annotations, Bags, take
 from miml_jax.io.dataset import Dataset
 from miml_jax.kernels import Kernel, default_kernel
 from miml_jax.msk import learner as msk
 from miml_jax.msk.examples import Sizes, count
+from miml_jax.numerics.arrays import Array
 from miml_jax.questions import KINDS, PerQuestion, Question, open_questions, with_answer
 from miml_jax.questions.values import flattened, question_at
 

@@ -9,9 +9,10 @@ from matplotlib.figure import Figure
 from sklearn.metrics import roc_curve
 
 from experiments.helpers import common
-from miml_jax import learners, metrics, mlmil
+from miml_jax import learners, mlmil
 from miml_jax.bags import PRESENT, UNLABELLED
 from miml_jax.io.dataset import Dataset
+from miml_jax.learners import metrics
 from miml_jax.msk import learner as msk
 from miml_jax.mtml import learner, miles, structured
 from miml_jax.mtml.instances import f_scores

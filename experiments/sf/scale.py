@@ -21,7 +21,7 @@ from sklearn.svm import SVC
 
 from experiments.helpers import common
 from miml_jax.bags import PRESENT, UNLABELLED, Annotations, Bags, labels
-from miml_jax.metrics import auroc, mean_defined
+from miml_jax.learners.metrics import auroc, mean_defined
 from miml_jax.mtml import learner
 from miml_jax.mtml.generated import generate_bags
 

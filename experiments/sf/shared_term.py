@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from experiments.helpers import common
 from miml_jax.bags import Annotations, Bags, unannotated
 from miml_jax.kernels import RBF
-from miml_jax.metrics import auroc
+from miml_jax.learners.metrics import auroc
 from miml_jax.mtml import learner, tasks
 from miml_jax.svm.box import solve_box
 

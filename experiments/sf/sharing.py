@@ -12,11 +12,11 @@ from jaxtyping import Float, Int
 from matplotlib.figure import Figure
 
 from experiments.helpers import common
-from miml_jax import metrics
-from miml_jax.arrays import Array
 from miml_jax.bags import ABSENT, PRESENT, UNLABELLED, Annotations, labels, take
+from miml_jax.learners import metrics
 from miml_jax.mtml import learner
 from miml_jax.mtml.pool import run_here
+from miml_jax.numerics.arrays import Array
 
 FEATURES = flags.DEFINE_string("features", "dinov2", "The regions' features.")
 REGIONS = flags.DEFINE_string("regions", "auto", "How images are cut into regions.")

@@ -11,9 +11,10 @@ from absl import flags
 from matplotlib.figure import Figure
 
 from experiments.helpers import common
-from miml_jax import learners, metrics
+from miml_jax import learners
 from miml_jax.bags import UNLABELLED
 from miml_jax.io.dataset import Dataset
+from miml_jax.learners import metrics
 
 SETS = flags.DEFINE_list(
     "sets",

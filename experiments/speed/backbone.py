@@ -10,10 +10,10 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from experiments.helpers import common, timing
-from miml_jax.platforms import has_bfloat16
+from miml_jax.numerics.platforms import has_bfloat16
+from miml_jax.sources.scenes import draw_scene
 from miml_jax.vision.backbones import PATCH, dinov2
 from miml_jax.vision.backbones.batching import calls_at_once
-from miml_jax.vision.scenes import draw_scene
 
 _PRECISIONS = {"float32": False, "bfloat16": True}
 

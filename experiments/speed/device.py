@@ -28,8 +28,8 @@ from miml_jax.bags import UNLABELLED
 from miml_jax.errors import InputError
 from miml_jax.io.labelled import open_folder
 from miml_jax.mtml.generated import generate_bags
+from miml_jax.sources.scenes import draw_scene, write_scenes
 from miml_jax.vision.backbones import dinov2
-from miml_jax.vision.scenes import draw_scene, write_scenes
 
 MINUTES = flags.DEFINE_float("minutes", 9.5, "The time that all parts have together.")
 _TOLERANCE = 0.01  # of the mean difference from the CPU's result, over that result's mean size

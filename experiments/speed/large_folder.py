@@ -19,9 +19,9 @@ from experiments.helpers import common
 from experiments.helpers.server import annotating
 from miml_jax.io.labelled import open_folder
 from miml_jax.labelling.sources import Sources, recipe_for
+from miml_jax.sources.describer import PAIRS, SAMPLE, PixelDescriber, Survey
+from miml_jax.sources.image_files import image_file
 from miml_jax.vision import filters
-from miml_jax.vision.image_files import image_file
-from miml_jax.vision.pixel_describer import PAIRS, SAMPLE, PixelDescriber, Survey
 from miml_jax.vision.tiles import Tokens
 
 CASES = flags.DEFINE_list("cases", "1000:20,100000:20,100000:255", "IMAGES:CLASSES.")

@@ -20,18 +20,18 @@ from PIL import Image
 from experiments.helpers import common, timing
 from miml_jax.io.images import read_image
 from miml_jax.io.labelled import LabelledFolder, open_folder
-from miml_jax.labelling.pool import describe_pool
 from miml_jax.labelling.run import labelling_of
 from miml_jax.labelling.sources import Sources, given_answers, recipe_for
 from miml_jax.reports.mask_files import MaskFiles
 from miml_jax.reports.prediction import predicted_masks, write_predictions
+from miml_jax.sources.backbones import open_backbone
+from miml_jax.sources.describer import PixelDescriber
+from miml_jax.sources.image_files import image_file
+from miml_jax.sources.painting import grid_features, likeliest, paint_pixels, pixel_posteriors
+from miml_jax.sources.pool import describe_pool
+from miml_jax.sources.workers import each_image
 from miml_jax.store.checkpoint import Run, save_run
-from miml_jax.vision.backbones import open_backbone
-from miml_jax.vision.image_files import image_file
-from miml_jax.vision.pixel_describer import PixelDescriber
-from miml_jax.vision.pixel_masks import grid_features, likeliest, paint_pixels, pixel_posteriors
 from miml_jax.vision.tiles import default_scale, image_tokens, patch_grid
-from miml_jax.vision.workers import each_image
 
 SETS = flags.DEFINE_list("painted", "msrc,camvid,cracks", "Image sets.")
 MEGAPIXELS = flags.DEFINE_integer("megapixels", 100, "Of the image whose memory is measured, or 0.")

@@ -13,10 +13,10 @@ from sklearn.metrics import log_loss
 from sklearn.svm import SVC
 
 from experiments.helpers import common, timing
-from miml_jax.arrays import Array
 from miml_jax.bags import Bags, unannotated
 from miml_jax.kernels import RBF
 from miml_jax.msk import learner as msk
+from miml_jax.numerics.arrays import Array
 
 C = 10.0
 

@@ -28,8 +28,8 @@ from miml_jax.reports.evaluation import evaluate
 from miml_jax.reports.region_images import question_image
 from miml_jax.reports.report import KIND_COLOURS
 from miml_jax.reports.simulation import Asked, answer_text
-from miml_jax.vision.describe import Describer
-from miml_jax.vision.folder import describe_folder
+from miml_jax.sources.regions.describe import Describer
+from miml_jax.sources.regions.folder import describe_folder
 
 DISTRACTORS = flags.DEFINE_string(
     "distractors", None, "Folder of images that show no class. Default: the archery images."

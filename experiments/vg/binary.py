@@ -18,10 +18,9 @@ from matplotlib.figure import Figure
 
 from experiments.helpers import common
 from experiments.helpers.tables import table_set
-from miml_jax import arrays, metrics, ridge
+from miml_jax import ridge
 from miml_jax.active import baselines, loop, paper_voi, voi
 from miml_jax.active.annotator import answer, simulated_annotator
-from miml_jax.arrays import Array
 from miml_jax.bags import (
     ABSENT,
     NO_ANSWER,
@@ -36,8 +35,11 @@ from miml_jax.bags import (
 from miml_jax.errors import InputError
 from miml_jax.io.dataset import Dataset
 from miml_jax.kernels import KERNEL_NAMES, default_kernel
+from miml_jax.learners import metrics
 from miml_jax.msk import learner as msk
 from miml_jax.msk.examples import Sizes, count
+from miml_jax.numerics import arrays
+from miml_jax.numerics.arrays import Array
 from miml_jax.questions import KINDS, PerQuestion, best, flat_seconds, open_questions, with_answer
 
 SETS = flags.DEFINE_list("sets", ["msrc", "hja"], "Sets to run for each of their classes.")

@@ -16,9 +16,9 @@ from jaxtyping import Float, Int
 from matplotlib.figure import Figure
 
 from experiments.helpers import common, costs, traced
-from miml_jax.arrays import Array, Scalar
 from miml_jax.cost.models import Parts
 from miml_jax.io.dataset import Dataset
+from miml_jax.numerics.arrays import Array, Scalar
 from miml_jax.questions import PerQuestion
 from miml_jax.strategies import VoiConstants, unceasing_voi
 

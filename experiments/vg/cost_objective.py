@@ -17,8 +17,8 @@ from matplotlib.figure import Figure
 
 import miml_jax as miml
 from experiments.helpers import common, costs, traced
-from miml_jax.arrays import Array, Scalar, matmul
 from miml_jax.io.dataset import Dataset
+from miml_jax.numerics.arrays import Array, Scalar, matmul
 
 Gains = Float[Array, "state bag"]
 Seconds = Float[Array, "bag"]

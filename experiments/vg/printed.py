@@ -15,10 +15,11 @@ from matplotlib.figure import Figure
 
 from experiments.helpers import common, protocol, timing
 from experiments.helpers import vg_setup as vg
-from miml_jax import metrics, ridge
+from miml_jax import ridge
 from miml_jax.active import paper_voi
 from miml_jax.active.annotator import starting_tags
 from miml_jax.bags import labels
+from miml_jax.learners import metrics
 from miml_jax.questions import SECONDS, flat_seconds
 from miml_jax.questions.values import flattened
 

@@ -19,10 +19,10 @@ from matplotlib.figure import Figure
 from experiments.helpers import common, protocol
 from experiments.helpers import vg_setup as vg
 from experiments.helpers.costs import timed_images
-from miml_jax import metrics
 from miml_jax.bags import NO_ANSWER
 from miml_jax.cost import kernel_model
 from miml_jax.cost.models import Parts
+from miml_jax.learners import metrics
 
 CLASSES = flags.DEFINE_list("classes", "tree,cow,aeroplane,sky", "The paper shows these four.")
 BUDGET = flags.DEFINE_float("budget", 500, "Seconds of a run.")

@@ -14,9 +14,10 @@ from absl import flags
 from matplotlib.figure import Figure
 
 from experiments.helpers import common, vg_setup
-from miml_jax import learners, metrics, mlmil, tuning
+from miml_jax import learners, mlmil
 from miml_jax.bags import UNLABELLED
 from miml_jax.io.dataset import Dataset
+from miml_jax.learners import metrics, tuning
 from miml_jax.msk import learner as msk
 from miml_jax.msk.examples import Sizes
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from jaxtyping import Int, PRNGKeyArray
 
-from miml_jax.arrays import Integer, Scalar
 from miml_jax.bags import NO_CLASS, PRESENT, UNKNOWN, UNLABELLED, Annotations
+from miml_jax.numerics.arrays import Integer, Scalar
+from miml_jax.numerics.tracing import from_host, namespace
 from miml_jax.questions import MODULES, PerQuestion, Question
 from miml_jax.questions.truth import Annotator
-from miml_jax.tracing import from_host, namespace
 
 # (annotations, question, key) -> the answer, in the form that `loop.tell` takes
 AnyAnnotator = Callable[[Annotations, Question, PRNGKeyArray], Any] | Annotator

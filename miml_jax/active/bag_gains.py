@@ -11,8 +11,16 @@ from miml_jax.active.beliefs import answerable, pool_beliefs
 from miml_jax.active.risk import Risk
 from miml_jax.active.state import State
 from miml_jax.active.tag_lift import tag_lift
-from miml_jax.arrays import Array, Scalar, einsum, map_blocks, matmul, normalise, weighted_sample
 from miml_jax.bags import NO_ANSWER, UNLABELLED, take
+from miml_jax.numerics.arrays import (
+    Array,
+    Scalar,
+    einsum,
+    map_blocks,
+    matmul,
+    normalise,
+    weighted_sample,
+)
 from miml_jax.questions.outlook import BagOutlook, impurity
 from miml_jax.questions.values import Values, values_type
 

@@ -13,17 +13,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, PRNGKeyArray
 
-from miml_jax import arrays
 from miml_jax.active import pixel_baselines
 from miml_jax.active.beliefs import answerable, pool_beliefs
 from miml_jax.active.pixel_baselines import coverage_gain, margin_uncertainty
 from miml_jax.active.state import State
-from miml_jax.arrays import Array, map_blocks, normalise, spread_sample
 from miml_jax.bags import PRESENT, UNLABELLED
 from miml_jax.kernels import Kernel, as_pytree
+from miml_jax.numerics import arrays
+from miml_jax.numerics.arrays import Array, map_blocks, normalise, spread_sample
+from miml_jax.numerics.tracing import is_traced
 from miml_jax.questions import PerQuestion
 from miml_jax.questions.values import Either
-from miml_jax.tracing import is_traced
 
 _FLOOR = 1e-12  # keeps every score above zero: a baseline never stops early
 _REFERENCE = 2048  # regions whose coverage `herding` measures

@@ -9,10 +9,10 @@ from jaxtyping import Bool, Float, Int
 
 from miml_jax import ridge
 from miml_jax.active.state import State
-from miml_jax.arrays import Array, Integer, Scalar, map_blocks, matmul
 from miml_jax.bags import NO_ANSWER, NO_CLASS, UNKNOWN, noisy_or
+from miml_jax.numerics.arrays import Array, Integer, Scalar, map_blocks, matmul
+from miml_jax.numerics.tracing import is_traced, namespace
 from miml_jax.questions import KINDS, Question
-from miml_jax.tracing import is_traced, namespace
 
 
 def beliefs(

@@ -6,12 +6,12 @@ import numpy as np
 from jaxtyping import Float
 
 from miml_jax.active.state import State
-from miml_jax.arrays import Array, Integer
 from miml_jax.bags import NO_CLASS, UNLABELLED
 from miml_jax.errors import InputError
+from miml_jax.numerics.arrays import Array, Integer
+from miml_jax.numerics.tracing import is_traced, namespace
 from miml_jax.questions import Question, check_kinds
 from miml_jax.status import Status
-from miml_jax.tracing import is_traced, namespace
 
 _ANSWERED_BY_A_PLACE = ("example", "fix")
 
@@ -45,7 +45,7 @@ def _row_length(state: State, kind: str) -> int | None:
     """How many questions of this kind a bag has, where it has several."""
     if state.images is not None and kind in ("point", "example"):
         return (state.images.marked.covered if kind == "point" else state.annotations.tags).shape[1]
-    rows = state.bags.mask if kind == "region" else getattr(state.fruitless, kind, None)
+    rows = state.bags.mask if kind == "region" else getattr(state.asked_without_result, kind, None)
     return rows.shape[1] if rows is not None and rows.ndim == 2 else None
 
 

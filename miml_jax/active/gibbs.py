@@ -12,9 +12,9 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from miml_jax.active.lookahead import Base, Probe
-from miml_jax.arrays import Array, Integer, einsum, matmul
 from miml_jax.msk.learner import Fit, posteriors
-from miml_jax.one_kernel import at, each, one_kernel, put, put_rows
+from miml_jax.numerics.arrays import Array, Integer, einsum, matmul
+from miml_jax.numerics.one_kernel import at, each, one_kernel, put, put_rows
 from miml_jax.svm import dual, smo
 from miml_jax.svm.one_vs_one import by_example, pair_classes, pair_table
 from miml_jax.svm.platt import Sigmoid

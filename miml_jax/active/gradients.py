@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Float
 
-from miml_jax.arrays import Array, Scalar
 from miml_jax.errors import InputError
+from miml_jax.numerics.arrays import Array, Scalar
 
 
 def expected_total(

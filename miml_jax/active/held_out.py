@@ -6,12 +6,13 @@ from typing import Any
 import jax
 from jaxtyping import Float
 
-from miml_jax import nystrom, ridge, scores
+from miml_jax import ridge, scores
 from miml_jax.active.state import State
-from miml_jax.arrays import Array, matmul
 from miml_jax.bags import Annotations, Bags
 from miml_jax.errors import InputError
 from miml_jax.kernels import as_pytree
+from miml_jax.numerics import nystrom
+from miml_jax.numerics.arrays import Array, matmul
 
 Metric = Callable[[scores.PerClass, scores.PerClass], Any]
 

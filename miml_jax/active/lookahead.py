@@ -10,9 +10,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Float, Int
 
-from miml_jax.arrays import Array, Flag, Integer, Scalar, map_blocks, matmul
 from miml_jax.msk.examples import combine
 from miml_jax.msk.learner import Fit, posteriors
+from miml_jax.numerics.arrays import Array, Flag, Integer, Scalar, map_blocks, matmul
 from miml_jax.svm import dual, incremental
 from miml_jax.svm.one_vs_one import by_example, pair_table
 

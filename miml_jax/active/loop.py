@@ -12,9 +12,10 @@ from jaxtyping import Bool, Int, PRNGKeyArray
 from miml_jax.active import checks
 from miml_jax.active.beliefs import expected_answer, image_summaries, pixel_beliefs
 from miml_jax.active.state import State, first_fault, refitted, revise, start, start_on_pixels
-from miml_jax.arrays import Array, Integer, Scalar
 from miml_jax.bags import NO_ANSWER, PRESENT, UNKNOWN, UNLABELLED, Annotations, labelled_classes
 from miml_jax.errors import InputError
+from miml_jax.numerics.arrays import Array, Integer, Scalar
+from miml_jax.numerics.tracing import is_traced, namespace
 from miml_jax.questions import (
     BUILT_IN,
     KINDS,
@@ -29,7 +30,6 @@ from miml_jax.questions import (
 from miml_jax.questions.choice import Choice, choose, no_choice
 from miml_jax.questions.values import NO_QUESTION, Values, both, like, named, values_type
 from miml_jax.status import Status, warn
-from miml_jax.tracing import is_traced, namespace
 
 __all__ = ["State", "image_summaries", "pixel_beliefs", "revise", "start", "start_on_pixels"]
 

@@ -11,8 +11,8 @@ from miml_jax.active.annotator import answer
 from miml_jax.active.beliefs import pool_beliefs
 from miml_jax.active.loop import Strategy
 from miml_jax.active.state import State
-from miml_jax.arrays import Array, Integer, Scalar, matmul, normalise
 from miml_jax.bags import NO_CLASS, UNLABELLED, Annotations, region_classes
+from miml_jax.numerics.arrays import Array, Integer, Scalar, matmul, normalise
 from miml_jax.questions import KINDS, PerQuestion, Question
 from miml_jax.questions.tag import next_tags
 from miml_jax.questions.truth import Annotator

@@ -13,7 +13,6 @@ from miml_jax.active import baselines, gibbs, lookahead
 from miml_jax.active.risk import RISK, Risk, bag_risks
 from miml_jax.active.state import State
 from miml_jax.active.svm_learner import SVM
-from miml_jax.arrays import Array, Integer, Scalar, map_blocks, normalise
 from miml_jax.bags import (
     NO_ANSWER,
     NO_CLASS,
@@ -27,14 +26,15 @@ from miml_jax.bags import (
 )
 from miml_jax.msk import learner as msk
 from miml_jax.msk.examples import sizes_for
-from miml_jax.platforms import is_cpu
+from miml_jax.numerics.arrays import Array, Integer, Scalar, map_blocks, normalise
+from miml_jax.numerics.platforms import is_cpu
+from miml_jax.numerics.tracing import is_traced, switch
 from miml_jax.questions import KINDS, PerQuestion
 from miml_jax.questions.region import with_region
 from miml_jax.questions.segmentation import with_segmentation
 from miml_jax.questions.tag import with_tag
 from miml_jax.questions.values import flattened
 from miml_jax.ridge import possible
-from miml_jax.tracing import is_traced, switch
 
 _CHUNK = 2**20  # pairwise probabilities held at once
 _DRAWS = 8  # shortlists tried before no question counts as worth its cost

@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float, Int, PRNGKeyArray
 
 from miml_jax.active.beliefs import answerable, beliefs
 from miml_jax.active.state import State
-from miml_jax.arrays import Array, einsum, matmul, normalise
+from miml_jax.numerics.arrays import Array, einsum, matmul, normalise
 from miml_jax.questions import PerPixelQuestion
 from miml_jax.questions.values import Either, like
 

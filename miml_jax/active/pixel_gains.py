@@ -16,9 +16,8 @@ from miml_jax.active.beliefs import answerable, beliefs
 from miml_jax.active.risk import Risk
 from miml_jax.active.state import State
 from miml_jax.active.tag_lift import tag_lift
-from miml_jax.arrays import Array, Scalar, einsum, matmul, normalise, weighted_sample
 from miml_jax.bags import UNKNOWN, UNLABELLED
-from miml_jax.compiling import quick_jit
+from miml_jax.numerics.arrays import Array, Scalar, einsum, matmul, normalise, weighted_sample
 from miml_jax.questions import PerPixelQuestion, example, fix, point, region, segmentation, tag
 from miml_jax.questions.outlook import BagOutlook, Outlook, PixelOutlook, impurity
 
@@ -107,7 +106,7 @@ def _scatter(
     return jnp.asarray(_BEHIND * rough / (rough.max() + 1e-30)).at[places].max(exact)
 
 
-@quick_jit
+@jax.jit
 def _gains(
     state: State,
     pixels: Float[Array, "bag pixel rank"],

@@ -11,10 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int, Shaped
 
-from miml_jax import nystrom, pixel_kernel, ridge
-from miml_jax.arrays import Array, Integer, capacity, matmul, normalise
+from miml_jax import ridge
+from miml_jax.active import pixel_kernel
 from miml_jax.bags import NO_ANSWER, NO_CLASS, PRESENT, UNKNOWN, UNLABELLED, Annotations, Bags
-from miml_jax.compiling import quick_jit
+from miml_jax.numerics import nystrom
+from miml_jax.numerics.arrays import Array, Integer, capacity, matmul, normalise
 from miml_jax.pixels import Marked, Marks, Pixels, make_marks
 
 _CARRIERS = 64  # pixels of an image among which its tags are located
@@ -158,7 +159,7 @@ def _infer(
     return ridge.infer(carriers, annotations, settings, room, observed)
 
 
-_compiled_infer = quick_jit(_infer, static_argnames="room")
+_compiled_infer = jax.jit(_infer, static_argnames="room")
 
 
 def infer(
@@ -195,7 +196,7 @@ def final_settings(pool: PixelPool) -> PixelSettings:
     return pool.settings._replace(rarity=pool.settings.rarity - 0.75 * float(share))
 
 
-@quick_jit
+@jax.jit
 def refined_model(
     space: ridge.Space,
     belief: ridge.Belief,

@@ -4,7 +4,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Bool, Float
 
-from miml_jax.arrays import Array
 from miml_jax.bags import (
     ABSENT,
     PRESENT,
@@ -14,6 +13,7 @@ from miml_jax.bags import (
     noisy_or,
     region_classes,
 )
+from miml_jax.numerics.arrays import Array
 
 Risk = float | Float[Array, "*#classes"]  # one number, or one for each class
 RISK = 50.0  # VG's r: the seconds that it takes to mend one mistake by hand

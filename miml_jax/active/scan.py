@@ -15,19 +15,18 @@ from miml_jax.active import loop
 from miml_jax.active.annotator import AnyAnnotator
 from miml_jax.active.state import State, refitted
 from miml_jax.active.step import Info, Score, Seconds, checked_seconds, step
-from miml_jax.arrays import Integer, Scalar
 from miml_jax.bags import NO_ANSWER
-from miml_jax.capacity import Capacity
 from miml_jax.errors import InputError
-from miml_jax.in_turn import in_turn
 from miml_jax.kernels import as_pytree
+from miml_jax.numerics.arrays import Integer, Scalar
+from miml_jax.numerics.capacity import Capacity
+from miml_jax.numerics.tracing import is_traced, largest_in_batch, with_static_integers
 from miml_jax.questions import PerQuestion, Question
 from miml_jax.questions.values import NO_QUESTION, Values, flattened
 from miml_jax.status import Status, warn
-from miml_jax.tracing import is_traced, largest_in_batch, with_static_integers
 
 # The fields of a state that a step changes. The scan carries only these.
-_CHANGING = ("annotations", "belief", "status", "fitted", "named", "spent", "fruitless")
+_CHANGING = ("annotations", "belief", "status", "fitted", "named", "spent", "asked_without_result")
 
 
 def _enough_steps(state: State, kinds: Collection[str], paid: Values, budget: Scalar) -> int:
@@ -45,7 +44,7 @@ def _enough_steps(state: State, kinds: Collection[str], paid: Values, budget: Sc
 
 def _room_for(state: State, steps: int) -> Capacity:
     mask, annotations = state.bags.mask, state.annotations
-    everything = Capacity.of_everything(mask, annotations)
+    everything = Capacity.of_everything(mask, annotations.tags)
     if is_traced(mask, annotations) or state.shapes.more_kinds:
         return everything
     labels, tags = ridge.counted(mask, annotations)
@@ -97,7 +96,7 @@ def _scan(
 def _compiled_scan(
     state: State, key: PRNGKeyArray, options: dict[str, Any], kinds: tuple[str, ...], steps: int
 ) -> tuple[dict[str, Any], Info]:
-    return in_turn(partial(_scan, kinds=kinds, steps=steps), state, key, options)
+    return _scan(state, key, options, kinds, steps)
 
 
 def run(

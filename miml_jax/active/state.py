@@ -12,16 +12,16 @@ from jaxtyping import Bool, Float
 from miml_jax import ridge
 from miml_jax.active import pixel_pool
 from miml_jax.active.pixel_pool import PixelPool, PixelSettings
-from miml_jax.arrays import Array, Integer, Scalar
 from miml_jax.bags import PRESENT, Annotations, Bags, labelled_classes
-from miml_jax.capacity import Capacity, checked_capacity
 from miml_jax.errors import InputError
 from miml_jax.kernels import Kernel, as_pytree
+from miml_jax.numerics.arrays import Array, Integer, Scalar
+from miml_jax.numerics.capacity import Capacity, checked_capacity
+from miml_jax.numerics.tracing import is_traced, on_device
 from miml_jax.pixels import Marked, Pixels, unmarked
 from miml_jax.questions import BUILT_IN, KINDS, PIXEL_KINDS, Kind
 from miml_jax.questions.values import Values, values_type
 from miml_jax.status import Status
-from miml_jax.tracing import is_traced, on_device
 
 # (bags, annotations, kernel, capacity) -> a pytree with `posteriors(features)`, and maybe `status`
 Learner = Callable[[Bags, Annotations, Kernel, Capacity | None], Any]
@@ -56,7 +56,7 @@ class State(NamedTuple):
     named: Bool[Array, "bag classes"] | None = None  # the tags that rest on no region's label
     # What `step` keeps: the seconds that it has paid, and the questions that brought nothing.
     spent: Scalar = 0.0
-    fruitless: Values | None = None
+    asked_without_result: Values | None = None
 
     @property
     def kinds(self) -> tuple[str, ...]:
@@ -140,13 +140,15 @@ def start(
     space, settings = ridge.embed(bags, settings.kernel, rank), settings._replace(kernel=None)
     open_now = {name: BUILT_IN[name].candidates(bags, annotations) for name in KINDS}
     open_now |= {kind.name: kind.candidates(bags, annotations) for kind in more_kinds}
-    fruitless = values_type(tuple(open_now))(*(np.zeros(x.shape, bool) for x in open_now.values()))
+    asked_without_result = values_type(tuple(open_now))(
+        *(np.zeros(x.shape, bool) for x in open_now.values())
+    )
     blank = State(
         *(bags, annotations, settings, space, None, None),  # type: ignore[arg-type]
         shapes=shapes,
         learner=None if learner is None else as_pytree(learner),
         spent=on_device(np.float32(0)),
-        fruitless=on_device(fruitless),
+        asked_without_result=on_device(asked_without_result),
     )
     return revise(blank, annotations)
 
@@ -211,7 +213,7 @@ def refitted(state: State) -> State:
     status, fitted = first_fault(np.int32(0) + state.status, belief.status), None
     if state.learner is not None:
         if capacity is None and is_traced(bags, annotations):
-            capacity = Capacity.of_everything(bags.mask, annotations)
+            capacity = Capacity.of_everything(bags.mask, annotations.tags)
         fitted = state.learner(bags, annotations, state.space.feature_map.kernel, capacity)
         status = first_fault(status, getattr(fitted, "status", 0))
     return state._replace(belief=belief, fitted=fitted, status=status)

@@ -12,15 +12,15 @@ from jaxtyping import Float, Int, PRNGKeyArray
 from miml_jax.active import checks, loop
 from miml_jax.active.annotator import AnyAnnotator, can_answer
 from miml_jax.active.state import State, first_fault
-from miml_jax.arrays import Array, Scalar
 from miml_jax.bags import NO_ANSWER, Bags
 from miml_jax.errors import InputError
+from miml_jax.numerics.arrays import Array, Scalar
+from miml_jax.numerics.tracing import is_traced, namespace, switch
 from miml_jax.questions import Kind, PerQuestion, Question
 from miml_jax.questions.choice import Choice, only_if
 from miml_jax.questions.truth import Annotator
 from miml_jax.questions.values import NO_QUESTION, Values, both, flattened
 from miml_jax.status import Status
-from miml_jax.tracing import is_traced, namespace, switch
 
 # The seconds of every question, or a cost model that gives them for the pool.
 Seconds = Values | Callable[[Bags], Values] | None
@@ -81,11 +81,14 @@ def answerable_questions(
     state: State, annotator: AnyAnnotator, kinds: Collection[str] | None, allowed: Values | None
 ) -> Any:
     """The open ones of the `allowed`, less those that have brought nothing or have no answer."""
-    assert state.fruitless is not None
+    assert state.asked_without_result is not None
     questions = loop.permitted(state, loop.candidates(state, kinds), allowed)
     if isinstance(annotator, Annotator):
         questions = loop.permitted(state, questions, can_answer(annotator))
-    return both(questions, jax.tree.map(namespace(state.fruitless).logical_not, state.fruitless))
+    return both(
+        questions,
+        jax.tree.map(namespace(state.asked_without_result).logical_not, state.asked_without_result),
+    )
 
 
 def _answer(
@@ -127,7 +130,7 @@ def receive(
     tell: Tell = loop.tell,
 ) -> tuple[State, Info]:
     """Pays for the chosen question and takes in its answer, unless that overruns the `budget`."""
-    assert state.fruitless is not None
+    assert state.asked_without_result is not None
     xp = namespace(state.spent, choice, budget, charged)
     seconds = xp.where(choice.status, 0.0, charged.at(choice.question)).astype(np.float32)
     fits = xp.asarray(state.spent) + seconds <= _ROUNDING * xp.asarray(budget)
@@ -145,7 +148,9 @@ def receive(
     xp = namespace(state.annotations, after.annotations)
     unchanged = xp.logical_and(*map(xp.array_equal, state.annotations, after.annotations))
     spent = namespace(state.spent, seconds).add(state.spent, seconds)
-    after = after._replace(spent=spent, fruitless=state.fruitless.updated(question, unchanged))
+    after = after._replace(
+        spent=spent, asked_without_result=state.asked_without_result.updated(question, unchanged)
+    )
     status, answer = first_fault(after.status, status), labels.astype(np.int32)
     return after, Info(question, answer, seconds, spent, status, log_probability)  # type: ignore[arg-type]
 

@@ -4,12 +4,12 @@ import dataclasses
 
 import jax
 
-from miml_jax.arrays import Scalar
 from miml_jax.bags import Annotations, Bags
-from miml_jax.capacity import Capacity
 from miml_jax.kernels import Kernel
 from miml_jax.msk import examples
 from miml_jax.msk import learner as msk
+from miml_jax.numerics.arrays import Scalar
+from miml_jax.numerics.capacity import Capacity
 
 
 @jax.tree_util.register_dataclass

@@ -4,8 +4,8 @@ import jax.numpy as jnp
 from jaxtyping import Float, Int
 
 from miml_jax.active.state import State
-from miml_jax.arrays import Array, Scalar
 from miml_jax.bags import PRESENT
+from miml_jax.numerics.arrays import Array, Scalar
 
 _PRIOR_LIFT, _PRIOR_TAGS = 0.3, 4
 

@@ -19,9 +19,9 @@ from jaxtyping import PRNGKeyArray
 from miml_jax.active import bag_gains, pixel_gains
 from miml_jax.active.risk import RISK, Risk
 from miml_jax.active.state import State
+from miml_jax.numerics.tracing import namespace
 from miml_jax.questions import KINDS, PerPixelQuestion, PerQuestion
 from miml_jax.questions.values import Either, Values, flattened, like
-from miml_jax.tracing import namespace
 
 # Pools' worth of regions that a gain serves. The model also labels the next folder, and late gains
 # are about twice their estimate, which is blind to confident mistakes.

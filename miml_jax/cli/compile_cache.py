@@ -1,19 +1,14 @@
-"""Keeps compiled programs between commands, within a size, and drops those that are damaged.
+"""Keeps compiled programs between commands, within a size.
 
-JAX's own limit lists the whole folder at every write, and it never rewrites a damaged entry.
+JAX's own limit lists the whole folder at every write.
 """
 
 import contextlib
-import glob
 import os
-import re
 import warnings
 from pathlib import Path
-from typing import Any
 
 LIMIT = 2**30  # bytes
-_DAMAGED = re.compile(r"Error reading persistent compilation cache entry for '([^'/]+)'")
-_show_warning = warnings.showwarning
 
 
 def _folder() -> Path:
@@ -30,16 +25,6 @@ def trim(folder: Path, limit: int) -> None:
                 path.unlink()
 
 
-def _drop_if_damaged(message: Warning | str, *details: Any) -> None:
-    """JAX names the function alone, so all its entries go."""
-    if not (found := _DAMAGED.match(str(message))):
-        return _show_warning(message, *details)
-    for path in _folder().glob(f"{glob.escape(found[1])}-*"):
-        with contextlib.suppress(OSError):
-            path.unlink()
-    return None
-
-
 def enable_compile_cache() -> None:
     """Unless the user has chosen a cache already."""
     import jax
@@ -47,5 +32,15 @@ def enable_compile_cache() -> None:
     if jax.config.values["jax_compilation_cache_dir"] is None:
         trim(_folder(), LIMIT)
         jax.config.update("jax_compilation_cache_dir", str(_folder()))
-        warnings.showwarning = _drop_if_damaged  # type: ignore[assignment]
+        # A damaged entry only means that its program is compiled again.
+        warnings.filterwarnings("ignore", "Error reading persistent compilation cache entry")
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def compile_quickly() -> None:
+    """XLA's older emitters, which JAX 0.11 drops, compile sooner, and their code is as quick."""
+    import jax
+
+    given = os.environ.get("XLA_FLAGS", "")
+    if jax.__version_info__ < (0, 11) and "fusion_emitters" not in given:
+        os.environ["XLA_FLAGS"] = f"--xla_cpu_use_fusion_emitters=false {given}"

@@ -11,7 +11,6 @@ import numpy as np
 from absl import flags
 from jaxtyping import Float, Int, PRNGKeyArray
 
-from miml_jax.arrays import Array
 from miml_jax.cost import kernel_model, timings
 from miml_jax.cost.kernel_model import FEWEST, MOST, HeldOut
 from miml_jax.cost.models import relative_error
@@ -21,9 +20,10 @@ from miml_jax.io.images import find_images
 from miml_jax.io.seconds import SecondsTable, read_seconds
 from miml_jax.io.spreadsheet import write_csv
 from miml_jax.labelling.timings import run_timings
+from miml_jax.numerics.arrays import Array
+from miml_jax.sources.regions.effort import FEATURES, effort_features
 from miml_jax.store.costs import CACHE, CostRun, save_costs, usable_timings
 from miml_jax.store.folders import claimed
-from miml_jax.vision.effort import FEATURES, effort_features
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("images", None, "Folder of images.", FLAGS)

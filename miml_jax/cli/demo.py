@@ -8,8 +8,8 @@ from pathlib import Path
 from absl import flags
 
 from miml_jax.cli.main import run_command
+from miml_jax.sources.scenes import write_scenes
 from miml_jax.store.folders import claimed
-from miml_jax.vision.scenes import write_scenes
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("out", "checkpoints/demo", "The run's folder.", FLAGS)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from absl import flags
 
 from miml_jax.errors import InputError
-from miml_jax.vision.backbones import BACKBONES
+from miml_jax.sources.backbones import BACKBONES
 
 NAMES = ("features", "weights", "scale", "cache")
 

@@ -14,8 +14,8 @@ from miml_jax.io.labelled import open_folder
 from miml_jax.io.lists import read_list
 from miml_jax.reports import evaluation, pixel_scores
 from miml_jax.reports.evaluation import Scores
+from miml_jax.sources.describer import is_of_pixels
 from miml_jax.store.checkpoint import Run, load_run, mask_classes
-from miml_jax.vision.pixel_describer import is_of_pixels
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("run", None, "The run's folder.", FLAGS, required=True)

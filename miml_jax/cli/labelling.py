@@ -5,7 +5,7 @@ from absl import flags
 from miml_jax.cli.describing import define_describing
 from miml_jax.cli.reading import define_reading, reading_from
 from miml_jax.labelling.sources import Sources
-from miml_jax.vision.describe import REGIONS
+from miml_jax.sources.regions.describe import REGIONS
 
 _REGIONS = [name for name in REGIONS if name != "truth"]
 

@@ -5,12 +5,11 @@ from typing import Any
 
 from absl import flags
 
-from miml_jax import tuning
 from miml_jax.bags import Annotations
 from miml_jax.errors import InputError
 from miml_jax.io.dataset import Dataset
 from miml_jax.kernels import KERNEL_NAMES
-from miml_jax.learners import LEARNERS, Model
+from miml_jax.learners import LEARNERS, Model, tuning
 
 TUNABLE = ("msk", "paper-msk", "nsk", "ridge", "mlmil")
 logger = logging.getLogger(__name__)

@@ -14,7 +14,7 @@ from contextlib import AbstractContextManager
 
 from absl import flags
 
-from miml_jax.cli.compile_cache import enable_compile_cache
+from miml_jax.cli.compile_cache import compile_quickly, enable_compile_cache
 from miml_jax.errors import InputError
 
 COMMANDS = {
@@ -64,6 +64,7 @@ def _blas_threads(command: str) -> AbstractContextManager:
 
 def run_command(name: str, arguments: Sequence[str]) -> None:
     """Parses the flags of one subcommand, and runs it."""
+    compile_quickly()
     command = importlib.import_module(f"miml_jax.cli.{name}")
     values: flags.FlagValues = command.FLAGS
     if {"-h", "--help"} & set(arguments):

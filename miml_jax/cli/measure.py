@@ -17,12 +17,12 @@ from miml_jax.labelling.check.subject import Subject, open_subject
 from miml_jax.reports import measurements
 from miml_jax.reports.measure_report import Checked, write_measure_report
 from miml_jax.reports.prediction import for_images, images_beside, predicted_masks
+from miml_jax.sources.describer import is_of_pixels
+from miml_jax.sources.image_files import leaving_out
+from miml_jax.sources.painting import Painting, paint_pixels
+from miml_jax.sources.workers import each_image
 from miml_jax.store.checkpoint import load_run
 from miml_jax.store.checks import Check, load_check
-from miml_jax.vision.image_files import leaving_out
-from miml_jax.vision.pixel_describer import is_of_pixels
-from miml_jax.vision.pixel_masks import Painting, paint_pixels
-from miml_jax.vision.workers import each_image
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("run", None, "The run's folder.", FLAGS, required=True)

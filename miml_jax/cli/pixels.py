@@ -13,27 +13,27 @@ from jaxtyping import Shaped
 
 from miml_jax.active.pixel_pool import PixelSettings
 from miml_jax.active.strategies import PIXEL_STRATEGIES
-from miml_jax.arrays import Array
 from miml_jax.cli.processes import joined
 from miml_jax.cli.reading import reading_from
 from miml_jax.errors import InputError
 from miml_jax.io.dataset import Recipe
 from miml_jax.io.labelled import LabelledFolder, open_folder
 from miml_jax.io.lists import read_list
-from miml_jax.labelling.folder import Folder
-from miml_jax.labelling.pool import Pool, describe_pool
 from miml_jax.labelling.replay import pixel_images, pixel_rows
 from miml_jax.labelling.run import labelling_of
 from miml_jax.labelling.simulated import read_truth, simulate_labelling, simulated_person
 from miml_jax.labelling.sources import Sources, given_answers, recipe_for
+from miml_jax.numerics.arrays import Array
 from miml_jax.reports.evaluation import confusion_scores
 from miml_jax.reports.pixel_scores import sample_test_pixels
 from miml_jax.reports.report import write_report
 from miml_jax.reports.simulation import Outcome, follow, write_tables
+from miml_jax.sources.describer import PixelDescriber
+from miml_jax.sources.folder import Folder
+from miml_jax.sources.pool import Pool, describe_pool
 from miml_jax.store.checkpoint import save_run
 from miml_jax.store.folders import PoolRecord, claimed, save_pool_record
 from miml_jax.store.sharing import share_out
-from miml_jax.vision.pixel_describer import PixelDescriber
 
 FULLY_LABELLED = PixelSettings(rank=768)  # nobody waits between answers
 _UNFINISHED = ".unfinished"

@@ -21,10 +21,10 @@ from miml_jax.reports.prediction import (
     predicted_masks,
     write_predictions,
 )
+from miml_jax.sources.describer import is_of_pixels
+from miml_jax.sources.painting import Painting
 from miml_jax.store.checkpoint import load_run
 from miml_jax.store.sharing import of_this_job, share_out
-from miml_jax.vision.pixel_describer import is_of_pixels
-from miml_jax.vision.pixel_masks import Painting
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("run", None, "The run's folder.", FLAGS, required=True)

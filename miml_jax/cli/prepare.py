@@ -15,11 +15,11 @@ from miml_jax.io.bags_file import save_dataset
 from miml_jax.io.dataset import Dataset
 from miml_jax.io.labelled import open_folder
 from miml_jax.io.outputs import claim_file
-from miml_jax.io.tables import read_table
 from miml_jax.reports.evaluation import warn_of_lost_classes
+from miml_jax.sources.regions.describe import FEATURES, REGIONS
+from miml_jax.sources.regions.prepare import bags_of, descriptions, recipe_of
+from miml_jax.sources.tables import read_table
 from miml_jax.store.sharing import share_out
-from miml_jax.vision.describe import FEATURES, REGIONS
-from miml_jax.vision.prepare import bags_of, descriptions, recipe_of
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("images", None, "Folder of images; sub-folders are read too.", FLAGS)

@@ -10,11 +10,11 @@ import numpy as np
 from jaxtyping import Bool, Float, PRNGKeyArray
 
 from miml_jax import kernels
-from miml_jax.arrays import Array, Scalar, map_blocks, matmul
 from miml_jax.bags import Bags
 from miml_jax.cost import mkl
 from miml_jax.cost.models import Parts
 from miml_jax.errors import InputError
+from miml_jax.numerics.arrays import Array, Scalar, map_blocks, matmul
 from miml_jax.questions import PerQuestion
 
 FEWEST, MOST = 10, 4000  # timed images; the solver holds a square matrix over them

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Float, Int, PRNGKeyArray, Shaped
 
-from miml_jax.arrays import Array, Scalar, einsum, matmul
+from miml_jax.numerics.arrays import Array, Scalar, einsum, matmul
 from miml_jax.svm import dual
 
 STEPS = 40

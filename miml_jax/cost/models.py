@@ -13,8 +13,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Float
 
-from miml_jax.arrays import Array, Scalar
 from miml_jax.bags import Bags
+from miml_jax.numerics.arrays import Array, Scalar
 from miml_jax.questions import SECONDS, PerQuestion
 
 CostModel = Callable[[Bags, Float[Array, "bag feature"]], PerQuestion]

@@ -13,8 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float
 
-from miml_jax.arrays import Array, Integer, Scalar, capacity, einsum
-from miml_jax.compiling import quick_jit
+from miml_jax.numerics.arrays import Array, Integer, Scalar, capacity, einsum
 from miml_jax.questions import KINDS, PIXEL_KINDS, PerQuestion, Question
 from miml_jax.questions.values import Either, Values
 
@@ -49,7 +48,7 @@ def init(annotators: int = 1, kinds: int = len(KINDS)) -> Pace:
     return Pace(*(np.zeros((annotators, kinds), np.float32) for _ in Pace._fields))
 
 
-@quick_jit
+@jax.jit
 def factors(pace: Pace) -> Float[jax.Array, "annotator kind"]:
     """The expected seconds over the base seconds."""
     eye = jnp.eye(pace.answers.shape[1])
@@ -79,7 +78,7 @@ def is_break(
     return long | _beyond_work(seconds, expected)
 
 
-@quick_jit
+@jax.jit
 def update(
     pace: Pace, kind: Integer, seconds: Scalar, base: Scalar, annotator: Integer = 0
 ) -> Pace:

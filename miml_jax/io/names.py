@@ -82,3 +82,15 @@ class Names:
         nearest = difflib.get_close_matches(fold(text)[:200], self._whole, n=1, cutoff=0)
         hint = f" The nearest is {self.names[self._whole[nearest[0]][0]]!r}." if nearest else ""
         raise InputError(f"{where}: there is no {self.kind} {text[:200]!r}.{hint}")
+
+
+def find_columns(wanted: Sequence[str], titles: Sequence[str], flag: str) -> list[int]:
+    """Columns by title, or else by number from 1."""
+    column_names = Names(titles, "column")
+    numbers = {str(index + 1): index for index in range(len(titles))}
+    return [
+        numbers[text]
+        if text in numbers and not column_names.matches(text)
+        else column_names.find(text, flag)
+        for text in wanted
+    ]

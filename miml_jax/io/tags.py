@@ -8,7 +8,7 @@ from typing import NamedTuple
 from miml_jax.errors import InputError
 from miml_jax.io.classes import MAX_CLASSES, VOID_NAMES
 from miml_jax.io.label_studio import file_names
-from miml_jax.io.names import Names, fold
+from miml_jax.io.names import Names, find_columns, fold
 from miml_jax.io.rows import (
     IMAGE_COLUMNS,
     Row,
@@ -18,7 +18,6 @@ from miml_jax.io.rows import (
     read_rows,
     split_header,
 )
-from miml_jax.io.tables.table import find_columns
 
 _TAG_COLUMN = re.compile(r"(tag|label|class|classe|category|categorie|keyword|object|choice)s?\d*")
 # What Label Studio and spreadsheets write beside the tags.

@@ -19,16 +19,16 @@ from miml_jax.io.images import LabelMap, output_names
 from miml_jax.io.outputs import OutputFolder, claim_file
 from miml_jax.io.spreadsheet import write_csv
 from miml_jax.labelling.knowledge import in_effect, shown_classes
-from miml_jax.labelling.pool import PoolImage
 from miml_jax.labelling.run import Labelling
 from miml_jax.quality import USUAL_SCALE
 from miml_jax.reports import object_formats
 from miml_jax.reports.mask_files import MaskFiles
 from miml_jax.reports.object_formats import run_lengths
-from miml_jax.vision.image_files import ImageFile, image_file, leaving_out
+from miml_jax.sources.image_files import ImageFile, image_file, leaving_out
+from miml_jax.sources.painting import Painting
+from miml_jax.sources.pool import PoolImage
+from miml_jax.sources.workers import each_image
 from miml_jax.vision.objects import Separation
-from miml_jax.vision.pixel_masks import Painting
-from miml_jax.vision.workers import each_image
 
 FORMATS = ("masks", "coco", "csv", *object_formats.FORMATS)
 VERSION = 1

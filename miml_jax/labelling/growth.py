@@ -5,10 +5,10 @@ import threading
 from collections.abc import Callable, Collection
 
 from miml_jax.errors import InputError
-from miml_jax.labelling import folder as folders
-from miml_jax.labelling.background import Background
-from miml_jax.labelling.pool import pool_of
 from miml_jax.labelling.session import Session
+from miml_jax.sources import folder as folders
+from miml_jax.sources.background import Background
+from miml_jax.sources.pool import pool_of
 
 _FACTOR = 4  # by which the pool grows at a time, since each size is compiled anew
 _TRIES = 3  # to change pools while answers go on; after those, they have to wait

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from miml_jax.io.names import fold
-from miml_jax.labelling.pool import Pool
 from miml_jax.questions import Question
+from miml_jax.sources.pool import Pool
 
 # A tab says every few seconds that it is still there. Other clients never do.
 TAB_SECONDS, CLIENT_SECONDS = 120.0, 900.0

@@ -17,9 +17,9 @@ from miml_jax.io.images import (
 )
 from miml_jax.questions import PerPixelQuestion
 from miml_jax.questions.values import Strokes
+from miml_jax.sources.regions.pooling import histograms
 from miml_jax.store.answers import Answer
 from miml_jax.store.drawings import Drawing, pack_drawing, pack_labels, unpack_drawing
-from miml_jax.vision.pooling import histograms
 
 ERASED = -4  # in strokes that are not stored yet: the model's label is to show here
 GROUND_TRUTH = "truth-"  # starts the key of an annotation that Label Studio marks so

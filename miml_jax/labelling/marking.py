@@ -12,9 +12,9 @@ from scipy import ndimage
 from miml_jax.bags import NO_ANSWER, NO_CLASS, UNLABELLED
 from miml_jax.io.images import LabelMap, Places, rescale_places
 from miml_jax.labelling.knowledge import drawn_at, is_named, labels_at
-from miml_jax.labelling.pool import Pool
 from miml_jax.pixels import Marks, make_marks
 from miml_jax.questions import MODULES
+from miml_jax.sources.pool import Pool
 from miml_jax.store.answers import Answer
 from miml_jax.store.drawings import Drawing, unpack_drawing
 

@@ -23,15 +23,15 @@ from miml_jax.labelling.knowledge import (
     with_tags,
     without_example,
 )
-from miml_jax.labelling.pool import Pool
 from miml_jax.labelling.run import Labelling
 from miml_jax.pixels import presence
 from miml_jax.questions import WHOLE_IMAGE, Question
 from miml_jax.questions.values import Strokes
+from miml_jax.sources.pool import Pool
+from miml_jax.sources.regions.pooling import PartMap
 from miml_jax.store.answers import Answer
 from miml_jax.store.drawings import Drawing, pack_drawing, unpack_drawing
-from miml_jax.vision.paint import with_cross
-from miml_jax.vision.pooling import PartMap
+from miml_jax.vision.overlays import with_cross
 
 MAX_SHEET = 800 * 600  # pixels of the label map on which a whole image is labelled
 _CLOSE_ENOUGH = 0.9  # the share of a guessed mask that must stand for it to count as right

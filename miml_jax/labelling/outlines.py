@@ -10,10 +10,10 @@ from jaxtyping import Float, Int
 from scipy.spatial import KDTree
 
 from miml_jax.active.state import State
-from miml_jax.arrays import Array, matmul
 from miml_jax.labelling.knowledge import is_named
-from miml_jax.labelling.pool import Pool
+from miml_jax.numerics.arrays import Array, matmul
 from miml_jax.questions.segmentation import differing_pairs
+from miml_jax.sources.pool import Pool
 from miml_jax.store.drawings import unpack_labels
 
 _USUAL = 10.0  # differing pairs in a mask, over the root of its area
@@ -22,14 +22,14 @@ _NEAR = 3  # sampled pixels with which each is compared
 _CLUTTER = 1.5
 
 
-class Layout(NamedTuple):
+class Surroundings(NamedTuple):
     """What a pool's sampled pixels say before any answer."""
 
     nearest: Int[np.ndarray, "bag pixel near"]
     clutter: Float[np.ndarray, "bag"]  # how sharply the tokens of near pixels differ; 1 is usual
 
 
-def layout_of(pool: Pool) -> Layout:
+def surroundings_of(pool: Pool) -> Surroundings:
     nearest, jumps = [], np.zeros(len(pool.images), np.float32)
     for bag, features in enumerate(np.asarray(pool.pixels.features)):
         places, tokens = pool.points(bag), features[:, ~pool.pixels.is_filter]
@@ -37,7 +37,7 @@ def layout_of(pool: Pool) -> Layout:
         # Squared again, a few jumps between objects outweigh the many small ones of a texture.
         jumps[bag] = np.mean(np.sum((tokens[:, None] - tokens[nearest[-1]]) ** 2, axis=-1) ** 2)
     floor = 0.05 * jumps.mean() + 1e-12
-    return Layout(np.stack(nearest), (jumps + floor) / (jumps.mean() + floor))
+    return Surroundings(np.stack(nearest), (jumps + floor) / (jumps.mean() + floor))
 
 
 @jax.jit
@@ -45,7 +45,7 @@ def _pairs(
     state: State,
     pixels: Float[Array, "bag pixel rank"],
     neighbours: Float[Array, "bag pair rank"],
-    layout: Layout,
+    surroundings: Surroundings,
     totals: Float[Array, "bag"],
 ) -> Float[jax.Array, "bag"]:
     seen = state.belief.counts > 0
@@ -56,19 +56,24 @@ def _pairs(
     own = labels(pixels)
     adjacent = jnp.mean(own[:, : neighbours.shape[1]] != labels(neighbours))
     # An image has too few adjacent pairs to be judged by, so near ones share out the pool's rate.
-    parted = jnp.mean(own[..., None] != jax.vmap(jnp.take)(own, layout.nearest), axis=(1, 2))
+    parted = jnp.mean(own[..., None] != jax.vmap(jnp.take)(own, surroundings.nearest), axis=(1, 2))
     shares = (parted + 0.5 * parted.mean() + 1e-6) / (1.5 * parted.mean() + 1e-6)
     # While classes are unseen, the model's masks lack their outlines.
     trust = jnp.mean(seen[:-1]) ** 2 * (seen.sum() > 1)
     usual = trust * adjacent * 2 * totals + (1 - trust) * _USUAL * jnp.sqrt(totals)
     known = jnp.sqrt(jnp.mean(seen[:-1])) * (seen.sum() > 1)
-    return usual * shares**known * layout.clutter ** (_CLUTTER * (1 - known / 2))
+    return usual * shares**known * surroundings.clutter ** (_CLUTTER * (1 - known / 2))
 
 
-def predicted_pairs(state: State, layout: Layout) -> Float[np.ndarray, "bag"]:
+def predicted_pairs(state: State, surroundings: Surroundings) -> Float[np.ndarray, "bag"]:
     """The adjacent pixels that differ in each image's mask, estimated from its sampled pixels."""
     assert state.images is not None
-    rows = state.images.space.regions, state.images.neighbours, layout, state.images.pixels.totals
+    rows = (
+        state.images.space.regions,
+        state.images.neighbours,
+        surroundings,
+        state.images.pixels.totals,
+    )
     return np.asarray(_pairs(state.of_regions(), *rows))
 
 

@@ -11,16 +11,16 @@ import numpy as np
 from jaxtyping import Float
 
 from miml_jax.active import loop
-from miml_jax.arrays import capacity
 from miml_jax.cost import online
 from miml_jax.cost.by_image import Timing, line_for
 from miml_jax.io.names import fold
-from miml_jax.labelling.outlines import Layout, drawn_pairs, layout_of, predicted_pairs
-from miml_jax.labelling.pool import Pool
+from miml_jax.labelling.outlines import Surroundings, drawn_pairs, predicted_pairs, surroundings_of
 from miml_jax.labelling.run import Labelling
+from miml_jax.numerics.arrays import capacity
 from miml_jax.questions import KINDS, MODULES, PIXEL_KINDS, PerPixelQuestion, PerQuestion
 from miml_jax.questions.segmentation import SECONDS, outline_seconds
 from miml_jax.questions.values import Values
+from miml_jax.sources.pool import Pool
 from miml_jax.store.answers import Answer
 from miml_jax.store.costs import seconds_by_model
 
@@ -35,7 +35,7 @@ def is_timed(answer: Answer) -> bool:
 
 
 class _OfPool(NamedTuple):
-    layout: Layout
+    surroundings: Surroundings
     modelled: PerQuestion | None  # by the cost model
 
 
@@ -76,7 +76,7 @@ class Prices:
         if (key := id(pool.sampled)) not in self._of_pools:
             names, model = [image.names[0] for image in pool.images], self._cost_model
             modelled = seconds_by_model(model, pool.folder, names, pool.bags) if model else None
-            self._of_pools[key] = _OfPool(layout_of(pool), modelled)
+            self._of_pools[key] = _OfPool(surroundings_of(pool), modelled)
             weakref.finalize(pool.sampled, self._of_pools.pop, key)
         return self._of_pools[key]
 
@@ -91,7 +91,7 @@ class Prices:
         """The seconds of each image's outlines, scaled to agree with the masks that were drawn."""
         if (kept := self._outlines) is None or kept[0] is not labelling.state:
             pool, masks = labelling.pool, []
-            pairs = predicted_pairs(labelling.state, self._of_pool(pool).layout)
+            pairs = predicted_pairs(labelling.state, self._of_pool(pool).surroundings)
             predicted = np.asarray(outline_seconds(pairs))
             for answer in labelling.history.values():
                 is_mask = answer.kind == "segmentation" and not (answer.undone or answer.skipped)

@@ -7,11 +7,11 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from miml_jax.active import loop, voi
-from miml_jax.arrays import Array
 from miml_jax.bags import PRESENT, UNKNOWN
 from miml_jax.cost.online import LONGEST
 from miml_jax.labelling.knowledge import in_effect
 from miml_jax.labelling.run import Labelling
+from miml_jax.numerics.arrays import Array
 from miml_jax.pixels import presence
 from miml_jax.questions import best
 from miml_jax.questions.values import Values, like

@@ -11,14 +11,14 @@ from miml_jax.io.images import RGBImage, rescale_places, resize, resize_labels
 from miml_jax.io.labelled import LabelledFolder
 from miml_jax.labelling.knowledge import drawn
 from miml_jax.labelling.offers import point_image
-from miml_jax.labelling.pool import Pool
 from miml_jax.reports.prediction import predicted_masks
 from miml_jax.reports.report import QUESTIONS_SHOWN, ReportImages, spread
 from miml_jax.reports.simulation import Asked, Outcome, Row
+from miml_jax.sources.pool import Pool
 from miml_jax.store.answers import Answer
 from miml_jax.store.checkpoint import Run
 from miml_jax.store.drawings import unpack_drawing
-from miml_jax.vision.paint import overlay
+from miml_jax.vision.overlays import overlay
 
 _QUESTION_SIDE, _MASK_SIDE = 240, 640
 _WITHOUT_A_CLASS = {"tag": "nothing more", "fix": "under 1% wrong"}

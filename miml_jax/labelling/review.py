@@ -10,8 +10,8 @@ from miml_jax.labelling.knowledge import in_effect
 from miml_jax.labelling.run import Labelling
 from miml_jax.pixels import presence
 from miml_jax.ridge import Model
+from miml_jax.sources.painting import pixel_posteriors
 from miml_jax.store.answers import Answer
-from miml_jax.vision.pixel_masks import pixel_posteriors
 
 _FOLDS = 16
 

@@ -28,16 +28,16 @@ from miml_jax.labelling.knowledge import (
     is_named,
 )
 from miml_jax.labelling.marking import Sample, marks_of, marks_per_mask, sample_of
-from miml_jax.labelling.pool import Pool
 from miml_jax.labelling.sources import Sources, open_pool
 from miml_jax.learners import Model
 from miml_jax.pixels import Marked, Marks, join_marks, unmarked
 from miml_jax.questions import PIXEL_KINDS, PerPixelQuestion, open_pixel_questions
+from miml_jax.sources.painting import Painting, likeliest, paint_pixels
+from miml_jax.sources.pool import Pool
+from miml_jax.sources.workers import each_image
 from miml_jax.store.answers import Answer, Store
 from miml_jax.store.checkpoint import ANSWERS, Run, save_run
 from miml_jax.store.folders import sole_writer
-from miml_jax.vision.pixel_masks import Painting, likeliest, paint_pixels
-from miml_jax.vision.workers import each_image
 
 
 class Labelling(NamedTuple):

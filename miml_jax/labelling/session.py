@@ -7,21 +7,21 @@ from collections.abc import Collection, Iterable, Sequence
 
 from miml_jax.errors import InputError
 from miml_jax.io.names import fold
-from miml_jax.labelling.ahead import Ahead, Saver, ScoredState, refit_and_score
-from miml_jax.labelling.dealer import Dealer, fresh
 from miml_jax.labelling.holds import Holds, Seat
 from miml_jax.labelling.knowledge import last_correction, revision
 from miml_jax.labelling.offers import Offer, Reply, answer_to, offer, question_of, was_right
-from miml_jax.labelling.pool import Pool
+from miml_jax.labelling.prefetch import Prefetcher, Saver, ScoredState, refit_and_score
 from miml_jax.labelling.prices import Prices
+from miml_jax.labelling.queue import QuestionQueue, fresh
 from miml_jax.labelling.run import Labelling, load_labelling
 from miml_jax.labelling.sources import remember_names
 from miml_jax.questions import KINDS, PIXEL_KINDS, Question
 from miml_jax.questions.values import Values
+from miml_jax.sources.image_files import UnreadableImage
+from miml_jax.sources.pool import Pool
 from miml_jax.store.answers import Answer, Store, StoreError
 from miml_jax.store.catalogue import Catalogue
 from miml_jax.store.drawings import Drawing, unpack_drawing
-from miml_jax.vision.image_files import UnreadableImage
 
 _OWN_SOURCES = ("page", "gallery", "strokes")
 _BESIDE = "/beside-"  # in the keys of the points that were answered along with another
@@ -36,9 +36,9 @@ class Session:
     """Any thread may call it. One person's next question follows from the stored answers alone."""
 
     def __init__(self, store: Store, pool: Pool) -> None:
-        self.store, self.pool, self.ahead = store, pool, Ahead(pool.source.describer)
+        self.store, self.pool, self.ahead = store, pool, Prefetcher(pool.source.describer)
         self.lock = threading.RLock()
-        self.dealer = Dealer(Holds(store.path.parent, pool), self.ahead)
+        self.queue = QuestionQueue(Holds(store.path.parent, pool), self.ahead)
         self.changes = 0  # counts up whenever the model or the classes do
         self.run_id: str = store.settings().get("id") or uuid.uuid4().hex
         store.set({"id": self.run_id})
@@ -86,7 +86,7 @@ class Session:
         """Those that have an answer or are open, which any other pool must have too."""
         with self.lock:
             answered = (self.pool.bag_by_content.get(a.picture) for a in self._history.values())
-            return {bag for bag in answered if bag is not None} | self.dealer.holds.bags()
+            return {bag for bag in answered if bag is not None} | self.queue.holds.bags()
 
     def change_pool(self, pool: Pool) -> bool:
         """Answers go on meanwhile. False if one, or a change of classes, has got in the way."""
@@ -105,7 +105,7 @@ class Session:
             moved = moved.with_answers(late) if late else moved
             remember_names(self.store, pool)
             self.pool = pool
-            self.dealer.change_pool(pool)
+            self.queue.change_pool(pool)
             self._set_current(moved, None if late else scored)
             return True
 
@@ -121,7 +121,7 @@ class Session:
                     updated = updated.with_answers(list(own.values()))
             except UnreadableImage as error:
                 self._unlearned |= own
-                self.dealer.leave_out(self.pool.bag_by_content[picture], error)
+                self.queue.leave_out(self.pool.bag_by_content[picture], error)
         if updated is not self.current:
             self._set_current(updated)
 
@@ -143,15 +143,15 @@ class Session:
             self._learn([])
             seat = Seat(person, tab)
             # The server may have been killed between storing an answer and freeing its question.
-            if (held := self.dealer.holds.of(seat)) and any(
+            if (held := self.queue.holds.of(seat)) and any(
                 key.startswith(held.key) for key in self._history
             ):
-                self.dealer.holds.free(seat)
+                self.queue.holds.free(seat)
             guesses = [a.guessed for a in self._own(person) if a.kind == "point"]
             lately = [right for right in guesses if right is not None][-_TRUSTED:]
             several = several or (bool(tab) and sum(lately) == _TRUSTED)
             priced = self.gains, self.expected_seconds(person, kinds)
-            return self.dealer.deal(self.current, seat, kinds, priced, several, wish)
+            return self.queue.deal(self.current, seat, kinds, priced, several, wish)
 
     def answer(
         self,
@@ -175,7 +175,7 @@ class Session:
         """
         with self.lock:
             seat, current = Seat(person, tab), self.current
-            held, offered = self.dealer.holds.of(seat), self.dealer.offer_to(seat)
+            held, offered = self.queue.holds.of(seat), self.queue.offer_to(seat)
             if held and (
                 correction or not (held.questions[0] == question or key.startswith(held.key))
             ):
@@ -201,7 +201,7 @@ class Session:
             )
             added = self.store.add(answers)
             if held or correction:
-                self.dealer.holds.free(seat, correction)
+                self.queue.holds.free(seat, correction)
             for answer in added:
                 self._prices.note(answer)
             self._learn(added)
@@ -261,20 +261,20 @@ class Session:
         with self.lock:
             question = question_of(self.pool, answer) if answer.source == "page" else None
             seat = Seat(answer.person, tab)
-            offered = question and self.dealer.give(self.current, seat, fresh(question, kinds))
+            offered = question and self.queue.give(self.current, seat, fresh(question, kinds))
             if offered and answer.pixels and answer.kind in ("segmentation", "fix"):
-                self.dealer.keep_undone(seat, unpack_drawing(answer.pixels))
+                self.queue.keep_undone(seat, unpack_drawing(answer.pixels))
             return bool(offered)
 
     def open_image(self, seat: Seat, bag: int) -> None:
         """Keeps questions about an image from others while the seat corrects it."""
         with self.lock:
-            self.dealer.holds.put(seat, fresh(Question("segmentation", bag)), correcting=True)
+            self.queue.holds.put(seat, fresh(Question("segmentation", bag)), correcting=True)
 
     def open_by(self, seat: Seat, bag: int) -> list[str]:
         """The others who have the image open."""
         with self.lock:
-            holds = self.dealer.holds.others(seat)
+            holds = self.queue.holds.others(seat)
         asked = ((hold.person, hold.questions[0]) for hold in holds)
         return sorted({name for name, one in asked if one.bag == bag and one.kind != "example"})
 
@@ -310,7 +310,7 @@ class Session:
             except UnreadableImage as error:
                 self.store.set_catalogue(self.catalogue)
                 raise InputError(f"{error} Put it back, or restart the server, first.") from error
-            self.dealer.forget_offers()
+            self.queue.forget_offers()
 
 
 def _source(question: Question, reply: Reply, correction: bool) -> str:

@@ -12,20 +12,20 @@ from miml_jax.active import loop
 from miml_jax.active.annotator import answer, simulated_annotator
 from miml_jax.active.simulation import Step
 from miml_jax.active.step import within
-from miml_jax.arrays import Array
 from miml_jax.bags import ABSENT, PRESENT, unannotated
 from miml_jax.errors import InputError
 from miml_jax.io.labelled import LabelledFolder
 from miml_jax.io.masks import report_unknown
 from miml_jax.labelling.offers import answer_to
-from miml_jax.labelling.pool import Pool
 from miml_jax.labelling.prices import Prices
 from miml_jax.labelling.run import Labelling
+from miml_jax.numerics.arrays import Array
 from miml_jax.questions import MODULES, PIXEL_KINDS, PerPixelQuestion, segmentation
 from miml_jax.questions.truth import Annotator, Masks
+from miml_jax.sources.pool import Pool
+from miml_jax.sources.regions.prepare import count_pixels, majority_classes
+from miml_jax.sources.workers import each_image
 from miml_jax.store.drawings import pack_labels, unpack_labels
-from miml_jax.vision.prepare import count_pixels, majority_classes
-from miml_jax.vision.workers import each_image
 
 PERSON = "simulated"
 

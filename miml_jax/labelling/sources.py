@@ -17,17 +17,18 @@ from miml_jax.io.images import find_images
 from miml_jax.io.labelled import LabelledFolder, open_folder
 from miml_jax.io.masks import report_unknown
 from miml_jax.io.reading import Reading
-from miml_jax.labelling.folder import Folder
 from miml_jax.labelling.holds import held_pictures
 from miml_jax.labelling.knowledge import with_pixels, with_strokes, with_tags
-from miml_jax.labelling.pool import Pool, pool_of
 from miml_jax.questions.values import Strokes
+from miml_jax.sources.backbones import backbone_name, checked_weights, identified
+from miml_jax.sources.describer import PixelDescriber
+from miml_jax.sources.folder import Folder
+from miml_jax.sources.pool import Pool, pool_of
+from miml_jax.sources.regions.folder import make_recipe
 from miml_jax.store.answers import Answer, Store
 from miml_jax.store.catalogue import relabel
 from miml_jax.store.costs import load_costs
-from miml_jax.vision.backbones import backbone_name, checked_weights, dinov2, identified
-from miml_jax.vision.folder import make_recipe
-from miml_jax.vision.pixel_describer import PixelDescriber
+from miml_jax.vision.backbones import dinov2
 
 
 class Sources(NamedTuple):

@@ -14,12 +14,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from miml_jax import arrays
-from miml_jax.arrays import Array
 from miml_jax.bags import Annotations, Bags, open_tags, region_classes
-from miml_jax.capacity import Capacity, checked_capacity
-from miml_jax.compiling import quick_jit
-from miml_jax.tracing import is_compiling, is_traced
+from miml_jax.numerics import arrays
+from miml_jax.numerics.arrays import Array
+from miml_jax.numerics.capacity import Capacity, checked_capacity
+from miml_jax.numerics.tracing import is_compiling, is_traced
 
 MAX_EXAMPLES = 8192  # beyond this the largest classes are thinned, to bound the Gram matrix
 
@@ -79,7 +78,7 @@ def _set_regions(
     return open_tags(annotations, bags.mask)[1] & has_set[:, None]
 
 
-@quick_jit
+@jax.jit
 def count(bags: Bags, annotations: Annotations) -> Sizes:
     """The smallest capacity for these annotations."""
     labels, _, kept = _slots(bags, annotations)
@@ -118,7 +117,7 @@ def sizes_for(
         return capacity
     if capacity is None and not is_traced(bags, annotations):
         return capacity_for(bags, annotations, growing)
-    everything = Capacity.of_everything(bags.mask, annotations)
+    everything = Capacity.of_everything(bags.mask, annotations.tags)
     labels, tags = everything.at_most(checked_capacity(capacity) or everything)
     labels, tags = min(labels, MAX_EXAMPLES), min(tags, MAX_EXAMPLES)
     # A bag gives two classes no more examples than it has regions, and one more for a tag.

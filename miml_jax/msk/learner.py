@@ -9,8 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from miml_jax import nystrom
-from miml_jax.arrays import (
+from miml_jax.bags import ABSENT, PRESENT, UNKNOWN, Annotations, Bags, take
+from miml_jax.kernels import Kernel, as_pytree, default_kernel, set_weights
+from miml_jax.msk.examples import Examples, Sizes, combine, count, gather, sizes_for, spread
+from miml_jax.msk.rounds import weighting_helps
+from miml_jax.numerics import nystrom
+from miml_jax.numerics.arrays import (
     Array,
     Flag,
     Integer,
@@ -20,15 +24,10 @@ from miml_jax.arrays import (
     normalise,
     spread_sample,
 )
-from miml_jax.bags import ABSENT, PRESENT, UNKNOWN, Annotations, Bags, take
-from miml_jax.compiling import quick_jit
-from miml_jax.kernels import Kernel, as_pytree, default_kernel, set_weights
-from miml_jax.msk.examples import Examples, Sizes, combine, count, gather, sizes_for, spread
-from miml_jax.msk.rounds import weighting_helps
+from miml_jax.numerics.tracing import from_host
 from miml_jax.status import Status, warn
 from miml_jax.svm import one_vs_one
 from miml_jax.svm.platt import Sigmoid, fit_sigmoid, platt_targets
-from miml_jax.tracing import from_host
 
 EXACT_POINTS = 8192  # with more regions than this in play, the kernel goes through a low-rank map
 ROUNDS = 3
@@ -66,7 +65,7 @@ class Model(NamedTuple):
     def decisions(self, features: Float[Array, "row feature"]) -> Float[Array, "pair row"]:
         return matmul(self.coefficients, self.kernel(self.points, features)) + self.bias[:, None]
 
-    @quick_jit
+    @jax.jit
     def posteriors(
         self, features: Float[Array, "*batch feature"]
     ) -> Float[Array, "*batch classes"]:
@@ -78,7 +77,7 @@ class Model(NamedTuple):
         flat = features.reshape(-1, features.shape[-1])
         return map_blocks(rows, flat, 512).reshape(*features.shape[:-1], -1)
 
-    @quick_jit
+    @jax.jit
     def bag_posteriors(self, bags: Bags) -> Float[Array, "bag classes"]:
         """Noisy-OR of the regions (Eq. 3), or for `whole_bags` the bag's own.
 
@@ -134,7 +133,7 @@ def _bag_scores(model: Model, bags: Bags) -> Float[Array, "bag classes"]:
     return either() if len(model.seen) > 2 else jax.lax.cond(model.whole_bags, whole, either)
 
 
-@quick_jit
+@jax.jit
 def _calibrate(model: Model, bags: Bags, tags: Int[Array, "bag classes"]) -> Model:
     """Fits `bag_sigmoid` to the bags whose tags are complete. Others tell only what is there."""
     complete = (tags != UNKNOWN).all(axis=1)
@@ -253,7 +252,7 @@ def default_c(kernel: Kernel, bags: Bags) -> Scalar:
     return 10 / jnp.maximum(variance, 1e-3)
 
 
-@partial(quick_jit, static_argnames=("capacity", "rounds", "normalised"))
+@partial(jax.jit, static_argnames=("capacity", "rounds", "normalised"))
 def _fit(
     bags: Bags,
     annotations: Annotations,
@@ -279,7 +278,7 @@ def _fit(
     if exact:
         rows = kernel(points, points)
     else:
-        feature_map = nystrom.fit_feature_map(kernel, bags, _RANK, _RANK)
+        feature_map = nystrom.fit_feature_map(kernel, bags.features, bags.mask, _RANK, _RANK)
         rows = nystrom.embed(feature_map, points)
 
     @jax.jit

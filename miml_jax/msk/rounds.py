@@ -11,8 +11,8 @@ from collections.abc import Callable
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from miml_jax.arrays import Array
 from miml_jax.bags import ABSENT, PRESENT, UNKNOWN, UNLABELLED, Annotations
+from miml_jax.numerics.arrays import Array
 
 _FEWEST = 40  # held-out bags
 _CLEARLY, _WITH_SEVERAL = 1.5, 4.0  # standard errors

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Bool, Float, Int
 
-from miml_jax.arrays import Array, Flag, Integer, Scalar, matmul
+from miml_jax.numerics.arrays import Array, Flag, Integer, Scalar, matmul
 
 _FAR = -1e9  # the similarity of padding to anything
 

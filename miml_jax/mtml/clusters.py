@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from miml_jax.arrays import Array, capacity, einsum, map_blocks, matmul, normalise
 from miml_jax.bags import PRESENT, UNLABELLED
-from miml_jax.devices import map_classes
 from miml_jax.kernels import Kernel
 from miml_jax.mtml.affinity import affinity_propagation
 from miml_jax.mtml.own_weights import base_parts, likeness, own_weights
 from miml_jax.mtml.pool import Column, InstancePool, negatives, pad, stack, subsample
+from miml_jax.numerics.arrays import Array, capacity, einsum, map_blocks, matmul, normalise
+from miml_jax.numerics.devices import map_classes
 
 _CLUSTERS = 96  # the largest ones are kept
 _PREFERENCE = 0.8  # a quantile of the similarities; the usual median merges small classes away

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from miml_jax.arrays import Array, Integer, capacity, einsum, map_blocks, matmul, normalise
 from miml_jax.bags import NO_CLASS, PRESENT, UNLABELLED, Bags
 from miml_jax.kernels import Kernel
 from miml_jax.mtml.pool import Column, InstancePool, annotated_bags, as_table, pad
-from miml_jax.nystrom import embed, fit_feature_map
+from miml_jax.numerics.arrays import Array, Integer, capacity, einsum, map_blocks, matmul, normalise
+from miml_jax.numerics.nystrom import embed, fit_feature_map
 
 _LANDMARKS = 1024
 _REGIONS = 65536  # the review is fitted on bags that hold about this many regions
@@ -64,7 +64,7 @@ def _review(
 ) -> tuple[Int[jax.Array, "sampled_bag region"], Int[jax.Array, "bag region"]]:
     classes, regions = sample.options.shape[1], sample.mask.shape[1]
     bags = Bags(features[sample.rows], sample.mask, normalise(sample.mask))
-    feature_map = fit_feature_map(kernel, bags, _LANDMARKS, _LANDMARKS)
+    feature_map = fit_feature_map(kernel, bags.features, bags.mask, _LANDMARKS, _LANDMARKS)
     mapped = embed(feature_map, bags.features) * sample.mask[..., None]
     identity = jnp.eye(mapped.shape[-1])
     factor = jnp.linalg.cholesky(einsum("bir,bis->rs", mapped, mapped) + _RIDGE * identity)

@@ -10,7 +10,6 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import sparse
 
-from miml_jax.arrays import Array
 from miml_jax.bags import UNLABELLED, Annotations, Bags, noisy_or
 from miml_jax.errors import InputError
 from miml_jax.kernels import Kernel, as_pytree
@@ -19,6 +18,7 @@ from miml_jax.mtml.mixture import learn_kernel
 from miml_jax.mtml.network import Network, lending, object_network
 from miml_jax.mtml.pool import InstancePool, Schedule, as_table, gather, run_here
 from miml_jax.mtml.scorer import Scorer, calibrate, expansion, scores, weight_table, with_none
+from miml_jax.numerics.arrays import Array
 
 
 class Settings(NamedTuple):

@@ -11,12 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from miml_jax.arrays import Array, Integer, capacity, map_blocks, matmul
 from miml_jax.bags import NO_CLASS, PRESENT, UNKNOWN, Annotations, Bags, take
 from miml_jax.kernels import Kernel
 from miml_jax.mtml.learner import DEFAULTS, Settings, kernel_and_pool
 from miml_jax.mtml.pool import pad, subsample
 from miml_jax.mtml.scorer import Scorer, scores
+from miml_jax.numerics.arrays import Array, Integer, capacity, map_blocks, matmul
 
 _BAGS = 4096  # the most training bags
 _LOGIT_SCALE = 2.0  # the logit at the margin

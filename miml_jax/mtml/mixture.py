@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
-from miml_jax.arrays import Array, capacity, einsum, matmul, normalise
 from miml_jax.bags import PRESENT, UNKNOWN, Bags, take
 from miml_jax.errors import InputError
 from miml_jax.kernels import Columns, Kernel, Mixture, default_kernel, normalised_set_kernel
 from miml_jax.mtml.pool import InstancePool, annotated_bags, pad
+from miml_jax.numerics.arrays import Array, capacity, einsum, matmul, normalise
 
 _REGIONS = 8192  # the bags that the kernel is fitted on hold about this many regions
 

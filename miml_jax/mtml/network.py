@@ -9,11 +9,11 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy.special import xlogy
 
-from miml_jax.arrays import Array, normalise
 from miml_jax.bags import PRESENT
 from miml_jax.kernels import Kernel, set_kernel
 from miml_jax.mtml.own_weights import base_parts, likeness, own_weights
 from miml_jax.mtml.pool import InstancePool, pad, subsample
+from miml_jax.numerics.arrays import Array, normalise
 
 _SAMPLE = 64  # instances that stand for a class
 

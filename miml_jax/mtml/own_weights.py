@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Float
 
-from miml_jax.arrays import Array, einsum, normalise
 from miml_jax.kernels import Kernel, Mixture
+from miml_jax.numerics.arrays import Array, einsum, normalise
 
 
 def base_parts(kernel: Kernel, own: bool) -> tuple[tuple[Kernel, ...], Float[Array, "part"]]:

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
 
-from miml_jax.arrays import Array, capacity
 from miml_jax.bags import ABSENT, NO_CLASS, PRESENT, UNKNOWN, Annotations, Bags
-from miml_jax.devices import classes_at_once
 from miml_jax.errors import InputError
+from miml_jax.numerics.arrays import Array, capacity
+from miml_jax.numerics.devices import classes_at_once
 
 
 class InstancePool(NamedTuple):

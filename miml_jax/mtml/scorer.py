@@ -10,10 +10,10 @@ import optax
 from jaxtyping import Bool, Float, Int
 from scipy import sparse
 
-from miml_jax.arrays import Array, Integer, Scalar, capacity, map_blocks, matmul
 from miml_jax.bags import ABSENT, NO_ANSWER, NO_CLASS, PRESENT
 from miml_jax.kernels import Kernel
 from miml_jax.mtml.pool import Column, InstancePool, is_annotated, pad, subsample
+from miml_jax.numerics.arrays import Array, Integer, Scalar, capacity, map_blocks, matmul
 
 _CALIBRATION = 8192  # instances
 _NEVER = -30.0  # the logit of a class that has no instance

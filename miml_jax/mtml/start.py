@@ -6,12 +6,12 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from miml_jax.arrays import Array
 from miml_jax.bags import PRESENT, UNKNOWN, UNLABELLED, Annotations, Bags, open_tags
 from miml_jax.msk import learner as msk
 from miml_jax.mtml.learner import label_instances
 from miml_jax.mtml.pool import as_table
-from miml_jax.tracing import from_host
+from miml_jax.numerics.arrays import Array
+from miml_jax.numerics.tracing import from_host
 
 # Clusters can swap two classes that always occur together, and re-weighting never undoes a firm
 # start. So they are only a hint, and the rest is spread over the bag's tags and the negative class.

@@ -12,13 +12,13 @@ import numpy as np
 import optax
 from jaxtyping import Bool, Float, Int
 
-from miml_jax.arrays import Array, Scalar, capacity, matmul
 from miml_jax.bags import ABSENT, NO_ANSWER, NO_CLASS, Annotations, Bags
 from miml_jax.kernels import Kernel
 from miml_jax.mtml.learner import DEFAULTS, Labelled, Model, Settings, finish, label_instances
 from miml_jax.mtml.pool import Column, Schedule, is_annotated, pad, run_here, subsample
 from miml_jax.mtml.scorer import weight_table
 from miml_jax.mtml.tasks import nearest_semidefinite
+from miml_jax.numerics.arrays import Array, Scalar, capacity, matmul
 
 
 @jax.jit

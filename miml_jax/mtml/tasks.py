@@ -13,9 +13,7 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int, Real
 
-from miml_jax.arrays import Array, capacity, matmul
 from miml_jax.bags import NO_ANSWER
-from miml_jax.devices import map_classes
 from miml_jax.kernels import Kernel
 from miml_jax.mtml.network import Network
 from miml_jax.mtml.pool import (
@@ -28,6 +26,8 @@ from miml_jax.mtml.pool import (
     stack,
     subsample,
 )
+from miml_jax.numerics.arrays import Array, capacity, matmul
+from miml_jax.numerics.devices import map_classes
 from miml_jax.svm.cascade import Quadratic, solve_cascade
 
 _REST = 4096  # the rest task's negatives, unless the class is large enough to call for more

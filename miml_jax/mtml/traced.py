@@ -10,7 +10,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from miml_jax.arrays import capacity
 from miml_jax.bags import Annotations, Bags
 from miml_jax.kernels import as_pytree
 from miml_jax.mtml import learner, miles
@@ -18,7 +17,8 @@ from miml_jax.mtml.mixture import base_kernels
 from miml_jax.mtml.network import Network
 from miml_jax.mtml.pool import pad
 from miml_jax.mtml.scorer import Scorer
-from miml_jax.tracing import from_host
+from miml_jax.numerics.arrays import capacity
+from miml_jax.numerics.tracing import from_host
 
 _NUMBERS = ("sharpness", "visual_share", "c", "sharing", "borrowing")  # settings that may be traced
 

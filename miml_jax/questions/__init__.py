@@ -9,15 +9,15 @@ import jax
 import numpy as np
 from jaxtyping import Bool
 
-from miml_jax.arrays import Array
 from miml_jax.bags import UNLABELLED, Annotations, Bags
 from miml_jax.errors import InputError
+from miml_jax.numerics.arrays import Array
+from miml_jax.numerics.tracing import namespace
 from miml_jax.pixels import Marked, Pixels, join_marks, make_marks
 from miml_jax.questions import example, fix, point, region, segmentation, tag
 from miml_jax.questions.choice import best
 from miml_jax.questions.kind import Kind
 from miml_jax.questions.values import PerPixelQuestion, PerQuestion, Question, by_kind
-from miml_jax.tracing import namespace
 
 __all__ = ["Kind", "PerPixelQuestion", "PerQuestion", "Question", "best", "by_kind"]
 

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from miml_jax.arrays import Integer, Scalar
+from miml_jax.numerics.arrays import Integer, Scalar
+from miml_jax.numerics.tracing import namespace
 from miml_jax.questions.values import (
     NO_QUESTION,
     Question,
@@ -17,7 +18,6 @@ from miml_jax.questions.values import (
     question_at,
 )
 from miml_jax.status import Status
-from miml_jax.tracing import namespace
 
 
 class Choice(NamedTuple):

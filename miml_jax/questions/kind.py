@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from jaxtyping import Bool, Float
 
-from miml_jax.arrays import Array
 from miml_jax.bags import Annotations, Bags
+from miml_jax.numerics.arrays import Array
 from miml_jax.questions.outlook import BagOutlook
 from miml_jax.questions.values import Question
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Bool, Float, Int
 
-from miml_jax.arrays import Array, Scalar
+from miml_jax.numerics.arrays import Array, Scalar
 
 
 def impurity(posteriors: Float[Array, "*batch outputs"]) -> Float[Array, "*batch"]:

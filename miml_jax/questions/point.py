@@ -4,8 +4,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from miml_jax.arrays import Array, Integer, Scalar
 from miml_jax.bags import ABSENT, NO_ANSWER, UNLABELLED, Annotations, Bags
+from miml_jax.numerics.arrays import Array, Integer, Scalar
 from miml_jax.pixels import Pixels
 from miml_jax.questions.marking import Marking
 from miml_jax.questions.outlook import Outlook

@@ -5,15 +5,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from miml_jax.arrays import Array, Integer
 from miml_jax.bags import NO_ANSWER, UNLABELLED, Annotations, Bags, unanswered_regions
+from miml_jax.numerics.arrays import Array, Integer
+from miml_jax.numerics.tracing import namespace
 from miml_jax.pixels import Pixels
 from miml_jax.questions.marking import Marking
 from miml_jax.questions.outlook import BagOutlook
 from miml_jax.questions.tag import with_tag
 from miml_jax.questions.truth import Annotator
 from miml_jax.questions.values import Question
-from miml_jax.tracing import namespace
 
 SECONDS = 10.0
 MARKING = Marking(most=24, weight=2.0, pooled=True)

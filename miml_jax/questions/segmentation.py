@@ -5,7 +5,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from miml_jax.arrays import Array, Integer, Scalar
 from miml_jax.bags import (
     ABSENT,
     NO_ANSWER,
@@ -16,13 +15,14 @@ from miml_jax.bags import (
     Bags,
     unanswered_regions,
 )
+from miml_jax.numerics.arrays import Array, Integer, Scalar
+from miml_jax.numerics.tracing import namespace
 from miml_jax.pixels import Pixels
 from miml_jax.questions.marking import Marking
 from miml_jax.questions.outlook import BagOutlook
 from miml_jax.questions.region import latest
 from miml_jax.questions.truth import Annotator
 from miml_jax.questions.values import Question
-from miml_jax.tracing import namespace
 
 SECONDS = 50.0
 MARKING = Marking(most=256, weight=0.25)

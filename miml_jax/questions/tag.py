@@ -5,7 +5,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from miml_jax.arrays import Array, Integer, matmul, normalise
 from miml_jax.bags import (
     ABSENT,
     NO_CLASS,
@@ -17,12 +16,13 @@ from miml_jax.bags import (
     noisy_or,
     unanswered_regions,
 )
+from miml_jax.numerics.arrays import Array, Integer, matmul, normalise
+from miml_jax.numerics.tracing import namespace
 from miml_jax.pixels import Pixels
 from miml_jax.questions.marking import Marking
 from miml_jax.questions.outlook import BagOutlook, impurity
 from miml_jax.questions.truth import Annotator
 from miml_jax.questions.values import Question
-from miml_jax.tracing import namespace
 
 SECONDS = 3.0
 MARKING = Marking(most=0, weight=0.0)  # the learner locates a tag itself

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int, Shaped
 
-from miml_jax.arrays import Array
 from miml_jax.bags import NO_ANSWER, Annotations
+from miml_jax.numerics.arrays import Array
 
 
 class Masks(NamedTuple):

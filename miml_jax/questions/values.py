@@ -9,9 +9,9 @@ import jax
 import numpy as np
 from jaxtyping import Int, Shaped
 
-from miml_jax.arrays import Array, Integer
 from miml_jax.bags import Bags
-from miml_jax.tracing import namespace
+from miml_jax.numerics.arrays import Array, Integer
+from miml_jax.numerics.tracing import namespace
 
 NO_QUESTION = -1  # the code of the kind, where compiled code asks nothing
 

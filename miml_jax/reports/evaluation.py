@@ -6,15 +6,14 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from miml_jax import metrics
-from miml_jax.arrays import Array
 from miml_jax.bags import UNKNOWN, UNLABELLED, labels
 from miml_jax.errors import InputError
 from miml_jax.io.bands import scaling_in
 from miml_jax.io.dataset import Dataset
-from miml_jax.learners import Model
+from miml_jax.learners import Model, metrics
+from miml_jax.numerics.arrays import Array
+from miml_jax.sources.regions.paint import blend
 from miml_jax.store.checkpoint import Run
-from miml_jax.vision.paint import blend
 
 _KEPT = 0.05  # the share of a class's pixels that must lie in regions that it wins
 

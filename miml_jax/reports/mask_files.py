@@ -13,7 +13,8 @@ from miml_jax.io.files import replacing
 from miml_jax.io.images import LabelMap, RGBImage
 from miml_jax.io.masks import write_mask
 from miml_jax.io.outputs import OutputFolder
-from miml_jax.vision.paint import Probabilities, overlay, stretch
+from miml_jax.sources.regions.paint import Probabilities, stretch
+from miml_jax.vision.overlays import overlay
 
 EXTRAS = {"overlays": ".jpg", "probabilities": ".tif", "doubt": ".png"}
 

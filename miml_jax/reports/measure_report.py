@@ -15,7 +15,7 @@ from miml_jax.reports.check import interval_text, quality_json
 from miml_jax.reports.measurements import MeasuredImage, Survey, totals
 from miml_jax.reports.report import data_address
 from miml_jax.store.drawings import unpack_labels
-from miml_jax.vision.paint import overlay
+from miml_jax.vision.overlays import overlay
 
 _SHOWN = 3  # images at each end
 

@@ -15,10 +15,10 @@ from miml_jax.io.spreadsheet import write_csv
 from miml_jax.io.tiff import PixelSize, pixel_size
 from miml_jax.quality import Quality
 from miml_jax.reports.mask_files import doubt_of
+from miml_jax.sources.painting import Painting
 from miml_jax.store.checkpoint import Run
 from miml_jax.store.drawings import pack_labels
 from miml_jax.vision.objects import MaskObject, Separation, length_of, objects_of
-from miml_jax.vision.pixel_masks import Painting
 
 TABLES = ("images.csv", "objects.csv", "totals.csv")
 _ONE_PIXEL, _PREVIEW = PixelSize(1.0, 1.0, "px"), 480

@@ -13,7 +13,7 @@ from miml_jax.bags import NO_CLASS, PRESENT
 from miml_jax.io.dataset import Dataset
 from miml_jax.io.files import replacing
 from miml_jax.io.spreadsheet import write_csv
-from miml_jax.metrics import mean_defined
+from miml_jax.learners.metrics import mean_defined
 from miml_jax.mtml.instances import f_scores
 from miml_jax.mtml.learner import Model
 from miml_jax.mtml.network import Network

@@ -13,15 +13,15 @@ from miml_jax.io.images import LabelMap, Places, rescale_places
 from miml_jax.io.labelled import LabelledFolder
 from miml_jax.io.masks import report_unknown
 from miml_jax.learners import Model
-from miml_jax.metrics import confusion
+from miml_jax.learners.metrics import confusion
 from miml_jax.pixels import presence
 from miml_jax.reports.evaluation import Scores, region_scores
 from miml_jax.reports.prediction import for_images, predicted_masks
+from miml_jax.sources.describer import PixelDescriber
+from miml_jax.sources.image_files import ImageFile, image_file, leaving_out
+from miml_jax.sources.painting import likeliest, pixel_posteriors
+from miml_jax.sources.workers import each_image
 from miml_jax.store.checkpoint import Run
-from miml_jax.vision.image_files import ImageFile, image_file, leaving_out
-from miml_jax.vision.pixel_describer import PixelDescriber
-from miml_jax.vision.pixel_masks import likeliest, pixel_posteriors
-from miml_jax.vision.workers import each_image
 
 
 def _masked(source: LabelledFolder) -> list[str]:

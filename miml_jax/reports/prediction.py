@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float
 
-from miml_jax.arrays import capacity
 from miml_jax.bags import Bags
 from miml_jax.errors import InputError
 from miml_jax.io.bands import for_folder, read_for
@@ -17,15 +16,16 @@ from miml_jax.io.outputs import OutputFolder
 from miml_jax.io.rows import is_number, read_rows
 from miml_jax.io.spreadsheet import write_csv
 from miml_jax.learners import Model
+from miml_jax.numerics.arrays import capacity
 from miml_jax.reports.mask_files import MaskFiles
+from miml_jax.sources.describer import PixelDescriber, is_of_pixels
+from miml_jax.sources.image_files import image_file, leaving_out
+from miml_jax.sources.painting import Painting, paint_pixels
+from miml_jax.sources.regions.describe import Describer, Description
+from miml_jax.sources.regions.folder import describe_folder
+from miml_jax.sources.regions.paint import paint, region_probabilities
+from miml_jax.sources.workers import each_image
 from miml_jax.store.checkpoint import Run
-from miml_jax.vision.describe import Describer, Description
-from miml_jax.vision.folder import describe_folder
-from miml_jax.vision.image_files import image_file, leaving_out
-from miml_jax.vision.paint import paint, region_probabilities
-from miml_jax.vision.pixel_describer import PixelDescriber, is_of_pixels
-from miml_jax.vision.pixel_masks import Painting, paint_pixels
-from miml_jax.vision.workers import each_image
 
 _SCORES = "scores.csv"
 

@@ -13,8 +13,9 @@ from miml_jax.io.images import RegionMap, RGBImage
 from miml_jax.questions import Question
 from miml_jax.reports.report import QUESTIONS_SHOWN, ReportImages, spread
 from miml_jax.reports.simulation import Outcome
-from miml_jax.vision.describe import Describer
-from miml_jax.vision.paint import overlay, paint
+from miml_jax.sources.regions.describe import Describer
+from miml_jax.sources.regions.paint import paint
+from miml_jax.vision.overlays import overlay
 
 
 def _image_and_regions(dataset: Dataset, bag: int) -> tuple[RGBImage, RegionMap]:

@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Bool, Float
 
-from miml_jax.arrays import Array, Integer, Scalar, matmul
-from miml_jax.one_kernel import at, one_kernel, put
-from miml_jax.platforms import is_cpu
+from miml_jax.numerics.arrays import Array, Integer, Scalar, matmul
+from miml_jax.numerics.one_kernel import at, one_kernel, put
+from miml_jax.numerics.platforms import is_cpu
 from miml_jax.svm.smo import largest, near_argmax
 
 _STEPS_PER_CHECK = 32

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Bool, Float, Int, Shaped
 
-from miml_jax.arrays import Array, Integer, Scalar, matmul
+from miml_jax.numerics.arrays import Array, Integer, Scalar, matmul
 from miml_jax.svm.box import solve_box, violations
 
 # Takes two vectors of row indices, and returns that part of the dual's matrix.

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Bool, Float
 
-from miml_jax.arrays import Array, Integer, normalise
+from miml_jax.numerics.arrays import Array, Integer, normalise
 
 _STEPS = 6  # of conjugate gradients, each of which gains over a digit
 

@@ -15,9 +15,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Bool, Float, Real
 
-from miml_jax import linalg
-from miml_jax.arrays import Array, Integer, Scalar, matmul
-from miml_jax.one_kernel import at, one_kernel
+from miml_jax.numerics import linalg
+from miml_jax.numerics.arrays import Array, Integer, Scalar, matmul
+from miml_jax.numerics.one_kernel import at, one_kernel
 from miml_jax.svm import smo
 
 

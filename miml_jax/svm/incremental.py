@@ -14,9 +14,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Bool, Float, Int
 
-from miml_jax import linalg
-from miml_jax.arrays import Array, Scalar, matmul
-from miml_jax.one_kernel import one_kernel, put
+from miml_jax.numerics import linalg
+from miml_jax.numerics.arrays import Array, Scalar, matmul
+from miml_jax.numerics.one_kernel import one_kernel, put
 from miml_jax.svm.dual import Problem, Solution, differentiable, free_set
 
 # A little slack in `Σ a = 0` lets the bias move while no example is on the margin.

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from miml_jax.arrays import Array, map_blocks, matmul
+from miml_jax.numerics.arrays import Array, map_blocks, matmul
 from miml_jax.svm import dual
 from miml_jax.svm.coupling import couple
 from miml_jax.svm.platt import Sigmoid, fit_sigmoids

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Float, Real
 
-from miml_jax.arrays import Array, Integer
+from miml_jax.numerics.arrays import Array, Integer
 
 _NEWTON_STEPS = 10
 _STEP_SIZES = (1.0, 0.4, 0.1, 0.01, 0.0)

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Bool, Float, Int
 
-from miml_jax.arrays import Array, Integer, Scalar
-from miml_jax.one_kernel import at
-from miml_jax.platforms import is_cpu
+from miml_jax.numerics.arrays import Array, Integer, Scalar
+from miml_jax.numerics.one_kernel import at
+from miml_jax.numerics.platforms import is_cpu
 
 _BLOCK = 16  # steps that an accelerator takes between two checks of convergence
 

@@ -10,9 +10,9 @@ from PIL import Image
 
 from miml_jax.errors import InputError
 from miml_jax.io.images import RGBImage
-from miml_jax.vision.backbones import PATCH, Backbone
+from miml_jax.vision.backbones import PATCH
+from miml_jax.vision.backbones.own import Backbone
 from miml_jax.vision.filters import to_lab
-from miml_jax.vision.pooling import unit
 
 MAX_PATCHES = 2**18
 _ONE_TILE = 2111  # the most patches that a backbone is given at once
@@ -82,6 +82,11 @@ def _regridded(
     planes = (Image.fromarray(np.ascontiguousarray(plane)) for plane in np.moveaxis(tokens, -1, 0))
     resized = (plane.resize((columns, rows), Image.Resampling.BILINEAR) for plane in planes)
     return np.dstack([np.asarray(plane) for plane in resized])
+
+
+def unit(rows: Float[np.ndarray, "*batch feature"]) -> Float[np.ndarray, "*batch feature"]:
+    """Rows of length 1; zeros stay zeros."""
+    return rows / np.maximum(np.linalg.norm(rows, axis=-1, keepdims=True), 1e-12)
 
 
 def _smoothed(

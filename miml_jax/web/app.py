@@ -9,8 +9,8 @@ from werkzeug.exceptions import HTTPException
 from miml_jax.errors import InputError
 from miml_jax.labelling.growth import Growth
 from miml_jax.labelling.session import Overtaken, Session
+from miml_jax.sources.image_files import UnreadableImage
 from miml_jax.store.answers import StoreError
-from miml_jax.vision.image_files import UnreadableImage
 from miml_jax.web import check, images, painting, questions, review
 from miml_jax.web.guard import protect
 from miml_jax.web.painting import MAX_PAINTING

@@ -6,8 +6,8 @@ from flask import Flask, abort, request
 
 from miml_jax.bags import NO_ANSWER, NO_CLASS
 from miml_jax.errors import InputError
-from miml_jax.labelling.check.desk import Desk
 from miml_jax.labelling.check.outlook import outlook
+from miml_jax.labelling.check.session import CheckSession
 from miml_jax.labelling.holds import Seat
 from miml_jax.labelling.progress import seconds_spent
 from miml_jax.labelling.session import Session
@@ -36,8 +36,8 @@ def _read_point(message: Any, session: Session, person: str) -> Point:
     return Point(key, number, picture, (place[0], place[1]), weight, label, person, seconds)
 
 
-def _standing(session: Session, desk: Desk, fresh: bool) -> dict[str, Any]:
-    standing, target = desk.standing(fresh), desk.check.target
+def _standing(session: Session, checking: CheckSession, fresh: bool) -> dict[str, Any]:
+    standing, target = checking.standing(fresh), checking.check.target
     catalogue = session.catalogue
     label = (
         None if target is None or target.class_id is None else catalogue.indices()[target.class_id]
@@ -64,10 +64,10 @@ def _standing(session: Session, desk: Desk, fresh: bool) -> dict[str, Any]:
 
 
 def add_routes(app: Flask, session: Session) -> None:
-    desk = Desk(session)
+    checking = CheckSession(session)
 
     def turn(seat: Seat) -> dict[str, Any]:
-        point, last = desk.question(seat), desk.last_point(seat.person)
+        point, last = checking.question(seat), checking.last_point(seat.person)
         image = messages.show_image(*messages.anywhere(session, point.picture))
         asked = {"kind": "point", "check": True, "key": f"check-{point.number}"} | image
         asked |= {"place": point.place, "number": point.number, "weight": point.weight}
@@ -79,7 +79,7 @@ def add_routes(app: Flask, session: Session) -> None:
             "undo": last and last.key,
         }
         return messages.show_classes(session) | {
-            "question": asked | blank | {"seed": desk.check.seed}
+            "question": asked | blank | {"seed": checking.check.seed}
         }
 
     @app.post("/api/check/question")
@@ -89,20 +89,20 @@ def add_routes(app: Flask, session: Session) -> None:
     @app.post("/api/check/answer")
     def check_answer() -> Any:
         seat = messages.read_seat(request.json, session)
-        if field(request.json, "seed", int) != desk.check.seed:
+        if field(request.json, "seed", int) != checking.check.seed:
             abort(409, "A new check has begun, so that answer was not stored.")
-        desk.answer(seat, _read_point(request.json, session, seat.person))
+        checking.answer(seat, _read_point(request.json, session, seat.person))
         return turn(seat)
 
     @app.post("/api/check/undo")
     def check_undo() -> Any:
-        desk.undo(seat := messages.read_seat(request.json, session), text(request.json, "key"))
+        checking.undo(seat := messages.read_seat(request.json, session), text(request.json, "key"))
         return turn(seat)
 
     @app.post("/api/check/anew")
     def check_anew() -> Any:
-        desk.start_anew()
-        return _standing(session, desk, True)
+        checking.start_anew()
+        return _standing(session, checking, True)
 
     @app.post("/api/check/target")
     def check_target() -> Any:
@@ -111,9 +111,9 @@ def add_routes(app: Flask, session: Session) -> None:
             session.catalogue.index_of(own)
         if iou is not None and not 0 < iou <= 1:
             raise InputError("A target is an IoU above 0, and up to 1.")
-        desk.set_target(None if iou is None else Target(iou, own))
-        return _standing(session, desk, True)
+        checking.set_target(None if iou is None else Target(iou, own))
+        return _standing(session, checking, True)
 
     @app.get("/api/check")
     def check_standing() -> Any:
-        return _standing(session, desk, "fresh" in request.args)
+        return _standing(session, checking, "fresh" in request.args)

@@ -20,8 +20,8 @@ from miml_jax.labelling.offers import close_up, jpeg
 from miml_jax.labelling.progress import doubts, likely_classes
 from miml_jax.labelling.run import strays
 from miml_jax.labelling.session import Session
-from miml_jax.vision.image_files import ImageFile
-from miml_jax.vision.paint import overlay
+from miml_jax.sources.image_files import ImageFile
+from miml_jax.vision.overlays import overlay
 from miml_jax.web.messages import anywhere, bag_of
 
 THUMBNAIL_SIDE = 400

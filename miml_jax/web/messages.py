@@ -17,11 +17,11 @@ from miml_jax.io.images import LabelMap
 from miml_jax.labelling.holds import Seat
 from miml_jax.labelling.knowledge import resized, revision
 from miml_jax.labelling.offers import MAX_SHEET, Offer, Reply, layout, region_pixels
-from miml_jax.labelling.pool import Pool
 from miml_jax.labelling.run import Labelling
 from miml_jax.labelling.session import Session
 from miml_jax.questions import KINDS, PIXEL_KINDS, Question, check_kinds
 from miml_jax.questions.values import Strokes
+from miml_jax.sources.pool import Pool
 from miml_jax.store.catalogue import relabel
 
 Numbering = Sequence[int | None]  # from `read_numbering`

@@ -9,9 +9,9 @@ from flask import Flask, request
 
 from miml_jax.bags import UNLABELLED
 from miml_jax.errors import InputError
-from miml_jax.labelling.following import TILE, Follower, mask_sizes
 from miml_jax.labelling.knowledge import ERASED, confirmed, drawn
 from miml_jax.labelling.offers import Reply, offer
+from miml_jax.labelling.preview import TILE, MaskPreview, mask_sizes
 from miml_jax.labelling.session import Session
 from miml_jax.questions import Question
 from miml_jax.store.drawings import Drawing, unpack_drawing
@@ -43,7 +43,7 @@ def read_layer(runs: Any, size: tuple[int, int], numbering: Numbering) -> Drawin
 
 
 def add_routes(app: Flask, session: Session) -> None:
-    followers = [Follower(session.pool)]  # of the session's pool as it last was
+    previews = [MaskPreview(session.pool)]  # of the session's pool as it last was
 
     @app.get("/api/correction/<content>")
     def correction(content: str) -> Any:
@@ -78,9 +78,9 @@ def add_routes(app: Flask, session: Session) -> None:
         message: Any = request.json
         with session.lock:
             current, numbering = session.current, messages.read_numbering(message, session)
-            if followers[0].pool is not current.pool:
-                followers[0] = Follower(current.pool)
-            follower = followers[0]
+            if previews[0].pool is not current.pool:
+                previews[0] = MaskPreview(current.pool)
+            preview = previews[0]
         bag = bag_of(pool := current.pool, field(message, "picture", str))
         sizes, tile = mask_sizes(pool, bag), field(message, "tile", list, type(None))
         if tile is not None and not (
@@ -89,7 +89,7 @@ def add_routes(app: Flask, session: Session) -> None:
         ):
             raise InputError("The image has no such tile.")
         strokes = read_layer(message.get("strokes"), pool.images[bag].size, numbering)
-        labels = to_runs(follower.mask(current, bag, strokes, tile and tuple(tile)))
+        labels = to_runs(preview.mask(current, bag, strokes, tile and tuple(tile)))
         return {
             "labels": labels,
             "detail": sizes.detail,

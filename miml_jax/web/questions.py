@@ -48,7 +48,7 @@ def turn(session: Session, **extra: Any) -> dict[str, Any]:
             | {
                 "person": seat.person,
                 "question": question,
-                "waiting": None if offered else session.dealer.why_none(current, seat, kinds),
+                "waiting": None if offered else session.queue.why_none(current, seat, kinds),
                 "undo": last and {"key": last.key},
             }
         )
@@ -65,7 +65,7 @@ def take_answer(session: Session, read: Callable[[Question, Numbering], Reply]) 
     if len(beside) > _MOST_BESIDE or (beside and message.get("kind") != "point"):
         raise InputError(f"Up to {_MOST_BESIDE} points go beside a point.")
     with session.lock:
-        held = session.dealer.holds.of(seat)
+        held = session.queue.holds.of(seat)
         dealt = held.class_ids if held and held.key == key else ()
         numbering = messages.read_numbering(message, session, dealt)
         asked = messages.read_question(message, session.pool, numbering)
@@ -140,7 +140,7 @@ def add_routes(app: Flask, session: Session, growth: Growth | None) -> None:
         seat, _ = read_seat(request.json, session), _kinds(request.json)
         with session.lock:
             restored = session.redo(text(request.json, "key"))
-            session.dealer.holds.free(seat)
+            session.queue.holds.free(seat)
             return turn(session, restored=restored and show_answer(session, restored))
 
     @app.post("/api/presence")
@@ -151,10 +151,10 @@ def add_routes(app: Flask, session: Session, growth: Growth | None) -> None:
         with session.lock:
             bag = session.pool.bag_by_content.get(field(message, "picture", str, type(None)))
             if message.get("active") is True:
-                session.dealer.holds.renew(seat)
-                session.dealer.holds.renew(seat, correcting=True)
+                session.queue.holds.renew(seat)
+                session.queue.holds.renew(seat, correcting=True)
             if not correcting:
-                session.dealer.holds.free(seat, correcting=True)
+                session.queue.holds.free(seat, correcting=True)
             _note_time(message, session)
             return messages.show_classes(session) | {
                 "changes": session.changes,

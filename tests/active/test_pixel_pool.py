@@ -7,8 +7,7 @@ from scipy.stats import multivariate_normal
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF
 
-from miml_jax import pixel_kernel
-from miml_jax.active import loop, pixel_pool, voi
+from miml_jax.active import loop, pixel_kernel, pixel_pool, voi
 from miml_jax.active.batch import choose_batch
 from miml_jax.active.strategies import PIXEL_STRATEGIES
 from miml_jax.bags import NO_ANSWER, pack, tagged, unannotated

@@ -13,7 +13,7 @@ import miml_jax as miml
 from miml_jax import Question, Status, strategies
 from miml_jax.bags import NO_ANSWER
 from miml_jax.cost.models import Flat
-from miml_jax.metrics import pixel_scores
+from miml_jax.learners.metrics import pixel_scores
 from miml_jax.questions import KINDS
 from tests.toy import accuracy, blobs
 

@@ -10,9 +10,9 @@ from PIL import Image
 
 from miml_jax.cli.main import COMMANDS, main
 from miml_jax.io.bags_file import load_dataset, save_dataset
-from miml_jax.metrics import mean_defined
+from miml_jax.learners.metrics import mean_defined
+from miml_jax.sources.scenes import write_scenes
 from miml_jax.store.checkpoint import VERSION, load_run
-from miml_jax.vision.scenes import write_scenes
 
 
 def table(path):

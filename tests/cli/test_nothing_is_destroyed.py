@@ -120,13 +120,9 @@ def test_a_full_disk_names_the_path_and_left_overs_go(tmp_path):
     assert list(tmp_path.iterdir()) == [growing]
 
 
-def test_the_compile_cache_drops_what_is_old_or_damaged(tmp_path, monkeypatch):
-    monkeypatch.setattr(compile_cache, "_folder", lambda: tmp_path)
+def test_the_compile_cache_drops_what_is_old(tmp_path):
     for age, name in enumerate(("jit_f-1-cache", "jit_g-1-cache", "jit_h-1-cache")):
         (tmp_path / name).write_bytes(b"12345")
         os.utime(tmp_path / name, (9 - age, 9 - age))
     compile_cache.trim(tmp_path, 10)
-    compile_cache._drop_if_damaged(
-        "Error reading persistent compilation cache entry for 'jit_f': x"
-    )
-    assert [path.name for path in tmp_path.iterdir()] == ["jit_g-1-cache"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["jit_f-1-cache", "jit_g-1-cache"]

@@ -12,7 +12,7 @@ from skimage.measure import label, regionprops
 from sklearn.metrics import jaccard_score, precision_recall_fscore_support
 
 from miml_jax.cli.main import main
-from miml_jax.vision.scenes import CLASSES, FINE_CLASSES, write_scenes
+from miml_jax.sources.scenes import CLASSES, FINE_CLASSES, write_scenes
 
 NAMES = list(FINE_CLASSES)
 

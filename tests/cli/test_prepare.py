@@ -4,9 +4,9 @@ from PIL import Image
 
 from miml_jax.bags import NO_ANSWER, UNKNOWN, UNLABELLED
 from miml_jax.io.bags_file import load_dataset
-from miml_jax.vision import folder
-from miml_jax.vision.describe import Describer
-from miml_jax.vision.scenes import draw_scene, write_scenes
+from miml_jax.sources.regions import folder
+from miml_jax.sources.regions.describe import Describer
+from miml_jax.sources.scenes import draw_scene, write_scenes
 
 
 @pytest.fixture
@@ -82,7 +82,7 @@ def test_an_interrupted_run_resumes(prepare, tmp_path, monkeypatch):
                 raise KeyboardInterrupt
             return super().__call__(image, labels)
 
-    monkeypatch.setattr("miml_jax.vision.prepare.Describer", Counting)
+    monkeypatch.setattr("miml_jax.sources.regions.prepare.Describer", Counting)
     assert prepare(*MASKS)[0] == 130
     assert not (tmp_path / "x.bags").exists()
     assert prepare(*MASKS)[0] == 0

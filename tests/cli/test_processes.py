@@ -9,8 +9,8 @@ import numpy as np
 
 from miml_jax.cli.processes import place_on_node
 from miml_jax.io.bags_file import load_dataset
+from miml_jax.sources.scenes import write_scenes
 from miml_jax.store.checkpoint import load_run
-from miml_jax.vision.scenes import write_scenes
 
 
 def together(*arguments):

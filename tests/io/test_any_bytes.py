@@ -18,8 +18,8 @@ from miml_jax.io.bands import Scaling, read_planes
 from miml_jax.io.classes import read_classes
 from miml_jax.io.label_studio import encode_brush
 from miml_jax.io.labelled import open_folder
-from miml_jax.io.tables import read_table
 from miml_jax.io.tags import read_tags
+from miml_jax.sources.tables import read_table
 
 MASK = np.eye(8, dtype=np.uint8)
 MOST_BYTES = 2**30

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from miml_jax.io.feature_store import FeatureStore
-from miml_jax.vision import image_files
+from miml_jax.sources import image_files
 
 
 class Value(NamedTuple):

@@ -14,8 +14,8 @@ from miml_jax.io.bands import Scaling, folder_scaling, read_planes
 from miml_jax.io.images import content_hash, find_images, image_size, read_image, read_values
 from miml_jax.io.labelled import open_folder
 from miml_jax.io.reading import Reading
-from miml_jax.labelling.pool import describe_pool
 from miml_jax.labelling.sources import Sources, recipe_for
+from miml_jax.sources.pool import describe_pool
 
 VALUES = np.random.default_rng(0).integers(600, 3001, (24, 32, 5)).astype(np.uint16)
 VALUES[0, :2] = [[600], [3000]]

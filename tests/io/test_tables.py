@@ -5,7 +5,7 @@ import scipy.sparse
 
 from miml_jax.bags import NO_ANSWER, NO_CLASS, UNLABELLED
 from miml_jax.errors import InputError
-from miml_jax.io.tables import read_table
+from miml_jax.sources.tables import read_table
 
 FEATURES = [[[1.5, 20], [2.5, 30]], [[3.5, 45], [0, 0]], [[4.5, 50], [5.5, 70]]]
 PLAIN = "1,1,1.5,20\n1,1,2.5,30\n0,2,3.5,45\n1,3,4.5,50\n1,3,5.5,70\n"

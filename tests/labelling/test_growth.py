@@ -10,20 +10,20 @@ import numpy as np
 import pytest
 
 from miml_jax.io.images import content_hash
-from miml_jax.labelling import folder as folders
-from miml_jax.labelling.ahead import Ahead
 from miml_jax.labelling.growth import Growth
+from miml_jax.labelling.prefetch import Prefetcher
 from miml_jax.labelling.run import load_labelling, open_run
 from miml_jax.labelling.session import Session
 from miml_jax.labelling.sources import Sources
-from miml_jax.vision.scenes import write_scenes
+from miml_jax.sources import folder as folders
+from miml_jax.sources.scenes import write_scenes
 from miml_jax.web.app import create_app
 from tests.sessions import NAMES
 
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
-    monkeypatch.setattr(Ahead, "compile", lambda *_: None)
+    monkeypatch.setattr(Prefetcher, "compile", lambda *_: None)
     write_scenes(tmp_path, count=20)
     return tmp_path
 

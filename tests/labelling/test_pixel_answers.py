@@ -9,8 +9,8 @@ from PIL import Image
 from miml_jax.active import voi
 from miml_jax.bags import ABSENT, NO_ANSWER, NO_CLASS, PRESENT, UNLABELLED, Annotations
 from miml_jax.io.labelled import open_folder
-from miml_jax.labelling.following import Follower
 from miml_jax.labelling.knowledge import ERASED, drawn, drawn_at, with_pixels, with_strokes
+from miml_jax.labelling.preview import MaskPreview
 from miml_jax.labelling.progress import progress
 from miml_jax.labelling.simulated import read_truth, simulate_labelling, simulated_person
 from miml_jax.questions import PIXEL_KINDS, Question, example, fix, segmentation
@@ -172,7 +172,7 @@ def test_the_mask_that_follows_strokes_is_the_one_that_they_teach_once_stored(se
     session.answer("ann", "a", Question("example", 0, 1), click(0, 110, 5, 1))
     labels = np.full((120, 160), UNLABELLED, np.int16)
     labels[3, 20:25], labels[60, 60:90] = 0, NO_CLASS
-    strokes, follower = Drawing(labels, 0, 0, labels.shape), Follower(session.pool)
+    strokes, follower = Drawing(labels, 0, 0, labels.shape), MaskPreview(session.pool)
     whole, tile = (follower.mask(session.current, 0, strokes, at) for at in (None, (0, 0)))
     assert np.mean(whole == tile) > 0.999 and set(np.unique(whole)) == {NO_CLASS, 0, 1}
     session.answer("ann", "b", Question("fix", 0), strokes)

@@ -7,8 +7,8 @@ from miml_jax.labelling.offers import answer_to
 from miml_jax.labelling.prices import Prices
 from miml_jax.questions import KINDS, PIXEL_KINDS, Question
 from miml_jax.questions.segmentation import differing_pairs, outline_seconds
+from miml_jax.sources.scenes import write_scenes
 from miml_jax.store.costs import load_costs
-from miml_jax.vision.scenes import write_scenes
 from tests.sessions import NAMES, opened, true_reply
 
 

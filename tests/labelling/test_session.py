@@ -9,7 +9,7 @@ from PIL import Image
 from miml_jax.active import loop, voi
 from miml_jax.bags import ABSENT, NO_ANSWER, NO_CLASS, PRESENT, UNKNOWN, UNLABELLED
 from miml_jax.errors import InputError
-from miml_jax.labelling import ahead
+from miml_jax.labelling import prefetch as ahead
 from miml_jax.labelling.knowledge import drawn
 from miml_jax.labelling.offers import region_pixels
 from miml_jax.labelling.progress import progress
@@ -17,7 +17,7 @@ from miml_jax.labelling.run import open_run
 from miml_jax.labelling.session import Overtaken
 from miml_jax.labelling.sources import Sources
 from miml_jax.questions import Question, with_answer
-from miml_jax.vision.scenes import draw_scene
+from miml_jax.sources.scenes import draw_scene
 from tests.sessions import answer_truly, bag_named, opened, read_png, true_reply
 
 

@@ -11,11 +11,11 @@ from miml_jax import load_dataset, load_run
 from miml_jax.labelling.knowledge import drawn
 from miml_jax.labelling.run import load_labelling, open_run
 from miml_jax.labelling.sources import Sources
+from miml_jax.sources.painting import paint_pixels
 from miml_jax.store.answers import Store
 from miml_jax.store.checks import load_check
 from miml_jax.store.costs import load_costs
 from miml_jax.store.folders import load_pool_record
-from miml_jax.vision.pixel_masks import paint_pixels
 from tests.sessions import read_png
 from tests.toy import blobs
 

@@ -6,11 +6,13 @@ from sklearn.metrics import adjusted_rand_score
 
 from miml_jax.bags import NO_CLASS
 from miml_jax.io.dataset import Recipe
-from miml_jax.vision import multimodal, regions, textons
-from miml_jax.vision.describe import Describer
-from miml_jax.vision.paint import overlay, paint
-from miml_jax.vision.pooling import histograms, patch_pooling, unit
-from miml_jax.vision.scenes import CLASSES, draw_scene
+from miml_jax.sources.regions import multimodal, textons
+from miml_jax.sources.regions.describe import Describer
+from miml_jax.sources.regions.paint import paint
+from miml_jax.sources.regions.pooling import histograms, patch_pooling
+from miml_jax.sources.scenes import CLASSES, draw_scene
+from miml_jax.vision.overlays import overlay
+from miml_jax.vision.tiles import unit
 
 IMAGE, LABELS = draw_scene(6)
 

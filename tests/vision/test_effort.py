@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from miml_jax.vision import effort
+from miml_jax.sources.regions import effort
 
 
 def blocks(count, size=96):

@@ -12,12 +12,12 @@ from skimage.feature import hessian_matrix, hessian_matrix_eigvals
 from miml_jax.errors import InputError
 from miml_jax.io.dataset import Recipe
 from miml_jax.io.images import resize
+from miml_jax.sources.describer import PixelDescriber
+from miml_jax.sources.image_files import image_file
+from miml_jax.sources.painting import paint_pixels
 from miml_jax.vision import backbones, filters, tiles
 from miml_jax.vision.backbones import PATCH
-from miml_jax.vision.image_files import image_file
-from miml_jax.vision.pixel_describer import PixelDescriber
 from miml_jax.vision.pixel_features import learn_basis, pixel_features, project
-from miml_jax.vision.pixel_masks import paint_pixels
 
 RANDOM = np.random.default_rng(0)
 IMAGE = (255 * ndimage.gaussian_filter(RANDOM.random((600, 700, 3)), (2, 2, 0))).astype(np.uint8)

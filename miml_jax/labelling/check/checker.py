@@ -8,10 +8,10 @@ import numpy as np
 from jaxtyping import Int
 
 from miml_jax import quality
-from miml_jax.arrays import capacity
 from miml_jax.bags import NO_ANSWER
 from miml_jax.labelling.check.frame import Frame, frame_of
 from miml_jax.labelling.check.subject import Subject
+from miml_jax.numerics.arrays import capacity
 from miml_jax.quality import Guesses, Quality
 from miml_jax.store.checks import Calibration, Check, Point
 

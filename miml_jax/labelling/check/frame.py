@@ -7,9 +7,9 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from miml_jax.io.images import Places
-from miml_jax.vision.image_files import ImageFile
-from miml_jax.vision.pixel_describer import SAMPLE, PixelDescriber
-from miml_jax.vision.workers import each_image
+from miml_jax.sources.describer import SAMPLE, PixelDescriber
+from miml_jax.sources.image_files import ImageFile
+from miml_jax.sources.workers import each_image
 
 PIXELS = 160_000
 _UNASKED = SAMPLE // 2  # the last of an image's surveyed pixels, which no question is about

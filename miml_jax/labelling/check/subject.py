@@ -17,14 +17,14 @@ from miml_jax.labelling.knowledge import drawn_at, is_named
 from miml_jax.labelling.run import Labelling, load_labelling
 from miml_jax.labelling.sources import Sources, open_pool
 from miml_jax.quality import Guesses, calibrated
+from miml_jax.sources.describer import PixelDescriber, is_of_pixels
+from miml_jax.sources.image_files import ImageFile, image_file, leaving_out
+from miml_jax.sources.painting import likeliest, pixel_posteriors
+from miml_jax.sources.workers import each_image
 from miml_jax.store.answers import Store
 from miml_jax.store.catalogue import Catalogue
 from miml_jax.store.checkpoint import ANSWERS, Run, load_run, mask_classes
 from miml_jax.store.folders import load_pool_record
-from miml_jax.vision.image_files import ImageFile, image_file, leaving_out
-from miml_jax.vision.pixel_describer import PixelDescriber, is_of_pixels
-from miml_jax.vision.pixel_masks import likeliest, pixel_posteriors
-from miml_jax.vision.workers import each_image
 
 
 class Subject(NamedTuple):

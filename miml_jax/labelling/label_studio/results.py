@@ -27,9 +27,9 @@ from miml_jax.labelling.knowledge import (
     without_example,
 )
 from miml_jax.labelling.label_studio.tasks import CODES, VERSION
-from miml_jax.labelling.pool import Pool
 from miml_jax.questions import PIXEL_KINDS
 from miml_jax.questions.values import Strokes
+from miml_jax.sources.pool import Pool
 from miml_jax.store.answers import Answer
 from miml_jax.store.catalogue import Catalogue
 from miml_jax.store.drawings import unpack_labels

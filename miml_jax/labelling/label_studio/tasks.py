@@ -28,7 +28,7 @@ from miml_jax.labelling.run import Labelling
 from miml_jax.questions import KINDS, Question
 from miml_jax.questions.values import Values
 from miml_jax.store.drawings import pack_labels
-from miml_jax.vision.paint import overlay
+from miml_jax.vision.overlays import overlay
 
 VERSION = 2  # a task of the first three kinds is as in version 1, and says 1
 CODES = {NO_CLASS: "(none of these, or nothing more)", NO_ANSWER: "(mixed, or cannot tell)"}

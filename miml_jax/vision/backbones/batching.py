@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 
-from miml_jax.platforms import is_cpu
+from miml_jax.numerics.platforms import is_cpu
 
 _BATCH = 16  # of an accelerator. A CPU gains nothing from a batch
 

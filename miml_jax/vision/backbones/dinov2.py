@@ -17,7 +17,7 @@ from safetensors.numpy import load_file
 
 from miml_jax.errors import InputError
 from miml_jax.io.images import RGBImage, resize
-from miml_jax.platforms import has_bfloat16
+from miml_jax.numerics.platforms import has_bfloat16
 from miml_jax.vision.backbones import transformer as layers
 from miml_jax.vision.backbones.batching import Batcher
 

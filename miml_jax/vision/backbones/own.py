@@ -8,7 +8,7 @@ from jaxtyping import Float
 
 from miml_jax.errors import InputError
 from miml_jax.io.images import RGBImage
-from miml_jax.vision.backbones.handmade import PATCH
+from miml_jax.vision.backbones import PATCH
 
 Backbone = Callable[[RGBImage], Float[np.ndarray, "row column channel"]]
 

@@ -10,8 +10,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Float
 
-from miml_jax.arrays import Array, Integer
-from miml_jax.platforms import is_cpu
+from miml_jax.numerics.arrays import Array, Integer
+from miml_jax.numerics.platforms import is_cpu
 
 Weights = dict[
     str, Float[jax.Array, "..."]

@@ -1,0 +1,152 @@
+"""The check as people at the page take it: their points, the findings, and the advice."""
+
+import logging
+import secrets
+import threading
+from typing import NamedTuple
+
+from miml_jax.errors import InputError
+from miml_jax.io.names import fold
+from miml_jax.labelling.check.checker import MOST_POINTS, Checker, Findings
+from miml_jax.labelling.check.outlook import at_half
+from miml_jax.labelling.check.subject import Subject, subject_of
+from miml_jax.labelling.holds import Seat
+from miml_jax.labelling.session import Session
+from miml_jax.quality import Guesses, Quality
+from miml_jax.store.checks import Check, Point, Target, load_check, save_check
+
+_OLDEST = 10  # changes of the model, after which the findings are made anew
+
+
+class _Judged(NamedTuple):
+    """The masks at one moment, on the whole frame."""
+
+    changes: int
+    subject: Subject
+    pool: Guesses
+    earlier: Subject  # the model of half the answers
+    earlier_pool: Guesses
+
+
+class Standing(NamedTuple):
+    findings: Findings
+    at_half: Quality
+    age: int  # changes of the model since
+    images: int  # of the pool, that the check covers
+
+
+class CheckSession:
+    """Any thread may call it. It never holds up the session, whose model it only reads."""
+
+    def __init__(self, session: Session) -> None:
+        self._session, self._run, self._lock = session, session.store.path.parent, threading.RLock()
+        self.check = load_check(self._run)
+        self._checker: Checker | None = None
+        self._judged: _Judged | None = None
+        self._dealt: dict[Seat, Point] = {}
+        self._found: tuple[_Judged, tuple[Point, ...], Findings | None, Findings | None] | None = (
+            None
+        )
+
+    def _keep(self, check: Check) -> None:
+        save_check(self._run, check)
+        self.check = check
+
+    def _judge(self, oldest: int) -> tuple[Checker, _Judged]:
+        with self._session.lock:
+            session = self._session
+            changes, current, catalogue = session.changes, session.current, session.catalogue
+        judged = self._judged
+        if (
+            judged is None
+            or changes - judged.changes > oldest
+            or judged.subject.indices != catalogue.indices()
+        ):
+            subject = subject_of(current, catalogue)
+            if judged and judged.subject.describer is not subject.describer:
+                self._checker = None  # its frame has the features of another basis
+            self._checker = self._checker or Checker(subject, self.check.pictures)
+            frame, earlier = self._checker.frame, at_half(subject)
+            judged = _Judged(
+                changes, subject, subject.guesses(frame), earlier, earlier.guesses(frame)
+            )
+            self._judged = judged
+        assert self._checker is not None
+        return self._checker, judged
+
+    def question(self, seat: Seat) -> Point:
+        """It stays the seat's until it is answered, or a hard point could be passed over."""
+        with self._lock:
+            if len(self.check.points) >= MOST_POINTS:
+                raise InputError(f"A check has up to {MOST_POINTS:,} points.")
+            checker, judged = self._judge(_OLDEST)
+            if not checker.pictures.keys() <= set(self.check.pictures):
+                self._set_aside(tuple(checker.pictures))
+            if seat not in self._dealt:
+                taken = {point.number for point in (*self.check.points, *self._dealt.values())}
+                number = min(set(range(len(taken) + 1)) - taken)
+                [point] = checker.draw(judged.subject, judged.pool, self.check.seed, [number])
+                self._dealt[seat] = point
+            return self._dealt[seat]
+
+    def answer(self, seat: Seat, point: Point) -> None:
+        with self._lock:
+            if point.picture not in self.check.pictures:
+                raise InputError("That point is not of this check.")
+            same = (point.number, point.picture, point.place)
+            if not any(one.key == point.key or one[1:4] == same for one in self.check.points):
+                self._keep(self.check._replace(points=(*self.check.points, point)))
+            if seat in self._dealt and self._dealt[seat].number == point.number:
+                del self._dealt[seat]
+
+    def last_point(self, person: str) -> Point | None:
+        own = (one for one in reversed(self.check.points) if fold(one.person) == fold(person))
+        return next(own, None)
+
+    def undo(self, seat: Seat, key: str) -> None:
+        """The point is asked again."""
+        with self._lock:
+            if (last := self.last_point(seat.person)) and last.key == key:
+                kept = tuple(point for point in self.check.points if point is not last)
+                self._keep(self.check._replace(points=kept))
+                if last.picture in self._session.whole().bag_by_content:
+                    self._dealt[seat] = last
+
+    def set_target(self, target: Target | None) -> None:
+        with self._lock:
+            self._keep(self.check._replace(target=target))
+
+    def _set_aside(self, pictures: tuple[str, ...]) -> None:
+        old = self.check
+        earlier = (*old.earlier, old.points) if old.points else old.earlier
+        self._keep(Check(secrets.randbelow(2**31), pictures, (), old.target, None, earlier))
+        self._dealt.clear()
+
+    def start_anew(self) -> None:
+        """Over the whole pool as it is now. The points so far stay in the file."""
+        with self._lock:
+            self._set_aside(())
+            self._checker = self._judged = None
+
+    def standing(self, fresh: bool = False) -> Standing | None:
+        """None without a point. Unless `fresh`, it may be some answers old."""
+        with self._lock:
+            if not self.check.points or not self._session.current.has_model():
+                return None
+            checker, judged = self._judge(0 if fresh else _OLDEST)
+            if not (
+                self._found and self._found[0] is judged and self._found[1] is self.check.points
+            ):
+                now = checker.findings(judged.subject, judged.pool, self.check)
+                before = checker.findings(judged.earlier, judged.earlier_pool, self.check)
+                self._found = judged, self.check.points, now, before
+            found, earlier = self._found[2:]
+            if found is None or earlier is None:
+                return None
+            try:
+                if found.calibration != self.check.calibration:
+                    self._keep(self.check._replace(calibration=found.calibration))
+            except OSError as error:
+                logging.getLogger(__name__).warning("The calibration is not kept: %s", error)
+            age = self._session.changes - judged.changes
+            return Standing(found, earlier.quality, age, len(checker.pictures))

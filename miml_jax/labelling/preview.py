@@ -1,0 +1,146 @@
+"""The mask that follows a person's strokes while they draw, before anything is stored."""
+
+import functools
+import math
+import threading
+import zlib
+from collections import OrderedDict
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from miml_jax import ridge
+from miml_jax.active.state import previewed
+from miml_jax.bags import NO_ANSWER, NO_CLASS, PRESENT, UNLABELLED
+from miml_jax.io.images import LabelMap, Places
+from miml_jax.labelling.knowledge import in_effect, is_named
+from miml_jax.labelling.marking import marks_of, stroke_places
+from miml_jax.labelling.run import Labelling
+from miml_jax.numerics.arrays import Array
+from miml_jax.numerics.nystrom import FeatureMap
+from miml_jax.pixels import Marked, join_marks, make_marks
+from miml_jax.questions import fix
+from miml_jax.sources.painting import grid_features, likeliest, pixel_posteriors
+from miml_jax.sources.pool import Pool
+from miml_jax.store.drawings import Drawing
+
+TILE = 256  # the side of the parts in which a large image's mask comes at full detail
+_OVERVIEW = 180_000  # pixels
+_IMAGES_KEPT, _MODELS_KEPT, _PLACES_KEPT = 3, 8, 20_000
+
+
+class Sizes(NamedTuple):
+    overview: tuple[int, int]
+    detail: tuple[int, int]  # the finest at which the model paints
+
+
+def mask_sizes(pool: Pool, bag: int) -> Sizes:
+    height, width = detail = pool.describer.filtered_size(pool.file(bag))
+    shrink = min(1.0, math.sqrt(_OVERVIEW / (height * width)))
+    return Sizes((max(1, round(shrink * height)), max(1, round(shrink * width))), detail)
+
+
+@jax.jit
+def _to_landmarks(
+    feature_map: FeatureMap, features: Float[Array, "pixel feature"]
+) -> Float[Array, "pixel point"]:
+    return feature_map.kernel(features, feature_map.landmarks)
+
+
+def _labels(model: ridge.Model | None, values: Float[np.ndarray, "pixel point"]) -> LabelMap:
+    """The likeliest of `model.posteriors`, from its kernel's values."""
+    if model is None:
+        return np.full(len(values), NO_ANSWER, np.int16)
+    logits = values @ np.asarray(model.coefficients) + np.where(model.seen, model.offsets, -np.inf)
+    return np.array([*range(logits.shape[1] - 1), NO_CLASS], np.int16)[logits.argmax(axis=1)]
+
+
+class MaskPreview:
+    """Any thread may call it. It keeps what strokes do not change, for the last few images."""
+
+    def __init__(self, pool: Pool) -> None:
+        self.pool, self._lock = pool, threading.Lock()
+        self._overview = functools.lru_cache(_IMAGES_KEPT)(self._overview_features)
+        self._models: OrderedDict[tuple, tuple[Labelling, ridge.Model | None]] = OrderedDict()
+        self._kernels: OrderedDict[int, tuple[FeatureMap, Float[np.ndarray, "pixel point"]]] = (
+            OrderedDict()
+        )
+        self._features: dict[tuple[int, ...], Float[np.ndarray, "feature"]] = {}
+
+    def _overview_features(self, bag: int) -> Float[np.ndarray, "pixel feature"]:
+        size = mask_sizes(self.pool, bag).overview
+        return grid_features(self.pool.describer, self.pool.file(bag), size, (0, 0), size)
+
+    def _kernel_values(self, bag: int, feature_map: FeatureMap) -> Float[np.ndarray, "pixel point"]:
+        """Between the overview's pixels and the landmarks: nearly all the work of a mask."""
+        known, values = self._kernels.pop(bag, (None, None))
+        if values is None or known is not feature_map:
+            values = pixel_posteriors(
+                functools.partial(_to_landmarks, feature_map), self._overview(bag)
+            )
+        self._kernels[bag] = feature_map, values
+        if len(self._kernels) > _IMAGES_KEPT:
+            self._kernels.popitem(last=False)
+        return values
+
+    def _features_at(self, bag: int, places: Places) -> Float[np.ndarray, "pixel feature"]:
+        """Earlier strokes keep most of their marks, so only the last one needs filtering."""
+        keys = [(bag, *place) for place in places.tolist()]
+        if len(self._features) > _PLACES_KEPT:
+            self._features.clear()
+        if new := [at for at, key in enumerate(keys) if key not in self._features]:
+            found = self.pool.features_at(bag, places[new])
+            self._features.update(zip((keys[at] for at in new), found, strict=True))
+        return np.stack([self._features[key] for key in keys])
+
+    def _with_strokes(self, current: Labelling, bag: int, strokes: Drawing) -> Labelling:
+        own = in_effect(current.answers.get(bag, ()))
+        marks = current.marks | dict(
+            marks_of(self.pool, own, current.samples, current.marks_per_mask(), strokes)
+        )
+        parts = [marks[key] for key in current.history if key in marks]
+        tags = current.annotations.tags.copy()
+        named = strokes._replace(
+            labels=np.where(is_named(strokes.labels), strokes.labels, UNLABELLED)
+        )
+        places, labels = stroke_places(named, "fix", np.random.default_rng(0))
+        if len(places):
+            parts.append(make_marks(self._features_at(bag, places), bag, labels, *fix.MARKING[1:]))
+            tags[bag, labels[labels >= 0]] = PRESENT
+        annotations = current.annotations._replace(tags=tags)
+        marked = Marked(join_marks(parts, len(self.pool.pixels.is_filter)), current.marked.covered)
+        state = previewed(current.state, annotations, marked)
+        return current._replace(annotations=annotations, state=state)
+
+    def _model(self, current: Labelling, bag: int, strokes: Drawing | None) -> ridge.Model | None:
+        drawn = strokes and (zlib.crc32(np.ascontiguousarray(strokes.labels).data), *strokes[1:])
+        with self._lock:
+            # The labelling is kept beside its model, so that its id is not used again.
+            if (key := (id(current), bag, drawn)) not in self._models:
+                taught = self._with_strokes(current, bag, strokes) if strokes else current
+                self._models[key] = current, taught.model_for(bag)
+                if len(self._models) > _MODELS_KEPT:
+                    self._models.popitem(last=False)
+            return self._models[key][1]
+
+    def mask(
+        self,
+        current: Labelling,
+        bag: int,
+        strokes: Drawing | None = None,
+        tile: tuple[int, int] | None = None,
+    ) -> LabelMap:
+        """The model's own labels, had it learned the `strokes`: an overview, or one `tile`."""
+        model, sizes = self._model(current, bag, strokes), mask_sizes(self.pool, bag)
+        if tile is None:
+            values = self._kernel_values(bag, current.state.space.feature_map)
+            return _labels(model, values).reshape(sizes.overview)
+        top, left = TILE * tile[0], TILE * tile[1]
+        shape = min(TILE, sizes.detail[0] - top), min(TILE, sizes.detail[1] - left)
+        if model is None:
+            return np.full(shape, NO_ANSWER, np.int16)
+        file = self.pool.file(bag)
+        features = grid_features(self.pool.describer, file, sizes.detail, (top, left), shape)
+        return likeliest(pixel_posteriors(model.posteriors, features)).reshape(shape)

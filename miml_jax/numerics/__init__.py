@@ -1,0 +1,1 @@
+"""Arrays, solves, capacities and devices: what compiled code needs, whatever it learns."""

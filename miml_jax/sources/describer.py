@@ -1,0 +1,198 @@
+"""From an image file to the features of any of its pixels, through the feature cache."""
+
+import dataclasses
+import functools
+import json
+import threading
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Real
+
+from miml_jax.errors import InputError
+from miml_jax.io.bags_file import recipe_to_json
+from miml_jax.io.bands import Planes, as_shown, read_for, read_planes, scaling_in
+from miml_jax.io.dataset import Recipe
+from miml_jax.io.feature_store import FeatureStore
+from miml_jax.io.images import (
+    Places,
+    RegionMap,
+    RGBImage,
+    rescale_places,
+    resize,
+)
+from miml_jax.sources.backbones import checked_weights, open_backbone
+from miml_jax.sources.image_files import ImageFile, UnreadableImage, image_file
+from miml_jax.sources.regions import grouping
+from miml_jax.sources.regions.describe import working_size
+from miml_jax.sources.regions.pooling import PartMap, patch_pooling
+from miml_jax.vision import filters
+from miml_jax.vision.backbones import dinov2
+from miml_jax.vision.backbones.own import Backbone
+from miml_jax.vision.pixel_features import Projected, basis_in, learn_basis, pixel_features, project
+from miml_jax.vision.tiles import Tokens, default_scale, image_tokens, patch_grid
+
+SAMPLE, PAIRS = 1024, 128  # pixels surveyed in an image, and how many of them with a neighbour
+_HALF_MOST = 6e4  # a survey keeps its responses as float16
+_CACHE_VERSION = 2  # part of each key: raise it whenever tokens or surveys would change
+
+
+class Survey(NamedTuple):
+    """What a pool needs of an image, beside its tokens."""
+
+    places: Places  # evenly drawn pixels, then neighbours of the first
+    responses: Float[np.ndarray, "pixel filter+3"]  # `filters.responses_at` those
+    region_map: RegionMap  # int16, at `describe.working_size`
+    fine_map: PartMap  # int16: the superpixels that regions are made of
+
+
+def is_of_pixels(recipe: Recipe) -> bool:
+    """Whether a model with this recipe takes the features of pixels, and not those of regions."""
+    return "token_axes" in recipe.arrays
+
+
+def size_within(size: tuple[int, int], longest: int) -> tuple[int, int]:
+    scale = min(1.0, longest / max(size))
+    return max(1, round(scale * size[0])), max(1, round(scale * size[1]))
+
+
+def _sampled_places(image: ImageFile) -> Places:
+    random = np.random.default_rng(int(image.content[:16], 16))
+    places = random.integers(image.size, size=(SAMPLE, 2))
+    beside = places[:PAIRS] + np.eye(2, dtype=int)[np.arange(PAIRS) % 2]
+    return np.concatenate([places, np.minimum(beside, np.subtract(image.size, 1))], dtype=np.int32)
+
+
+class PixelDescriber:
+    """Any thread may call it. It has features once its recipe has a basis: see `with_basis`.
+
+    `weights` is a folder with DINOv2's files, where it is not the one that the recipe names.
+    """
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        cache: str | Path | FeatureStore | None = None,
+        weights: str | Path | None = None,
+    ) -> None:
+        if weights and recipe.features in dinov2.MODELS:
+            checked_weights(recipe, weights)
+        self.store = cache if isinstance(cache, FeatureStore) else FeatureStore(cache)
+        self.recipe, self.cache, self._weights = recipe, self.store.folder, weights
+        self._backbone: Backbone | None = None
+        self._loading = threading.Lock()
+        self.planes = functools.lru_cache(4)(self._planes)
+        self._projected = functools.lru_cache(4)(self._project)
+        stored = recipe_to_json(recipe)
+        weights_identity = [stored["arrays"].get(name) for name in ("textons", "probe")]
+        self._identity = [recipe.features, recipe.options.get("sha256"), *weights_identity]
+        self._identity += [scaling] if (scaling := recipe.options.get("scaling")) else []
+
+    def with_basis(self, images: Iterable[ImageFile]) -> "PixelDescriber":
+        """A describer whose features are scaled for these images."""
+        basis = learn_basis((self.tokens(image), self.survey(image).responses) for image in images)
+        recipe = dataclasses.replace(
+            self.recipe,
+            arrays={**self.recipe.arrays, **basis._asdict()},
+            groups=(basis.token_axes.shape[1], len(basis.filter_centre)),
+        )
+        return PixelDescriber(recipe, self.store, self._weights)
+
+    def _scale(self, image: ImageFile) -> float:
+        return self.recipe.options.get("scale") or default_scale(image.size)
+
+    def grid(self, image: ImageFile) -> tuple[int, int]:
+        """The rows and columns of the backbone's patches."""
+        return patch_grid(image.size, self._scale(image))
+
+    def filtered_size(self, image: ImageFile) -> tuple[int, int]:
+        """Filters and masks work at the image's own size, or at twice the scale if that is less."""
+        shrink = min(1.0, 2 * self._scale(image))
+        return max(1, round(shrink * image.size[0])), max(1, round(shrink * image.size[1]))
+
+    def pixels(self, image: ImageFile) -> RGBImage:
+        """The image as it is shown, at its `filtered_size`."""
+        return as_shown(self.planes(image))
+
+    def _planes(self, image: ImageFile) -> Planes:
+        """The image as the filters see it."""
+        self._refuse_if_changed(image)
+        try:
+            return read_planes(
+                image.path, scaling_in(self.recipe.options), self.filtered_size(image)
+            )
+        except InputError as error:
+            raise UnreadableImage(str(error)) from error
+
+    def shown(self, path: Path, size: tuple[int, int] | None = None) -> RGBImage:
+        return read_for(self.recipe, path, size)
+
+    def shown_within(self, image: ImageFile, longest: int) -> RGBImage:
+        """No more than `longest` pixels high or wide."""
+        self._refuse_if_changed(image)
+        return self.shown(image.path, size_within(image.size, longest))
+
+    def _refuse_if_changed(self, image: ImageFile) -> None:
+        if image_file(image.path, self.store).content != image.content:
+            raise UnreadableImage(f"{image.path} has changed since the folder was read.")
+
+    def key(self, image: ImageFile, *what: Any) -> bytes:
+        """Under which the store keeps `what` of the image."""
+        scale = round(self._scale(image), 6)
+        return json.dumps([_CACHE_VERSION, *what, *self._identity, scale, image.content]).encode()
+
+    def tokens(self, image: ImageFile) -> Tokens:
+        key = self.key(image, "tokens")
+        if (tokens := self.store.load(key, Tokens)) is None:
+            grid = self.grid(image)
+            with self._loading:  # only now, as a cache may spare the need
+                self._backbone = self._backbone or open_backbone(self.recipe, self._weights)
+            tokens = image_tokens(self._backbone, self.pixels(image), grid)
+            self.store.save(key, tokens)
+        return tokens
+
+    def survey(self, image: ImageFile) -> Survey:
+        key = self.key(image, "survey", self.recipe.regions)
+        if (survey := self.store.load(key, Survey)) is None:
+            tokens, places = self.tokens(image), _sampled_places(image)
+            lab = filters.to_lab(resize(self.pixels(image), working_size(image.size)))
+            fine_map, cues = grouping.superpixels(lab), None
+            if self.recipe.features in dinov2.MODELS:
+                step = 1 + max(tokens.steps.shape) // 64  # superpixels are coarser still
+                some = (
+                    np.s_[step // 2 :: step, ::step] if tokens.steps.shape[0] > step // 2 else ...
+                )
+                cues = patch_pooling(tokens.values(some))(fine_map)
+            layers = grouping.group(self.recipe.regions, lab, fine_map, cues)[:, fine_map]
+            maps = layers.astype(np.int16), fine_map.astype(np.int16)
+            responses = self.responses(image, places).clip(-_HALF_MOST, _HALF_MOST)
+            self.store.save(key, survey := Survey(places, responses.astype(np.float16), *maps))
+        return survey._replace(responses=survey.responses.astype(np.float32))
+
+    def has_survey(self, image: ImageFile) -> bool:
+        return self.store.has(self.key(image, "survey", self.recipe.regions))
+
+    def responses(self, image: ImageFile, places: Places) -> Float[np.ndarray, "pixel filter+3"]:
+        """`filters.responses_at` these rows and columns of the image at its own size."""
+        nearest = rescale_places(places, image.size, self.filtered_size(image))
+        return filters.responses_at(self.planes(image), *nearest.T)
+
+    def _project(self, image: ImageFile) -> Projected:
+        return project(self.tokens(image), basis_in(self.recipe.arrays))
+
+    def features(
+        self,
+        image: ImageFile,
+        places: Real[np.ndarray, "pixel 2"],
+        responses: Float[np.ndarray, "pixel filter+3"] | None = None,
+    ) -> Float[np.ndarray, "pixel feature"]:
+        """The features at these rows and columns, whose `responses` may be known already.
+
+        Rows and columns may be fractions, if there are `responses`.
+        """
+        responses = self.responses(image, places) if responses is None else responses
+        down, across = ((places + 0.5) / image.size).T
+        basis = basis_in(self.recipe.arrays)
+        return pixel_features(self._projected(image), basis, (down, across), responses)

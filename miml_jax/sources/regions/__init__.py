@@ -1,0 +1,1 @@
+"""Images as bags of regions, which is how the papers describe them."""

@@ -1,0 +1,93 @@
+"""From class probabilities to a mask that follows the image's outlines."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from jaxtyping import Float, Int, Shaped, UInt8
+from PIL import Image
+from scipy import ndimage
+
+from miml_jax.bags import NO_CLASS
+from miml_jax.io.images import LabelMap, Plane, RGBImage
+from miml_jax.numerics.arrays import Array
+from miml_jax.sources.regions.describe import Description
+from miml_jax.vision.tiles import unit
+
+Posteriors = Callable[[Float[Array, "row feature"]], Float[Array, "row classes"]]
+# In 255ths, with "none of the classes" last, at the mask's size or a smaller one.
+Probabilities = UInt8[np.ndarray, "height width outputs"]
+
+_ROWS = 128  # the model always gets this many rows, so it compiles once
+_BLUR = 0.012  # as a share of the image's mean side
+
+
+def stretch(
+    plane: Shaped[np.ndarray, "height width"], size: tuple[int, ...]
+) -> Shaped[np.ndarray, "new_height new_width"]:
+    image = Image.fromarray(np.ascontiguousarray(plane))
+    return np.asarray(image.resize((size[1], size[0]), Image.Resampling.BILINEAR))
+
+
+def blend(
+    coarse: Float[np.ndarray, "region label"],
+    fine: Float[np.ndarray, "superpixel label"],
+    parents: Int[np.ndarray, "layer superpixel"],
+    tokens: bool,
+) -> Float[np.ndarray, "superpixel label"]:
+    """The posteriors of an image's superpixels, tempered by those of their regions."""
+    coarse = np.where(parents[..., None] >= 0, coarse[parents], fine)
+    # A model of regions reads a superpixel's mean token well, and its sparse histograms less so.
+    trust = 0.85 if tokens else 0.5
+    return trust * fine + (1 - trust) * coarse.mean(axis=0)
+
+
+def _part_posteriors(
+    description: Description, posteriors: Posteriors
+) -> tuple[Float[np.ndarray, "superpixel outputs"], Float[np.ndarray, "row column outputs"]]:
+    """Probabilities, with "no class" last, of the superpixels and of the patches."""
+    width, patches = description.features.shape[1], description.patches
+    tokens = unit(patches.reshape(-1, width).astype(np.float32))
+    rows = np.concatenate([description.features, description.fine_features, tokens])
+    blocks = np.resize(rows, (-(-len(rows) // _ROWS), _ROWS, width))
+    named = np.concatenate([posteriors(block) for block in blocks], dtype=np.float32)[: len(rows)]
+    outputs = np.column_stack([named, 1 - named.sum(axis=1)])
+    coarse, fine, gridded = np.split(outputs, [len(description.features), len(rows) - len(tokens)])
+    fine = blend(coarse, fine, description.parents, tokens=patches.size > 0)
+    return fine, gridded.reshape(*patches.shape[:2], outputs.shape[1])
+
+
+def _label_plane(
+    description: Description,
+    fine: Float[np.ndarray, "superpixel outputs"],
+    gridded: Float[np.ndarray, "row column outputs"],
+    label: int,
+) -> Plane:
+    """One label's probability at each pixel. Superpixels give outlines, patches thin things."""
+    plane = fine[:, label][description.fine_map]
+    return (plane + stretch(gridded[..., label], plane.shape)) / 2 if gridded.size else plane
+
+
+def paint(
+    description: Description, posteriors: Posteriors, image: RGBImage | tuple[int, int]
+) -> LabelMap:
+    """Int16 classes or NO_CLASS, for an image or for its height and width."""
+    size = image.shape[:2] if isinstance(image, np.ndarray) else image
+    fine, gridded = _part_posteriors(description, posteriors)
+    labels, best = np.zeros(size, np.int16), np.zeros(size, np.uint8)
+    for label in np.union1d(fine.argmax(axis=-1), gridded.argmax(axis=-1)):
+        plane = _label_plane(description, fine, gridded, label)
+        plane = ndimage.gaussian_filter(plane, _BLUR * math.sqrt(plane.size))
+        # Bytes keep a 50-megapixel mask within a few hundred megabytes.
+        score = stretch((1 + 254 * plane.clip(0, 1)).astype(np.uint8), size)
+        labels[score > best] = label if label < fine.shape[1] - 1 else NO_CLASS
+        np.maximum(best, score, out=best)
+    return labels
+
+
+def region_probabilities(description: Description, posteriors: Posteriors) -> Probabilities:
+    """Those that `paint` chooses by."""
+    fine, gridded = _part_posteriors(description, posteriors)
+    planes = (_label_plane(description, fine, gridded, label) for label in range(fine.shape[1]))
+    smooth = [ndimage.gaussian_filter(plane, _BLUR * math.sqrt(plane.size)) for plane in planes]
+    return np.round(255 * np.dstack(smooth).clip(0, 1)).astype(np.uint8)
