@@ -30,12 +30,44 @@ class Bags(NamedTuple):
     mask: Bool[Array, "bag region"]  # false in the padding
     areas: Float[Array, "bag region"]  # each region's share of its bag
 
+    # The loop reads any pool through what follows. Here, the instances are the regions.
+
+    @property
+    def regions(self) -> "Bags":
+        return self
+
+    @property
+    def places(self) -> Int[jax.Array, "bag region 2"]:
+        """Region `i` is at the place `(0, i)`."""
+        return jnp.moveaxis(jnp.indices(self.mask.shape).at[0].set(0), 0, -1)
+
+    @property
+    def order(self) -> Int[np.ndarray, "bag"]:
+        return np.arange(len(self.mask))
+
+    @property
+    def row_width(self) -> int:
+        """An observation needs no features, as every place is that of an instance."""
+        return 0
+
+    def instance_at(
+        self, bags: Int[Array, "row"], places: Int[Array, "row 2"]
+    ) -> Int[Array, "row"]:
+        return places[:, 1]
+
+    def by_region(self, values: Shaped[Array, "bag region"]) -> Shaped[Array, "bag region"]:
+        return values
+
 
 class Annotations(NamedTuple):
     """What is known so far. A bag in which every class is absent is a negative bag."""
 
     tags: Int[Array, "bag classes"]  # int8: PRESENT, ABSENT or UNKNOWN
     regions: Int[Array, "bag region"]  # int32: a class, UNLABELLED, NO_ANSWER or NO_CLASS
+
+    @property
+    def region_labels(self) -> Int[Array, "bag region"]:
+        return self.regions
 
 
 def _name(index: int, names: Sequence[str] | None) -> str:
@@ -91,8 +123,8 @@ def pack(
     return Bags(features, mask, shares / shares.sum(axis=1, keepdims=True))
 
 
-def unannotated(bags: Bags, num_classes: int) -> Annotations:
-    """Nothing known yet."""
+def unannotated(bags: Any, num_classes: int) -> Annotations:
+    """Nothing known yet, of `Bags` or `PixelBags`."""
     return Annotations(
         np.full((len(bags.mask), num_classes), UNKNOWN, np.int8),
         np.full(bags.mask.shape, UNLABELLED, np.int32),
@@ -127,12 +159,6 @@ def region_classes(
         annotations.regions == NO_CLASS, annotations.tags.shape[-1], annotations.regions
     )
     return jnp.where(mask, regions, UNLABELLED)
-
-
-def unanswered_regions(bags: Bags, annotations: Annotations) -> Bool[Array, "bag region"]:
-    """The regions of a negative bag need no asking."""
-    negative = (annotations.tags == ABSENT).all(axis=1, keepdims=True)
-    return bags.mask & (annotations.regions == UNLABELLED) & ~negative
 
 
 def labelled_classes(

@@ -1,70 +1,83 @@
-"""Pixels as the instances of a pool of images, and the pixels that people have named."""
+"""Images as bags of sampled pixels."""
 
-from collections.abc import Sequence
+import dataclasses
 from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float, Int, Shaped
 
+from miml_jax.bags import Bags
 from miml_jax.numerics.arrays import Array
 
 _PRESENCE_SHARE = 0.002  # the share of an image that a class must fill to be in it
 
 
-class Pixels(NamedTuple):
-    """An even sample of each image's pixels. They stand for the pool, and can be asked about."""
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class FeatureGroups:
+    """How many of a pixel's features come from the backbone, and how many filters follow them."""
 
-    features: Float[Array, "bag pixel feature"]  # float32
-    regions: Int[Array, "bag pixel"]  # the region that each lies in
-    neighbours: Float[Array, "bag pair feature"]  # of a pixel next to each of the first few
-    totals: Float[Array, "bag"]  # how many pixels the image has
-    is_filter: Bool[Array, "feature"]  # the other features are tokens
+    tokens: int
+    filters: int
 
 
-class Marks(NamedTuple):
-    """Pixels with labels, anywhere in the images, in the order of their answers.
+class PixelBags(NamedTuple):
+    """An even sample of each image's pixels. They stand for the pool, and can be asked about.
 
-    An observation is the mean of a run of marks: a single one for a click, a stroke or a mask, and
-    several for a region, whose label is only true of most of it.
+    It serves wherever `Bags` do. Annotations then have a label for each of these pixels.
     """
 
-    features: Float[Array, "mark feature"]  # float32
-    bags: Int[Array, "mark"]
-    labels: Int[Array, "mark"]  # a class, NO_CLASS or NO_ANSWER
-    weights: Float[Array, "mark"]  # what its observation counts for, where a click counts 1
-    starts: Bool[Array, "mark"]  # whether it begins an observation
+    features: Float[Array, "bag pixel feature"]
+    mask: Bool[Array, "bag pixel"]  # false where a pixel was drawn a second time
+    areas: Float[Array, "bag pixel"]
+    places: Int[Array, "bag pixel 2"]  # rows and columns, at the image's own size
+    regions: Bags  # each has the mean features of its pixels
+    members: Int[Array, "bag pixel layer"]  # the regions that a pixel lies in
+    lots: Float[Array, "bag"]  # drawn from an image's content, so that its name never matters
+    groups: FeatureGroups
+
+    @property
+    def order(self) -> Int[jax.Array, "bag"]:
+        """The bags, in the order in which anything is drawn from them."""
+        return jnp.argsort(self.lots)
+
+    @property
+    def row_width(self) -> int:
+        """An observation may be of any pixel, so it brings its own features."""
+        return self.features.shape[-1]
+
+    def instance_at(
+        self, bags: Int[Array, "row"], places: Int[Array, "row 2"]
+    ) -> Int[Array, "row"]:
+        """The sampled pixel at each place, or −1."""
+        same = (jnp.asarray(self.places)[bags] == places[:, None]).all(axis=-1)
+        return jnp.where(same.any(axis=1), same.argmax(axis=1), -1)
+
+    def by_region(self, values: Shaped[Array, "bag pixel"]) -> Shaped[jax.Array, "bag region"]:
+        """The sum of the `values` in each region."""
+        inside = (self.members[..., None] == jnp.arange(self.regions.mask.shape[1])).any(axis=2)
+        return jnp.sum(inside * values[..., None], axis=1)
 
 
-def make_marks(
-    features: Float[Array, "mark feature"],
-    bag: int,
-    labels: Int[Array, "mark"],
-    weight: float,
-    pooled: bool,
-) -> Marks:
-    """The marks of one answer. If `pooled`, those with one label make one observation."""
-    order = np.argsort(labels, kind="stable") if pooled else np.arange(len(labels))
-    labels = np.asarray(labels, np.int32)[order]
-    starts = np.diff(labels, prepend=labels[:1] - 1) != 0 if pooled else np.ones(len(labels), bool)
-    bags, weights = np.full(len(labels), bag, np.int32), np.full(len(labels), weight, np.float32)
-    return Marks(np.asarray(features, np.float32)[order], bags, labels, weights, starts)
+class PixelTruth(NamedTuple):
+    """What is true of `PixelBags`. It serves wherever `Annotations` do."""
+
+    tags: Int[Array, "bag classes"]
+    regions: Int[Array, "bag pixel"]  # each sampled pixel's class, or NO_ANSWER where it is void
+    region_labels: Int[Array, "bag region"]  # the commonest class, or NO_ANSWER if most is void
+    totals: Float[Array, "bag"]  # how many pixels each image has
 
 
-def join_marks(parts: Sequence[Marks], width: int) -> Marks:
-    """All the `parts` in turn. `width` is the number of features."""
-    none = make_marks(np.zeros((0, width)), 0, np.zeros(0), 1.0, False)
-    return Marks(*(np.concatenate(columns) for columns in zip(none, *parts, strict=True)))
+AnyBags = Bags | PixelBags
 
 
-class Marked(NamedTuple):
-    """What is known of a pool's pixels."""
-
-    marks: Marks
-    covered: Bool[np.ndarray, "bag pixel"]  # the sampled pixels that need no asking any more
-
-
-def unmarked(pixels: Pixels) -> Marked:
-    return Marked(join_marks([], len(pixels.is_filter)), np.zeros(pixels.regions.shape, bool))
+def first_instances(bags: AnyBags, count: int) -> tuple[Int[Array, "count"], Int[Array, "count"]]:
+    """An even sample of a pool of pixels: the first of every image, then the second, and so on."""
+    size, width = bags.mask.shape
+    ranks, turns = np.divmod(np.arange(count), size)
+    return jnp.asarray(bags.order)[turns * size // min(size, count)], ranks % width
 
 
 def presence(

@@ -22,7 +22,6 @@ from scipy.special import gammaincinv
 
 from miml_jax.bags import NO_CLASS
 from miml_jax.numerics.arrays import Array, Scalar, einsum, matmul, normalise
-from miml_jax.numerics.tracing import namespace
 
 __all__ = ["Guesses", "Interval", "Quality", "calibrated", "calibration", "draw", "estimate"]
 
@@ -59,13 +58,13 @@ class Quality(NamedTuple):
     share: Interval  # of the pool's area, by the truth and not by the masks
 
 
+@jax.jit
 def calibrated(
     probabilities: Float[Array, "*pixel classes"], scale: Scalar
 ) -> Float[Array, "*pixel outputs"]:
     """`p^scale`, normalised, with "none of the classes" last. The likeliest stays the likeliest."""
-    xp = namespace(probabilities, scale)
     none = 1 - probabilities.sum(axis=-1, keepdims=True)
-    powers = xp.concatenate([probabilities, xp.where(none > 1e-5, none, 0)], axis=-1) ** scale
+    powers = jnp.concatenate([probabilities, jnp.where(none > 1e-5, none, 0)], axis=-1) ** scale
     return powers / powers.sum(axis=-1, keepdims=True)
 
 

@@ -6,12 +6,13 @@ with more noise the more those instances differ. All classes share one posterior
 any answer would change has a closed form, and time and memory are linear in the pool.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
 
 from miml_jax.bags import (
@@ -27,16 +28,16 @@ from miml_jax.bags import (
 from miml_jax.kernels import Kernel, as_pytree, default_kernel
 from miml_jax.numerics import nystrom
 from miml_jax.numerics.arrays import Array, Integer, Scalar, einsum, map_blocks, matmul, normalise
-from miml_jax.numerics.capacity import Capacity, checked_capacity
+from miml_jax.numerics.capacity import Capacity, checked_capacity, with_room
 from miml_jax.numerics.linalg import cholesky, inverse, solve_triangular
-from miml_jax.numerics.tracing import is_traced, largest_in_batch
+from miml_jax.numerics.tracing import to_host
+from miml_jax.pixels import AnyBags
 from miml_jax.status import Status, warn
 
 RANK = 256  # of the map, which has four times as many landmarks
 _ROUNDS = 3  # of locating each tag within its bag
 _LOCATING = 30.0  # the softmax that locates tags is sharp, as held-out outputs are faint
 _VOID_RATE, _VOID_NOISE = 0.15, 0.15  # before any answer; and against a prior variance of 1
-CAPACITY_STEPS = (128, 256, 384, 1024)  # capacities that a trace takes while the answers fit them
 
 
 class Settings(NamedTuple):
@@ -46,15 +47,15 @@ class Settings(NamedTuple):
 
 
 class Space(NamedTuple):
-    """Bags in the feature map. It depends on no answer, so a run computes it once."""
+    """Bags in the feature map. A run computes it anew only when its kernel changes."""
 
     feature_map: nystrom.FeatureMap
-    regions: Float[Array, "bag region rank"]  # zero in the padding
+    instances: Float[Array, "bag region rank"]  # zero in the padding
     mask: Bool[Array, "bag region"]
     areas: Float[Array, "bag region"]
 
 
-class Observations(NamedTuple):
+class Labels(NamedTuple):
     """Labels that need no locating."""
 
     means: Float[Array, "label rank"]  # zero in the padding
@@ -73,6 +74,10 @@ class Belief(NamedTuple):
     tags: Float[Array, "outputs"]  # how many of the examples are tags
     recognised: Float[Array, "outputs"]  # how many of those the model expected, each held out
     status: Integer  # OK or OVER_CAPACITY
+
+    def answerable(self, embedded: Float[Array, "*batch rank"]) -> Float[Array, "*batch"]:
+        """The estimated chance that asking about each instance gives an answer."""
+        return jnp.clip(1 - matmul(embedded, self.void[:-1]) - self.void[-1], 0.02, 1.0)
 
 
 class Model(NamedTuple):
@@ -118,14 +123,14 @@ def possible(
     return jnp.concatenate([tags != ABSENT, jnp.full((*tags.shape[:-1], 1), negative)], axis=-1)
 
 
-def embed(bags: Bags, kernel: Kernel | None = None, rank: int = RANK) -> Space:
+def embed(bags: AnyBags, kernel: Kernel | None = None, rank: int = RANK) -> Space:
     """Maps every region of `bags`."""
-    kernel = default_kernel(bags) if kernel is None else as_pytree(kernel)
+    kernel = default_kernel(Bags(*bags[:3])) if kernel is None else as_pytree(kernel)
     return embed_in(bags, nystrom.fit_feature_map(kernel, bags.features, bags.mask, rank, 4 * rank))
 
 
 @jax.jit
-def embed_in(bags: Bags, feature_map: nystrom.FeatureMap) -> Space:
+def embed_in(bags: AnyBags, feature_map: nystrom.FeatureMap) -> Space:
     """Maps every instance of `bags` by a given map."""
 
     def rows(block: tuple) -> Float[Array, "block region rank"]:
@@ -143,19 +148,16 @@ def _answered(
 
 
 @jax.jit
-def _count(mask: Bool[Array, "bag region"], annotations: Annotations) -> tuple[Integer, Integer]:
-    return _answered(mask, annotations).sum(), open_tags(annotations, mask)[0].sum()
-
-
-def counted(mask: Bool[Array, "bag region"], annotations: Annotations) -> Capacity:
-    """The least capacity, on the host."""
-    with jax.ensure_compile_time_eval():
-        return Capacity(*map(int, _count(mask, annotations)))
+def count(mask: Bool[Array, "bag region"], annotations: Annotations) -> Capacity:
+    """The least capacity for these annotations."""
+    tags = open_tags(annotations, mask)[0]
+    return Capacity(_answered(mask, annotations).sum(), tags.sum())  # type: ignore[arg-type]
 
 
 def capacity_for(mask: Bool[Array, "bag region"], known: Annotations) -> Capacity:
     """Room for the answered regions and for the tags, on the host. Each doubles from 256."""
-    return Capacity(*(max(256, 1 << (count - 1).bit_length()) for count in counted(mask, known)))
+    with jax.ensure_compile_time_eval():
+        return Capacity(*(max(256, 1 << (int(n) - 1).bit_length()) for n in count(mask, known)))
 
 
 def tag_observation(
@@ -188,23 +190,45 @@ def _conditioned(
     return covariance - matmul(half.T, half)
 
 
-def _void_model(observed: Observations) -> Float[Array, "rank+1"]:
-    """Regresses "gave no answer" on what was asked, around the rate so far."""
-    means, is_void = observed.means, observed.classes == NO_ANSWER
-    weights = observed.weights * (observed.classes != UNLABELLED)
-    rate = (jnp.sum(weights * is_void) + _VOID_RATE * 4) / (weights.sum() + 4)
-    covariance = _covariance(matmul(means.T * weights, means), _VOID_NOISE)
-    return jnp.append(matmul(covariance, matmul(weights * (is_void - rate), means)), rate)
+class _Sums(NamedTuple):
+    """All that the posterior needs of the labels."""
+
+    precision: Float[Array, "rank rank"]  # Σ φ φᵀ / noise
+    evidence: Float[Array, "rank outputs"]  # Σ φ yᵀ / noise
+    counts: Float[Array, "outputs"]  # of the labels alone
+    crowding: Float[Array, "outputs"]  # each class's noise over the base noise
+    # The same two sums for regressing "gave no answer" on what was asked, around its rate so far.
+    void_precision: Float[Array, "rank rank"]
+    void_evidence: Float[Array, "rank"]
+    void_rate: Scalar
 
 
-def _answered_regions(space: Space, annotations: Annotations, capacity: int) -> Observations:
+@jax.jit
+def _summed(
+    labels: Labels, annotations: Annotations, mask: Bool[Array, "bag region"], noise: Scalar
+) -> _Sums:
+    means, tags = labels.means, open_tags(annotations, mask)[0].sum(axis=0)
+    targets = jax.nn.one_hot(labels.classes, len(tags))
+
+    # noise = base · √(the class's count / a typical count), so that rare classes are not drowned.
+    own = matmul(labels.weights, targets)
+    typical = jnp.maximum(jnp.sum(own + tags), 1) / jnp.maximum(jnp.sum(own + tags > 0), 1)
+    crowding = jnp.sqrt(jnp.maximum(own + tags, 1) / typical)
+    weighted = means.T * labels.weights * matmul(targets, 1 / (noise * crowding))
+
+    asked, is_void = labels.weights * (labels.classes != UNLABELLED), labels.classes == NO_ANSWER
+    rate = (jnp.sum(asked * is_void) + _VOID_RATE * 4) / (asked.sum() + 4)
+    void = matmul(means.T * asked, means), matmul(asked * (is_void - rate), means), rate
+    return _Sums(matmul(weighted, means), matmul(weighted, targets), own, crowding, *void)
+
+
+@partial(jax.jit, static_argnames="capacity")
+def _answered_regions(space: Space, annotations: Annotations, capacity: int) -> Labels:
     answered = _answered(space.mask, annotations)
-    slots = jnp.flatnonzero(answered, size=min(capacity, answered.size), fill_value=-1)
-    means = space.regions.reshape(answered.size, -1)[slots] * (slots >= 0)[:, None]
-    classes = jnp.where(
-        slots >= 0, region_classes(annotations, space.mask).ravel()[slots], UNLABELLED
-    )
-    return Observations(means, classes, jnp.ones(len(slots)))
+    slots = jnp.flatnonzero(answered, size=capacity, fill_value=-1)
+    means = space.instances.reshape(answered.size, -1)[slots] * (slots >= 0)[:, None]
+    classes = region_classes(annotations, space.mask).ravel()[slots]
+    return Labels(means, jnp.where(slots >= 0, classes, UNLABELLED), jnp.ones(len(slots)))
 
 
 class _Tags(NamedTuple):
@@ -225,50 +249,25 @@ def _open_tags(space: Space, annotations: Annotations, capacity: int) -> _Tags:
     targets = jax.nn.one_hot(jnp.where(slots >= 0, classes, -1), is_open.shape[1])
     carriers = carriers[bags] & (slots >= 0)[:, None]
     prior = carriers * jnp.sqrt(space.areas[bags] + 1e-9)
-    return _Tags(classes, targets, bags, space.regions[bags], carriers, prior)
+    return _Tags(classes, targets, bags, space.instances[bags], carriers, prior)
 
 
 @partial(jax.jit, static_argnames="capacity")
-def infer(
-    space: Space,
-    annotations: Annotations,
-    settings: Settings,
-    capacity: tuple[int, int],
-    observed: Observations | None = None,
+def _with_tags(
+    space: Space, annotations: Annotations, sums: _Sums, base: Scalar, fading: Scalar, capacity: int
 ) -> Belief:
-    """The posterior, where each label and each tag `i` observes a one-hot target `yᵢ` at `φᵢ`.
-
-        Σ = (I + Σᵢ φᵢ φᵢᵀ / noiseᵢ)⁻¹,    W = Σ Σᵢ φᵢ yᵢᵀ / noiseᵢ
-
-    A tag's `φ` is a weighted mean over its bag, so the posterior and those weights take turns.
-    `observed` takes the place of the labels in `annotations.regions`, which then only say where
-    tags may be located.
-    """
-    outputs, is_sample = annotations.tags.shape[1] + 1, observed is not None
-    labels = _answered_regions(space, annotations, capacity[0]) if observed is None else observed
-    label_targets = jax.nn.one_hot(labels.classes, outputs)
-    tags = _open_tags(space, annotations, capacity[1])
-
-    # noise = base · √(the class's count / a typical count), so that rare classes are not drowned.
-    label_counts = matmul(labels.weights, label_targets)
-    counts = label_counts + tags.targets.sum(axis=0)
-    typical = jnp.maximum(counts.sum(), 1) / jnp.maximum(jnp.sum(counts > 0), 1)
-    crowding = jnp.sqrt(jnp.maximum(counts, 1) / typical)
-    # A sample of an image's pixels may miss a thin class, so labels soon outweigh its tags.
-    tag_crowding = (crowding * (1 + is_sample * label_counts / 2))[tags.classes]
-
-    # The labels' part of the two sums: Σ φ φᵀ / noise, and Σ φ yᵀ / noise.
-    weighted = (
-        labels.means.T * labels.weights * matmul(label_targets, 1 / (settings.noise * crowding))
-    )
-    precision, evidence = matmul(weighted, labels.means), matmul(weighted, label_targets)
-    without_tags = _covariance(precision) if capacity[1] < len(precision) // 2 else None
+    """A tag's `φ` is a weighted mean over its bag, so the posterior and the weights take turns."""
+    outputs, (precision, evidence, *_) = len(sums.counts), sums
+    tags = _open_tags(space, annotations, capacity)
+    counts = sums.counts + tags.targets.sum(axis=0)
+    tag_crowding = (sums.crowding * (1 + fading * sums.counts))[tags.classes]
+    without_tags = _covariance(precision) if capacity < len(precision) // 2 else None
     candidates = possible(counts, annotations.tags[tags.bags])[:, None]
 
     def locate(_: Integer, before: tuple) -> tuple:
         # φ = Σᵣ weightᵣ φᵣ, with more noise the more those regions differ.
         means, spread = tag_observation(tags.regions, before[0])
-        noise = (settings.noise + spread) * tag_crowding
+        noise = (base + spread) * tag_crowding
         if without_tags is None:
             covariance = _covariance(precision + matmul(means.T / noise, means))
         else:
@@ -292,39 +291,47 @@ def infer(
     first = normalise(tags.prior), evidence, precision, jnp.zeros(len(tags.classes))
     rounds = _ROUNDS + 1 if len(tags.classes) else 1
     _, weights, covariance, recognised = jax.lax.fori_loop(0, rounds, locate, first)
-    answered, tagged = _count(space.mask, annotations)
-    overflows = (tagged > capacity[1]) | (answered > capacity[0]) & (not is_sample)
+    void = matmul(_covariance(sums.void_precision, _VOID_NOISE), sums.void_evidence)
     return Belief(
         weights=weights,
         covariance=covariance,
         counts=counts,
-        noise=settings.noise * crowding,
-        void=_void_model(labels),
+        noise=base * sums.crowding,
+        void=jnp.append(void, sums.void_rate),
         tags=tags.targets.sum(axis=0),
         recognised=matmul(recognised, tags.targets),
-        status=jnp.int32(Status.OVER_CAPACITY) * overflows,
+        status=jnp.int32(Status.OK),
     )
 
 
 def posterior(
-    space: Space, annotations: Annotations, settings: Settings, capacity: Capacity | None = None
+    space: Space,
+    annotations: Annotations,
+    labels: Callable[[int], Labels],
+    needed: Capacity,
+    room: Capacity,
+    noise: Scalar,
+    tag_fading: Scalar = 0.0,
 ) -> Belief:
-    """`infer`, for no more work than the answers call for.
+    """The posterior, where each label and each tag `i` observes a one-hot target `yᵢ` at `φᵢ`.
 
-    The host counts them. A trace compiles a few sizes up to the `capacity`, which by default holds
-    any answers, and takes the least that fits.
+        Σ = (I + Σᵢ φᵢ φᵢᵀ / noiseᵢ)⁻¹,    W = Σ Σᵢ φᵢ yᵢᵀ / noiseᵢ
+
+    Args:
+        space, annotations: the tags, and the instances among which they may be located.
+        labels: gives the labels, padded or cut to any length.
+        needed, room: how many labels and tags there are, and how many may be learned.
+        tag_fading: each label of a class makes its tags noisier by this share.
     """
-    if not is_traced(space.mask, annotations):
-        needed = capacity_for(space.mask, annotations)
-        return infer(space, annotations, settings, needed.at_most(capacity or needed))
-    everything = Capacity.of_everything(space.mask, annotations.tags)
-    most = everything.at_most(capacity or everything)
-    sizes = [
-        *dict.fromkeys([*(Capacity(max(n, 256), n).at_most(most) for n in CAPACITY_STEPS), most])
-    ]
-    too_small = (jnp.stack(_count(space.mask, annotations)) > jnp.array(sizes)).any(axis=1)
-    branches = [partial(infer, space, annotations, settings, size) for size in sizes]
-    return jax.lax.switch(largest_in_batch(too_small[:-1].sum()), branches)
+
+    def summed(size: int) -> _Sums:
+        return _summed(labels(size), annotations, space.mask, noise)
+
+    sums = with_room(summed, needed.labels, 256, room.labels)
+    located = partial(_with_tags, space, annotations, sums, noise, tag_fading)
+    belief = with_room(located, needed.tags, 0, room.tags)
+    overflows = (needed.labels > room.labels) | (needed.tags > room.tags)
+    return belief._replace(status=overflows * np.int32(Status.OVER_CAPACITY))
 
 
 @jax.jit
@@ -343,6 +350,9 @@ def fit(
 ) -> Model:
     """Learns from `annotations`. A `capacity` bounds the memory of a trace through them."""
     space, settings = embed(bags, settings.kernel), settings._replace(kernel=None)
-    belief = posterior(space, annotations, settings, checked_capacity(capacity))
+    everything = Capacity.of_everything(bags.mask, annotations.tags)
+    room = everything.at_most(checked_capacity(capacity) or everything)
+    labels, needed = partial(_answered_regions, space, annotations), count(bags.mask, annotations)
+    belief = posterior(space, annotations, labels, to_host(needed), room, settings.noise)
     warn(belief.status)
     return as_model(space, belief, settings)

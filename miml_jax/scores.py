@@ -10,13 +10,14 @@ from jaxtyping import Float
 
 from miml_jax.bags import Annotations, labels
 from miml_jax.numerics.arrays import Array, Scalar
+from miml_jax.pixels import PixelTruth
 
 __all__ = ["class_accuracy", "label_counts", "log_loss", "mean_iou", "soft_accuracy"]
 
 PerClass = Float[Array, "*batch classes"]
 
 
-def label_counts(truth: Annotations) -> Float[Array, "bag region classes"]:
+def label_counts(truth: Annotations | PixelTruth) -> Float[Array, "bag region classes"]:
     """One for the class of each labelled region."""
     return jax.nn.one_hot(truth.regions, truth.tags.shape[-1])
 

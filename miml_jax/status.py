@@ -4,7 +4,7 @@ import enum
 import logging
 
 from miml_jax.numerics.arrays import Integer
-from miml_jax.numerics.tracing import is_traced
+from miml_jax.numerics.tracing import is_concrete
 
 
 class Status(enum.IntEnum):
@@ -40,7 +40,8 @@ _MESSAGES = {
     Status.UNKNOWN_REGION: "The bag has no such region.",
     Status.INVALID_ANSWER: (
         'An answer is the index of a class, -2 for "can\'t tell" or -3 for none of the classes. '
-        "An answer for every region may also hold -1, for a region that it leaves as it was."
+        "A segmentation takes one for each instance, or -1 for an instance that it leaves as it "
+        "was. An example takes a bag and a pixel, and a fix a pixel and its class."
     ),
     Status.OVER_CAPACITY: (
         "There are more labels or tags than the capacity holds, so the model has not learned them "
@@ -51,5 +52,5 @@ _MESSAGES = {
 
 def warn(status: Integer) -> None:
     """Logs a `status` other than OK. Under a trace, the caller has to read it."""
-    if not is_traced(status) and int(status) != Status.OK:
+    if is_concrete(status) and int(status) != Status.OK:
         logging.getLogger("miml_jax").warning(Status(int(status)).message)

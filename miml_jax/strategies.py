@@ -1,7 +1,7 @@
 """The strategies. Each is `(state, seconds, allowed, key) -> a score for every question`."""
 
-from miml_jax.active.bag_gains import Constants as VoiConstants
-from miml_jax.active.baselines import herding, margin, miu, random
+from miml_jax.active.baselines import balanced_margin, herding, margin, miu, random
+from miml_jax.active.method import Constants as VoiConstants
 from miml_jax.active.oracle import oracle
 from miml_jax.active.paper_voi import Options as PaperOptions
 from miml_jax.active.paper_voi import paper_voi
@@ -11,6 +11,7 @@ from miml_jax.active.voi import voi
 __all__ = [
     "PaperOptions",
     "VoiConstants",
+    "balanced_margin",
     "herding",
     "margin",
     "miu",

@@ -3,16 +3,22 @@
 import contextlib
 import shutil
 
+import jax
 import numpy as np
 import pytest
 from PIL import Image
 
+from miml_jax.active import loop
+from miml_jax.labelling.holds import Seat
 from miml_jax.labelling.offers import region_pixels
 from miml_jax.labelling.prefetch import Prefetcher
 from miml_jax.labelling.run import open_run
-from miml_jax.labelling.session import Session
+from miml_jax.labelling.session import Response, Session
 from miml_jax.labelling.sources import Sources
+from miml_jax.questions import KINDS, PIXEL_KINDS
+from miml_jax.questions.values import view
 from miml_jax.sources.scenes import CLASSES, write_scenes
+from miml_jax.web.app import create_app
 
 NAMES = list(CLASSES)
 
@@ -66,8 +72,34 @@ def true_reply(scenes, session, question):
     return mask
 
 
+def candidates(session):
+    return view(jax.device_get(loop.candidates(session.current.state)), PIXEL_KINDS)
+
+
+def seconds_of(session, person, kinds=KINDS):
+    return view(session.expected_seconds(person, kinds), PIXEL_KINDS)
+
+
+def change_class(session, *change):
+    session.change_classes(lambda catalogue: catalogue.changed(*change))
+
+
+def add_class(session, name):
+    return create_app(session).test_client().post("/api/classes", json={"name": name}).json["label"]
+
+
+def dealt(session, person, kinds=KINDS, tab="", several=False):
+    return session.turn(Seat(person, tab), kinds, several)[1]
+
+
+def give(session, person, key, question, reply, *more, tab="", **named):
+    """Whether the reply has counted."""
+    response = Response(question, reply, *more, **named)
+    return session.answer(Seat(person, tab), key, lambda *_: response)
+
+
 def answer_truly(scenes, session, count, kinds=("tag", "region"), person="ann", seconds=None):
     for _ in range(count):
-        offered = session.question(person, kinds)
+        offered = dealt(session, person, kinds)
         reply = true_reply(scenes, session, offered.question)
-        assert session.answer(person, offered.key, offered.question, reply, seconds)
+        assert give(session, person, offered.key, offered.question, reply, seconds)

@@ -17,6 +17,7 @@ from miml_jax.msk import learner as msk
 from miml_jax.numerics import platforms
 from miml_jax.numerics.one_kernel import one_kernel
 from miml_jax.questions import open_questions
+from miml_jax.sources.scenes import draw_scene
 from miml_jax.vision.backbones import dinov2
 from miml_jax.vision.backbones.batching import Batcher
 from tests.toy import blobs, tags_only
@@ -60,7 +61,10 @@ def results():
         tokens = [
             x.ravel() for x in threads.map(lambda x: dinov2.tile_tokens(transformer, x), tiles)
         ]
+    run = miml.load_run(Path(__file__).parent / "stored/2/pixels")
+    image = np.tile(draw_scene(0)[0], (1, 4, 1))  # of three windows
     return {
+        "painted": run.probabilities(image).mean(axis=0),
         "svm": fit.model.posteriors(bags.features),
         "regions": drops.region / 100,
         "segmentations": drops.segmentation / 100,

@@ -29,31 +29,43 @@ def names_after(page):
     return names
 
 
-@pytest.mark.parametrize("page", ["docs/library.md", "tests/stored/1/library.md"])
-def test_the_library_page_runs_and_so_does_the_released_one(page):
+def now_and_as_released(name):
+    """A page that has changed since a release runs as it was then, too."""
+    pages = [f"docs/{name}.md", f"tests/stored/2/{name}.md"]
+    released = [one for one in pages[1:] if not set(examples(one)) <= set(examples(pages[0]))]
+    return pytest.mark.parametrize("page", [pages[0], *released])
+
+
+@pytest.mark.parametrize(
+    "page", ["docs/library.md", "tests/stored/1/library.md", "tests/stored/2/library.md"]
+)
+def test_the_library_page_runs_and_so_do_the_released_ones(page):
     names = names_after(page)
     assert len(examples(page)[0].splitlines()) < 20 and names["slope"].any()
     assert (names["regions"] == np.array(names["classes"])).mean() > 0.9
 
 
-def test_the_page_on_runs_draws_its_curves(tmp_path, monkeypatch):
+@now_and_as_released("runs")
+def test_the_page_on_runs_draws_its_curves(page, tmp_path, monkeypatch):
     write_scenes(tmp_path, count=16, seed=0)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "agg")
     monkeypatch.setattr(miml_jax, "prepare", partial(miml_jax.prepare, features="textons"))
-    names = names_after("docs/runs.md")
+    names = names_after(page)
     assert (tmp_path / "curves.png").exists() and names["mean"][-1] > names["mean"][0] + 0.1
     assert names["shares"][:2].tolist() == [1, 0] and "index of a class" in names["reason"]
     assert all(np.isfinite(slope).all() and np.any(slope) for slope in names["slopes"])
 
 
-def test_the_page_on_checks_estimates_a_share():
-    names = names_after("docs/measuring.md")
+@now_and_as_released("measuring")
+def test_the_page_on_checks_estimates_a_share(page):
+    names = names_after(page)
     assert names["low"][1] < names["truth"].mean() < names["high"][1] < 0.1
 
 
-def test_the_extensions_work():
-    names = names_after("docs/extending.md")
+@now_and_as_released("extending")
+def test_the_extensions_work(page):
+    names = names_after(page)
     bags, truth = names["bags"], names["truth"]
     assert (names["by_bald"].annotations.regions >= 0).sum() == 12
     boxed = names["by_boxes"].annotations.regions
@@ -63,6 +75,11 @@ def test_the_extensions_work():
     assert 7 in names["sized"].seconds and names["batch"]
     for model in (names["by_bald"].model(), names["by_boxes"].model(), names["model"]):
         assert accuracy(model, bags, truth) > 0.85
+
+
+@pytest.mark.parametrize("name", ["costs", "bags"])
+def test_the_other_released_examples_are_still_those_that_run(name):
+    assert set(examples(f"tests/stored/2/{name}.md")) <= set(examples(f"docs/{name}.md"))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from miml_jax import kernels, ridge
-from miml_jax.active import gibbs, loop, paper_voi, voi
+from miml_jax.active import gibbs, learn, paper_voi, voi
 from miml_jax.active.risk import bag_risks
 from miml_jax.bags import UNLABELLED, Annotations
 from miml_jax.cost import mkl, online
@@ -149,7 +149,7 @@ def test_the_default_value_of_information(pool):
     bags, known = jax.device_put(pool)
 
     def values(p):
-        state = loop.start(bags, known, ridge.Settings(mixture(p), p["noise"]))
+        state = learn.start(bags, known, ridge.Settings(mixture(p), p["noise"]))
         return voi.voi(state, Flat(*p["prices"])(bags), None, KEY, risk=p["risk"])
 
     check(values, KERNEL | {"noise": 0.3, "risk": [30, 50, 90], "prices": [3, 10, 50]}, step=1e-2)

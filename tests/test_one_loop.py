@@ -18,7 +18,10 @@ KINDS = ["tag", "region", "point", "example"]
 def scanned(data, kinds, budget):
     """The kind, the image and the place of each question of `miml.run`, and its answer."""
     state = miml_jax.start(data.bags, miml_jax.unannotated(data.bags, len(data.classes)))
-    annotator, strategy = miml_jax.simulated_annotator(data.truth, 0), miml_jax.voi
+    annotator, strategy = (
+        miml_jax.simulated_annotator(data.truth, 0),
+        miml_jax.strategies.unceasing_voi,
+    )
     _, steps = miml_jax.run(state, jax.random.key(0), annotator, strategy, budget, kinds=kinds)
     for code, bag, index, answer in zip(
         *jax.device_get([*steps.question, steps.answer]), strict=True
@@ -31,11 +34,13 @@ def as_in_the_table(data, question, answer):
     """An example is listed where it was found."""
     bag, pixel = answer[:2] if question.kind == "example" else question[1:]
     place = data.bags.places[bag, pixel] if question.kind in ("point", "example") else ("", "")
-    region = question.region if question.kind == "region" else ""
-    return [question.kind, data.names[bag], *map(str, (region, *place))]
+    return [
+        question.kind,
+        data.names[bag],
+        *map(str, [pixel] if question.kind == "region" else place),
+    ]
 
 
-@pytest.mark.xfail(strict=True, reason="there is no public pool of pixels")
 @pytest.mark.parametrize("kinds, budget", [(KINDS, 170), (KINDS[:2], 60)])
 def test_the_page_the_command_and_a_scan_ask_the_same_questions(miml, tmp_path, kinds, budget):
     write_scenes(tmp_path, count=8)
@@ -49,15 +54,21 @@ def test_the_page_the_command_and_a_scan_ask_the_same_questions(miml, tmp_path, 
     options = [f"--{name}={value}" for name, value in flags.items()]
     assert miml("simulate", *options, "--out", tmp_path / "simulated")[0] == 0
     with (tmp_path / "simulated/questions.csv").open(encoding="utf-8-sig") as file:
-        columns = "kind", "image", "region", "row", "column"
-        table = [[row[name] for name in columns] for row in csv.DictReader(file)]
+        table = [
+            [
+                row["kind"],
+                row["image"],
+                *([row["region"]] if row["region"] else [row["row"], row["column"]]),
+            ]
+            for row in csv.DictReader(file)
+        ]
     assert table == [as_in_the_table(data, *pair) for pair in asked]
 
     with opened(tmp_path, classes=given[2], features="filters") as session:
         client, sender = create_app(session).test_client(), {"person": "ann", "kinds": kinds}
         contents = {image.names[0]: image.content for image in session.current.pool.images}
         shown = client.post("/api/question", json=sender).json["question"]
-        for (kind, bag, index), answer in asked:
+        for (kind, bag, index), answer in asked[:-3]:  # the page knows of no budget's end
             assert (shown["kind"], shown["name"]) == (kind, data.names[bag])
             reply = {"label": answer[0]}
             if kind == "point":

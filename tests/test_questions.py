@@ -3,7 +3,9 @@ import pytest
 
 from miml_jax.bags import ABSENT, NO_ANSWER, NO_CLASS, PRESENT, UNKNOWN, pack, unannotated
 from miml_jax.errors import InputError
-from miml_jax.questions import Question, best, by_kind, open_questions, with_answer
+from miml_jax.questions import Question, flat_seconds, open_questions, with_answer
+from miml_jax.questions.choice import choose
+from miml_jax.questions.values import named
 
 BAGS = pack([np.zeros((3, 1)), np.zeros((2, 1))])
 NOTHING = unannotated(BAGS, 3)
@@ -33,10 +35,14 @@ def test_a_segmentation_completes_the_tags_and_keeps_earlier_ones():
     assert not any(mask[0].any() for mask in open_questions(BAGS, known))
 
 
+def best(scores, allowed):
+    return named(choose(scores._asdict(), allowed, {}).question, allowed._fields)
+
+
 def test_best_is_allowed_and_worth_asking():
-    scores = by_kind(BAGS, 1.0, 2.0, np.nan).updated(Question("region", 1, 2), 9.0)
+    scores = flat_seconds(BAGS, [1.0, 2.0, np.nan]).updated(Question("region", 1, 2), 9.0)
     assert best(scores, open_questions(BAGS, NOTHING)) == Question("region", 0, 0)
     assert best(scores, open_questions(BAGS, NOTHING, ["tag"])) == Question("tag", 0)
-    assert best(by_kind(BAGS, 0.0, -1.0, -1.0), open_questions(BAGS, NOTHING)) is None
+    assert best(flat_seconds(BAGS, [0.0, -1.0, -1.0]), open_questions(BAGS, NOTHING)) is None
     with pytest.raises(InputError, match="'box'"):
         open_questions(BAGS, NOTHING, ["box"])

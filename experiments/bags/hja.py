@@ -14,7 +14,8 @@ from matplotlib.figure import Figure
 from experiments.helpers import common, protocol
 from experiments.helpers.protocol import Trial
 from experiments.helpers.tables import table_split
-from miml_jax.active import loop
+from miml_jax.active import learn
+from miml_jax.active.state import State
 from miml_jax.bags import ABSENT, UNLABELLED, unannotated
 from miml_jax.learners import LEARNERS
 from miml_jax.questions import KINDS
@@ -32,9 +33,9 @@ STRATEGIES = {
 
 
 @cache
-def _empty() -> loop.State:
+def _empty() -> State:
     pool = table_split(SET.value).pool
-    return loop.start(pool.bags, unannotated(pool.bags, len(pool.classes)))
+    return learn.start(pool.bags, unannotated(pool.bags, len(pool.classes)))
 
 
 def _passive(learner: str, supervision: str) -> dict[str, float]:

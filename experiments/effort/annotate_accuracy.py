@@ -30,7 +30,7 @@ from miml_jax.io.labelled import open_folder
 from miml_jax.io.lists import read_list
 from miml_jax.labelling.sources import Sources
 from miml_jax.learners.metrics import mean_defined
-from miml_jax.questions import KINDS, MODULES, SECONDS
+from miml_jax.questions import KINDS, RULES, SECONDS
 from miml_jax.web.messages import from_runs, to_runs
 from miml_jax.web.server import serve
 
@@ -77,7 +77,7 @@ def reply_to(question: dict[str, Any], truth: Truth, random: np.random.Generator
     message = {
         key: question.get(key) for key in ("key", "kind", "picture", "region", "layout", "place")
     }
-    message["seconds"] = MODULES[kind].SECONDS
+    message["seconds"] = RULES[kind].seconds
     if kind == "point":
         label = int(mask[tuple(question["place"])])
         return message | {"label": label if label >= 0 else NO_ANSWER}

@@ -19,27 +19,22 @@ from matplotlib.figure import Figure
 from experiments.helpers import common
 from experiments.helpers import pixel_protocol as protocol
 from miml_jax import quality
-from miml_jax.active import voi
+from miml_jax.active import loop, voi
 from miml_jax.bags import NO_ANSWER, take
+from miml_jax.io.labelled import LabelledFolder
 from miml_jax.labelling.check.frame import Frame, frame_of
 from miml_jax.labelling.check.outlook import at_half, outlook
 from miml_jax.labelling.check.subject import Subject
 from miml_jax.labelling.prices import Prices
 from miml_jax.labelling.run import Labelling, labelling_of
-from miml_jax.labelling.simulated import (
-    PERSON,
-    Truth,
-    read_truth,
-    simulate_labelling,
-    simulated_person,
-)
+from miml_jax.labelling.simulated import PERSON, Protocol, SimulatedPerson
 from miml_jax.learners.metrics import confusion, table_scores
 from miml_jax.numerics.arrays import Array
 from miml_jax.quality import Guesses, Interval, Quality
 from miml_jax.questions import PIXEL_KINDS
-from miml_jax.questions.values import like
 from miml_jax.reports.pixel_scores import sample_test_pixels
-from miml_jax.store.drawings import unpack_labels
+from miml_jax.sources.pool import Pool
+from miml_jax.sources.truth import PoolTruth, read_truth
 
 REPEATS = flags.DEFINE_integer("repeats", 200, "Checks of each model.", lower_bound=2)
 POINTS, _MINUTE, _BINS = 200, 60.0, 10
@@ -92,18 +87,21 @@ def _calibration_error(judged: Guesses, truth: Int[np.ndarray, "pixel"], scale: 
     return float(quality.calibration_error(confidence, judged.labels == truth, weights, _BINS))
 
 
-def _frame_truth(frame: Frame, truth: Truth) -> Int[np.ndarray, "pixel"]:
+def _frame_truth(frame: Frame, source: LabelledFolder, pool: Pool) -> Int[np.ndarray, "pixel"]:
     own = (
-        unpack_labels(truth.packed[bag])[*frame.places[frame.images == bag].T]
+        source.masks[pool.images[bag].names[0]].read(pool.images[bag].size)[0][
+            *frame.places[frame.images == bag].T
+        ]
         for bag in np.unique(frame.images)
     )
     labels = np.concatenate(list(own))
     return np.where(labels < 0, NO_ANSWER, labels)
 
 
-def _labellings(start: Labelling, truth: Truth, times: list[float]) -> dict[float, Labelling]:
-    person = simulated_person(truth, start.pool, 0)
-    steps = simulate_labelling(start, person, voi.unceasing, max(times))
+def _labellings(
+    start: Labelling, source: LabelledFolder, truth: PoolTruth, times: list[float]
+) -> dict[float, Labelling]:
+    steps = SimulatedPerson(start, source, truth, Protocol(max(times))).steps(voi.unceasing)
     paid = [(step.spent, step.answer) for step in steps]
     found = {0.0: start}
     for before, time in itertools.pairwise([0.0, *sorted(set(times))]):
@@ -116,13 +114,16 @@ def measured(data: str) -> list[dict[str, Any]]:
     source, _, pool = protocol.described_pool(data)
     truth, times = read_truth(source, pool), protocol.times()
     states = _labellings(
-        labelling_of(pool, source.classes), truth, [*times, *np.add(times, _MINUTE)]
+        labelling_of(pool, source.classes), source, truth, [*times, *np.add(times, _MINUTE)]
     )
     sample = sample_test_pixels(pool.describer.features, source, protocol.test_pixels())
     true = {time: protocol.scores(sample, one.state)["mean_iou"] for time, one in states.items()}
     images = [pool.file(bag) for bag in range(len(pool.images))]
     frame = frame_of(pool.describer, images, *[8000] * common.TINY.value)
-    labels, shares = _frame_truth(frame, truth), truth.counts.sum(axis=0) / truth.counts.sum()
+    labels, shares = (
+        _frame_truth(frame, source, pool),
+        truth.counts.sum(axis=0) / truth.counts.sum(),
+    )
     keys, rows, first = (
         jax.random.split(jax.random.key(0), 4 if common.TINY.value else REPEATS.value),
         [],
@@ -164,7 +165,7 @@ def measured(data: str) -> list[dict[str, Any]]:
                 "next minute": true[time + _MINUTE] - true[time],
                 "forecast": np.mean([one.next_minute(time) for one in ahead]),
                 "the model's forecast": voi.next_minute(
-                    now.state, seconds, like(seconds, now.candidates())
+                    now.state, seconds, loop.candidates(now.state)
                 ),
                 "ceiling passed": np.mean([one.ceiling() < true[times[-1]] for one in ahead]),
                 "raw calibration": _calibration_error(judged, labels, 1.0),

@@ -16,27 +16,20 @@ from experiments.helpers import pixel_protocol as protocol
 from experiments.helpers.pixel_protocol import Trial
 
 VALUES: dict[str, tuple[Any, ...]] = {
-    "settings.rank": (256, 512),
-    "settings.noise": (0.1, 0.4),
-    "settings.guessed_labels": (0.0, 600.0),
-    "settings.rarity": (0.0, 0.5),
-    "settings.learn_mix": (False,),
-    "constants.softness": (0.4, 1.0),
-    "constants.rarity": (0.5, 1.5),
-    "constants.focus": (0.5, 2.0),
-    "constants.alignment": (0.0,),
-    "constants.discovery": (0.1, 0.6),
-    "constants.tagged": (0.1, 1.0),
-    "constants.evenness": (0.3, 3.0),
-    "constants.tag": (1.0, 5.0),
-    **{f"constants.{kind}": (0.3, 3.0) for kind in ("region", "segmentation", "fix")},
+    "rank": (256, 512),
+    "noise": (0.1, 0.4),
+    "guessed_labels": (0.0, 600.0),
+    "tilt": (0.0, 0.5),
+    "softness": (0.4, 1.0),
+    "rarity": (0.5, 1.5),
+    "focus": (0.5, 2.0),
+    "alignment": (0.0,),
+    "discovery": (0.1, 0.6),
+    "tagged": (0.1, 1.0),
+    "tag": (1.0, 5.0),
+    "segmentation": (0.3, 3.0),
 }
 VARY = flags.DEFINE_list("vary", list(VALUES), "The constants to vary.")
-
-
-def varied(trial: Trial, name: str, value: Any) -> Trial:
-    group, field = name.split(".")
-    return trial._replace(**{group: getattr(trial, group)._replace(**{field: value})})
 
 
 def areas(trial: Trial) -> np.ndarray:
@@ -45,12 +38,14 @@ def areas(trial: Trial) -> np.ndarray:
 
 
 def experiment() -> None:
-    names = ["constants.softness"] if common.TINY.value else VARY.value
+    names = ["softness"] if common.TINY.value else VARY.value
     changes = [(name, value) for name in names for value in VALUES[name]]
     gains = {}
     for data in protocol.set_names():
         default = Trial(data, tuning=True)
-        gains[data] = [areas(varied(default, *change)) - areas(default) for change in changes]
+        gains[data] = [
+            areas(default._replace(changed=(change,))) - areas(default) for change in changes
+        ]
     table = np.array(list(gains.values()))  # [set, change, seed]
     rows = [
         {"constant": name, "value": value}

@@ -41,7 +41,7 @@ def _pixels(data: str, method: str) -> tuple[TestPixels, TestPixels]:
         clickable = sample_test_pixels(filter_features, source, count // 4)
         return clickable, sample_test_pixels(filter_features, held_out, count)
     clickable = sample_test_pixels(pool.describer.features, source, count // 4)
-    tokens = ~pool.pixels.is_filter
+    tokens = slice(pool.bags.groups.tokens)
     clickable, test = (x._replace(features=x.features[:, tokens]) for x in (clickable, test))
     return clickable, test
 
@@ -54,7 +54,7 @@ def forest_score(data: str, method: str, seed: int) -> float:
         return random.choice(len(labels), count, p=weights * among / np.sum(weights * among))
 
     clicked = np.concatenate([evenly(labels == label, 1) for label in np.unique(labels)])
-    left = int((protocol.times()[-1] - example.SECONDS * len(clicked)) // point.SECONDS)
+    left = int((protocol.times()[-1] - example.RULES.seconds * len(clicked)) // point.RULES.seconds)
     for done in range(0, left, _CLICKS):
         looked = evenly(np.ones(len(labels)), 4000)
         forest.fit(features[clicked], labels[clicked])

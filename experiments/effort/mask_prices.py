@@ -15,11 +15,11 @@ from matplotlib.figure import Figure
 from experiments.helpers import common
 from experiments.helpers import pixel_protocol as protocol
 from miml_jax.active import voi
+from miml_jax.bags import UNLABELLED
 from miml_jax.labelling.prices import Prices
 from miml_jax.labelling.run import Labelling, labelling_of
-from miml_jax.labelling.simulated import simulate_labelling, simulated_person
+from miml_jax.labelling.simulated import Protocol, SimulatedPerson
 from miml_jax.questions import PIXEL_KINDS, segmentation
-from miml_jax.store.drawings import unpack_labels
 
 KINDS = {"masks": ("segmentation",), "all": PIXEL_KINDS}
 ASKED = flags.DEFINE_list("kinds", list(KINDS), "Which questions may be asked: masks, all.")
@@ -33,27 +33,23 @@ class _Fixed(Prices):
         self._masks = masks.astype(np.float32)
 
     def seconds(self, labelling: Labelling, *rest: Any) -> Any:  # type: ignore[override]
-        return super().seconds(labelling, *rest)._replace(segmentation=self._masks)
-
-
-def _true_seconds(problem: protocol.Problem) -> np.ndarray:
-    masks = (unpack_labels(problem.truth.packed[bag]) for bag in range(len(problem.pool.images)))
-    return np.asarray(
-        segmentation.outline_seconds(np.array([*map(segmentation.differing_pairs, masks)]))
-    )
+        return super().seconds(labelling, *rest) | {"segmentation": self._masks}
 
 
 def _run(data: str, kinds: str, arm: str, seed: int, times: list[float]) -> dict[str, Any]:
-    problem = source, _, pool, truth, test = protocol.problem(data, tuning=True)
-    true, current = _true_seconds(problem), labelling_of(pool, source.classes)
-    flat = np.full(len(true), segmentation.SECONDS)
-    prices = Prices() if arm == "predicted" else _Fixed(true if arm == "true" else flat)
+    source, _, pool, truth, test = protocol.problem(data, tuning=True)
+    true, current = truth.mask_seconds, labelling_of(pool, source.classes)
     # `voi` draws nothing at random, and a mask is answered one way, so a seed hides some images.
-    person = simulated_person(truth, pool, seed)
-    person.truth.tags[np.random.default_rng(seed).random(len(true)) < 0.3 * (kinds == "masks")] = 0
+    hidden = np.random.default_rng(seed).random((len(true), 1)) < 0.3 * (kinds == "masks")
+    shown = truth.sampled._replace(regions=np.where(hidden, UNLABELLED, truth.sampled.regions))
+    flags = Protocol(times[-1], seed, KINDS[kinds])
+    person = SimulatedPerson(current, source, truth._replace(sampled=shown), flags)
+    if arm != "predicted":
+        person.prices = _Fixed(
+            true if arm == "true" else np.full(len(true), segmentation.RULES.seconds)
+        )
     state, curve, masks = current.state, list[float](), 0
-    given = person, voi.unceasing, times[-1], seed, KINDS[kinds], prices
-    for step in simulate_labelling(current, *given):
+    for step in person.steps(voi.unceasing):
         while step.spent > times[len(curve)] + 1e-6:
             curve.append(protocol.scores(test, state)["mean_iou"])
         state, masks = step.state, masks + (step.question.kind == "segmentation")

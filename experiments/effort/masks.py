@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from experiments.helpers import common, protocol
 from miml_jax import learners
-from miml_jax.active import loop, voi
+from miml_jax.active import learn, voi
 from miml_jax.active.annotator import simulated_annotator, starting_tags
 from miml_jax.active.simulation import simulate, states_at
 from miml_jax.io.labelled import open_folder
@@ -25,7 +25,7 @@ CACHE = flags.DEFINE_string("cache", None, "Folder that keeps the test images' f
 
 def _models(data: str) -> dict[str, learners.Model]:
     (pool, _), empty = protocol.embedded(data, "dinov2", "auto")
-    start = loop.revise(empty, starting_tags(pool.truth, 0))
+    start = learn.revise(empty, starting_tags(pool.truth, 0))
     steps = simulate(start, simulated_annotator(pool.truth, 0), voi.voi, 1200)
     models: dict[str, learners.Model] = {
         f"voi, {time:.0f} s": state.model() for time, state in states_at(start, steps, [150, 1200])

@@ -13,7 +13,7 @@ import numpy as np
 from absl import app, flags, logging
 from matplotlib.figure import Figure
 
-from miml_jax.cli.main import enable_compile_cache
+from miml_jax.cli.main import compile_quickly, enable_compile_cache
 from miml_jax.cli.main import main as miml
 from miml_jax.errors import InputError
 from miml_jax.io.bags_file import load_dataset
@@ -86,7 +86,7 @@ def bags_file(name: str, features: str = "dinov2", regions: str = "auto") -> Pat
     images, masks, classes, _ = image_files(name)
     if TINY.value:
         name, features = "scenes", "textons" if features == "dinov2" else features
-    version = code_version("miml_jax/vision", "miml_jax/io")
+    version = code_version("miml_jax/sources", "miml_jax/vision", "miml_jax/io")
     path = output(f"bags/{version}/{name}-{features}-{regions}.bags")
     if not path.exists():
         options = {"images": images, "masks": masks, "classes": classes, "out": path}
@@ -158,6 +158,7 @@ def launch(experiment: Callable[[], None]) -> None:
 
     def main(_: Sequence[str]) -> None:
         logging.set_verbosity(logging.WARNING)
+        compile_quickly()
         enable_compile_cache()
         code_version("miml_jax", "experiments")  # now, as files may be edited during the run
         try:

@@ -12,7 +12,7 @@ import numpy as np
 
 import miml_jax as miml
 from miml_jax.active.annotator import starting_tags
-from miml_jax.active.loop import revise
+from miml_jax.active.learn import revise
 
 
 def main(bags_file: str, seeds: str, budget: str, *test: str) -> None:

@@ -1,5 +1,6 @@
 """The pixel protocol: runs from no labels on a folder of images, scored by mean IoU."""
 
+import dataclasses
 import functools
 from collections import defaultdict
 from collections.abc import Iterator
@@ -11,21 +12,20 @@ from absl import flags
 from jaxtyping import Float
 
 from experiments.helpers import common
-from miml_jax.active import voi
-from miml_jax.active.loop import State
-from miml_jax.active.pixel_gains import Constants
-from miml_jax.active.pixel_pool import PixelSettings
+from miml_jax.active.method import FOR_PIXELS
+from miml_jax.active.named import pixel_strategy
 from miml_jax.active.simulation import Step
-from miml_jax.active.strategies import PIXEL_STRATEGIES
+from miml_jax.active.state import State
 from miml_jax.io.labelled import LabelledFolder, open_folder
 from miml_jax.io.lists import read_list
 from miml_jax.labelling.run import labelling_of
-from miml_jax.labelling.simulated import Truth, read_truth, simulate_labelling, simulated_person
+from miml_jax.labelling.simulated import Protocol, SimulatedPerson
 from miml_jax.labelling.sources import Sources, recipe_for
 from miml_jax.learners.metrics import overlap_scores, table_scores
 from miml_jax.questions import PIXEL_KINDS
 from miml_jax.reports.pixel_scores import TestPixels, sample_test_pixels
 from miml_jax.sources.pool import Pool, describe_pool
+from miml_jax.sources.truth import PoolTruth, read_truth
 
 SETS = flags.DEFINE_list("sets", ["cracks", "plants", "camvid", "stanford", "msrc"], "Image sets.")
 TIMES = (150.0, 300.0, 600.0, 1200.0)
@@ -36,7 +36,7 @@ class Problem(NamedTuple):
     source: LabelledFolder  # the pool's images
     held_out: LabelledFolder
     pool: Pool
-    truth: Truth
+    truth: PoolTruth
     test: TestPixels
 
 
@@ -46,8 +46,7 @@ class Trial(NamedTuple):
     kinds: tuple[str, ...] = PIXEL_KINDS
     careless: bool = False  # one answer in twenty is wrong, and every click is a pixel off
     tuning: bool = False  # a third of the pool is held out, and the test images are never read
-    settings: PixelSettings = PixelSettings()
-    constants: Constants = Constants()
+    changed: tuple[tuple[str, Any], ...] = ()  # fields of the `Method`, or of its `constants`
 
 
 def times() -> tuple[float, ...]:
@@ -92,12 +91,15 @@ def scores(test: TestPixels, state: State) -> dict[str, Any]:
 def steps_of(trial: Trial, seed: int, budget: float) -> tuple[State, Iterator[Step]]:
     """The start of a run, and its steps."""
     source, _, pool, truth, _ = problem(trial.data, trial.tuning)
-    person = simulated_person(truth, pool, seed, 0.05 * trial.careless, trial.careless)
-    strategy = PIXEL_STRATEGIES[trial.strategy]
-    if trial.strategy == "voi":
-        strategy = partial(voi.unceasing, constants=trial.constants)
-    start = labelling_of(pool, source.classes, (), trial.settings)
-    return start.state, simulate_labelling(start, person, strategy, budget, seed, trial.kinds)
+    own = {name: value for name, value in trial.changed if name in FOR_PIXELS.constants._fields}
+    others = {name: value for name, value in trial.changed if name not in own}
+    method = dataclasses.replace(
+        FOR_PIXELS, constants=FOR_PIXELS.constants._replace(**own), **others
+    )
+    start = labelling_of(pool, source.classes, (), method)
+    flags = Protocol(budget, seed, trial.kinds, 0.05 * trial.careless, trial.careless)
+    person = SimulatedPerson(start, source, truth, flags)
+    return start.state, person.steps(pixel_strategy(trial.strategy))
 
 
 def _run(trial: Trial, seed: int, marks: tuple[float, ...]) -> dict[str, Any]:

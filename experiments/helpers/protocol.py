@@ -15,10 +15,11 @@ from matplotlib.axes import Axes
 
 from experiments.helpers.common import TINY, Split, cell, image_set, seeds, standard_error
 from miml_jax import ridge
-from miml_jax.active import loop
+from miml_jax.active import learn
 from miml_jax.active.annotator import simulated_annotator, starting_tags
+from miml_jax.active.named import named_strategy
 from miml_jax.active.simulation import MARK_SECONDS, marks, simulate
-from miml_jax.active.strategies import named_strategy
+from miml_jax.active.state import State
 from miml_jax.bags import unannotated
 from miml_jax.io.dataset import Dataset
 from miml_jax.kernels import Linear
@@ -46,22 +47,22 @@ class Trial(NamedTuple):
 
 
 @cache
-def embedded(data: str, features: str, regions: str) -> tuple[Split, loop.State]:
+def embedded(data: str, features: str, regions: str) -> tuple[Split, State]:
     """A data set, and its pool with nothing known."""
     split = image_set(data, features, regions)
     bags = split.pool.bags
-    return split, loop.start(bags, unannotated(bags, len(split.pool.classes)))
+    return split, learn.start(bags, unannotated(bags, len(split.pool.classes)))
 
 
-def _svm(state: loop.State) -> msk.Model:
-    room = capacity_for(state.bags, state.annotations, growing=True)
-    return msk.fit(state.bags, state.annotations, capacity=room)
+def _svm(state: State) -> msk.Model:
+    room = capacity_for(state.bags.regions, state.annotations, growing=True)
+    return msk.fit(state.bags.regions, state.annotations, capacity=room)
 
 
 _last_mapped: list[Any] = [None, None, None]
 
 
-def _mapped(test: Dataset, state: loop.State) -> Dataset:
+def _mapped(test: Dataset, state: State) -> Dataset:
     """The test set in the pool's feature map, where scoring a model is one small product."""
     if _last_mapped[0] is test and _last_mapped[1] is state:
         return _last_mapped[2]
@@ -76,25 +77,25 @@ def _mapped(test: Dataset, state: loop.State) -> Dataset:
     return mapped
 
 
-def _note(state: loop.State, question: Question, answer: Any) -> loop.State:
+def _note(state: State, question: Question, answer: Any) -> State:
     """Random questions need no model, so it is only fitted where it is scored."""
     return state._replace(annotations=with_answer(state.annotations, question, answer))
 
 
-def _mapped_model(state: loop.State) -> ridge.Model:
-    state = loop.revise(state, state.annotations)
+def _mapped_model(state: State) -> ridge.Model:
+    state = learn.revise(state, state.annotations)
     belief, size = state.belief, len(state.belief.counts)
     outputs = state.settings.sharpness * jnp.eye(size)
     return ridge.Model(Linear(), belief.weights.T, outputs, belief.counts > 0)
 
 
-def run_on(split: Split, empty: loop.State, trial: Trial, seed: int, **options: Any) -> dict:
+def run_on(split: Split, empty: State, trial: Trial, seed: int, **options: Any) -> dict:
     """Runs `trial` on the given data. `options` go to `simulation.simulate`."""
     pool, test = split
     budget = min(trial.budget, MARK_SECONDS) if TINY.value else trial.budget
     annotator = simulated_annotator(pool.truth, seed, trial.wrong)
     strategy = named_strategy(trial.strategy, annotator, trial.kinds)
-    start = loop.revise(empty, starting_tags(pool.truth, seed, trial.start_tags))
+    start = learn.revise(empty, starting_tags(pool.truth, seed, trial.start_tags))
     options.setdefault("seconds", flat_seconds(pool.bags, trial.prices))
     options |= {"kinds": trial.kinds, "batch": trial.batch, "condition": trial.condition}
     if trial.strategy == "random":

@@ -160,7 +160,7 @@ def risk_drops(moment: Moment, rule: Rule, key: Array) -> Float[np.ndarray, "que
     kinds = tuple(kind in rule.kinds for kind in KINDS)
     given = moment.fit, moment.bags, moment.annotations, allowed_at(moment, rule.kinds), key
     drops = paper_voi.risk_drops(*given, options=rule.options, kinds=kinds)
-    return np.asarray(flattened(drops, np))
+    return np.asarray(flattened(drops))
 
 
 def _with_row(into: Any, source: Any, bag: int) -> Any:
@@ -185,15 +185,15 @@ def moments(
     annotator = simulated_annotator(pool.segment_truth, seed)
     remembered = {} if remembered is None else remembered
     moment = Moment(0.0, None, pool.segments, annotations, fitted(pool.segments, annotations))
-    expected, asked = flattened(prices[0], np), tuple[Question, ...]()
+    expected, asked = np.asarray(flattened(prices[0])), tuple[Question, ...]()
     while moment.spent <= budget:
         yield moment
         allowed = allowed_at(moment, rule.kinds)
         key = jax.random.fold_in(jax.random.key(seed), len(asked))
-        if not (is_open := flattened(allowed, np)).any():
+        if not (is_open := np.asarray(flattened(allowed))).any():
             return
         if rule.at_random:
-            values = flattened(baselines.random(None, allowed, allowed, key), np)  # type: ignore[arg-type]
+            values = np.asarray(flattened(baselines.random(None, allowed, allowed, key)))  # type: ignore[arg-type]
         else:
             if asked not in remembered:
                 remembered[asked] = risk_drops(moment, rule, key)

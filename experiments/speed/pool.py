@@ -12,7 +12,7 @@ from absl import flags
 from matplotlib.figure import Figure
 
 from experiments.helpers import common, timing
-from miml_jax.active import loop, voi
+from miml_jax.active import learn, voi
 from miml_jax.active.annotator import simulated_annotator, starting_tags
 from miml_jax.active.simulation import simulate
 from miml_jax.bags import Annotations, Bags, tagged
@@ -37,7 +37,7 @@ def _pool(regions: int, classes: int = 21, width: int = 384) -> tuple[Bags, Anno
 def _measure(regions: int) -> dict:
     enable_compile_cache()
     bags, truth = _pool(regions)
-    setup, state = timing.timed(partial(loop.start, bags, starting_tags(truth, 0)))
+    setup, state = timing.timed(partial(learn.start, bags, starting_tags(truth, 0)))
     steps = simulate(state, simulated_annotator(truth, 0), voi.voi, np.inf)
     next(steps)
     step = timing.warm_seconds(lambda: next(steps).state.belief, 3 if regions > 10**5 else 9)

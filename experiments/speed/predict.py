@@ -22,12 +22,13 @@ from miml_jax.io.images import read_image
 from miml_jax.io.labelled import LabelledFolder, open_folder
 from miml_jax.labelling.run import labelling_of
 from miml_jax.labelling.sources import Sources, given_answers, recipe_for
+from miml_jax.numerics.arrays import in_blocks
 from miml_jax.reports.mask_files import MaskFiles
 from miml_jax.reports.prediction import predicted_masks, write_predictions
 from miml_jax.sources.backbones import open_backbone
 from miml_jax.sources.describer import PixelDescriber
 from miml_jax.sources.image_files import image_file
-from miml_jax.sources.painting import grid_features, likeliest, paint_pixels, pixel_posteriors
+from miml_jax.sources.painting import grid_features, likeliest, paint_pixels
 from miml_jax.sources.pool import describe_pool
 from miml_jax.sources.workers import each_image
 from miml_jax.store.checkpoint import Run, save_run
@@ -59,10 +60,10 @@ def _tiles(run: Run, path: Path) -> list[np.ndarray]:
 
 def _changed(run: Run, describer: PixelDescriber, path: Path) -> float:
     size = describer.filtered_size(image := image_file(path))
-    every = pixel_posteriors(
-        run.model.posteriors, grid_features(describer, image, size, (0, 0), size)
+    every = in_blocks(
+        run.model.posteriors, grid_features(describer, image, size).reshape(-1, run.num_features)
     )
-    painted = paint_pixels(describer, image, run.model.posteriors, size).labels
+    painted = paint_pixels(describer, image, run.model, size).labels
     return float(np.mean(painted.ravel() != likeliest(every)))
 
 

@@ -12,9 +12,10 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from experiments.helpers import common, protocol, timing
-from miml_jax.active import loop, paper_voi, voi
+from miml_jax.active import learn, paper_voi, voi
 from miml_jax.active.annotator import simulated_annotator, starting_tags
 from miml_jax.active.simulation import simulate
+from miml_jax.active.state import State
 from miml_jax.bags import Annotations, unannotated
 from miml_jax.io.dataset import Dataset
 from miml_jax.msk import learner as msk
@@ -32,9 +33,9 @@ def _row(method: str, seconds: float, scored: int) -> dict:
     }
 
 
-def _ours(pool: Dataset, empty: loop.State) -> list[dict]:
+def _ours(pool: Dataset, empty: State) -> list[dict]:
     """Every step of a protocol run: an answer taken in, and the next question chosen."""
-    start = loop.revise(empty, starting_tags(pool.truth, 0))
+    start = learn.revise(empty, starting_tags(pool.truth, 0))
     budget = 100 if common.TINY.value else 1200
     run = partial(simulate, start, simulated_annotator(pool.truth, 0), voi.voi, budget)
     count, steps = sum(1 for _ in run()), run()

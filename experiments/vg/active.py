@@ -19,7 +19,8 @@ from experiments.helpers import common, protocol
 from experiments.helpers.common import Split
 from experiments.helpers.protocol import Trial
 from miml_jax import learners
-from miml_jax.active import loop
+from miml_jax.active import learn
+from miml_jax.active.state import State
 from miml_jax.bags import ABSENT, NO_CLASS, UNLABELLED, Annotations, pack, unannotated
 from miml_jax.io.dataset import Dataset
 from miml_jax.io.images import find_images
@@ -75,13 +76,13 @@ def _widened(rows: np.ndarray, size: int) -> np.ndarray:
 
 
 @cache
-def _data(features: str, regions: str, distractors: bool) -> tuple[Split, loop.State]:
+def _data(features: str, regions: str, distractors: bool) -> tuple[Split, State]:
     dataset = common.whole_set("msrc", features, regions)
     order = np.random.default_rng(0).permutation(len(dataset.names))
     pool, test = map(dataset.subset, np.split(order, [max(len(order) // 5, 12)]))
     pool = _with_distractors(pool) if distractors else pool
     test = dataclasses.replace(test, superpixels=None)  # the paper scores regions
-    return Split(pool, test), loop.start(pool.bags, unannotated(pool.bags, len(pool.classes)))
+    return Split(pool, test), learn.start(pool.bags, unannotated(pool.bags, len(pool.classes)))
 
 
 def _runs(trial: Trial, distractors: bool = False) -> list[dict]:

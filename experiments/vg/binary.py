@@ -19,8 +19,8 @@ from matplotlib.figure import Figure
 from experiments.helpers import common
 from experiments.helpers.tables import table_set
 from miml_jax import ridge
-from miml_jax.active import baselines, loop, paper_voi, voi
-from miml_jax.active.annotator import answer, simulated_annotator
+from miml_jax.active import baselines, learn, loop, paper_voi, voi
+from miml_jax.active.annotator import simulated_annotator
 from miml_jax.bags import (
     ABSENT,
     NO_ANSWER,
@@ -40,7 +40,8 @@ from miml_jax.msk import learner as msk
 from miml_jax.msk.examples import Sizes, count
 from miml_jax.numerics import arrays
 from miml_jax.numerics.arrays import Array
-from miml_jax.questions import KINDS, PerQuestion, best, flat_seconds, open_questions, with_answer
+from miml_jax.questions import KINDS, PerQuestion, flat_seconds, open_questions, with_answer
+from miml_jax.questions.values import flattened, named, question_at
 
 SETS = flags.DEFINE_list("sets", ["msrc", "hja"], "Sets to run for each of their classes.")
 SIVAL = flags.DEFINE_list("sival", [], "C4.5 files, one for each object, in place of --sets.")
@@ -91,9 +92,9 @@ def _random(
 
 
 def _in_loop(strategy: loop.Strategy, problem: Problem) -> Scorer:
-    start = loop.start(problem.bags, problem.start, ridge.Settings(problem.settings.kernel))
+    start = learn.start(problem.bags, problem.start, ridge.Settings(problem.settings.kernel))
     costs = flat_seconds(problem.bags, COSTS)
-    return lambda _, known, *rest: strategy(loop.revise(start, known), costs, *rest)
+    return lambda _, known, *rest: strategy(learn.revise(start, known), costs, *rest)
 
 
 ONE = ("region",)
@@ -190,12 +191,17 @@ def _run(name: str, label: int, seed: int, method: str) -> dict[str, list]:
             break
         key = jax.random.fold_in(jax.random.key(seed), len(history))
         scores = scorer(problem, known, allowed, key)
-        # `best` passes over scores below zero, but here the whole budget is to be spent.
-        question = best(PerQuestion(*(1e6 + np.asarray(s, float) for s in scores)), allowed)
+        # Scores below zero count too, since the whole budget is to be spent.
+        values = np.where(flattened(allowed), flattened(scores), -np.inf)
+        question = (
+            named(question_at(allowed, np.nanargmax(values)), KINDS)
+            if np.nanmax(values) > -np.inf
+            else None
+        )
         if question is None:
             break
         spent[KINDS.index(question.kind)] += COSTS[KINDS.index(question.kind)]
-        known = with_answer(known, question, answer(annotator, known, question))
+        known = with_answer(known, question, annotator(known, question))
         history.append((spent.sum(), jax.device_get(known)))
     states = ([known for cost, known in history if cost <= mark][-1] for mark in marks)
     return {"auroc": [_scores(name, label, problem, known) for known in states], "spent": [*spent]}

@@ -34,7 +34,7 @@ class Half(NamedTuple):
     seconds: Float[Array, "bag"]  # of a segmentation
 
     def true_prices(self) -> PerQuestion:
-        return Parts()(self.task.empty.bags, self.seconds)
+        return Parts()(self.task.empty.bags.regions, self.seconds)
 
 
 class Prices(NamedTuple):
@@ -42,7 +42,7 @@ class Prices(NamedTuple):
     log_factors: Float[Array, "kind"]  # all zero after regression
 
     def of(self, half: Half) -> PerQuestion:
-        parts = costs.network_costs(self.layers, half.task.empty.bags, half.inputs)
+        parts = costs.network_costs(self.layers, half.task.empty.bags.regions, half.inputs)
         return PerQuestion(*map(jnp.multiply, parts, jnp.exp(self.log_factors)))
 
 

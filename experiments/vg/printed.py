@@ -113,7 +113,7 @@ def _shortcuts(seed: int) -> dict[str, list[float]]:
     """At a run's start and after four random tags: each one's share of the best value, and time."""
     pool, found = _split(seed)[0], {name: np.zeros(2) for name in SHORTCUTS}
     prices, keys = (
-        flattened(flat_seconds(pool.segments), np),
+        np.asarray(flattened(flat_seconds(pool.segments))),
         jax.random.split(jax.random.key(seed)),
     )
     moments = list(islice(_moments(pool, vg.Rule(("tag",), at_random=True), 1e9, seed), 5))[::4]

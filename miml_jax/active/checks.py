@@ -1,107 +1,120 @@
-"""Whether a question and its answer fit a pool: an error on the host, a status under a trace."""
+"""Whether a question and its answer fit a pool: a status, which the host turns into an error."""
 
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from miml_jax.active.state import State
 from miml_jax.bags import NO_CLASS, UNLABELLED
 from miml_jax.errors import InputError
-from miml_jax.numerics.arrays import Array, Integer
-from miml_jax.numerics.tracing import is_traced, namespace
-from miml_jax.questions import Question, check_kinds
+from miml_jax.numerics.arrays import Array, Flag, Integer
+from miml_jax.numerics.tracing import is_concrete
+from miml_jax.questions import About, Form, Observations, Question, Rules, check_kinds
 from miml_jax.status import Status
-
-_ANSWERED_BY_A_PLACE = ("example", "fix")
 
 
 def as_numbers(value: Any, what: str) -> Float[Array, "..."]:
     """Floats, so that 1.7 can be told from 1."""
-    xp = namespace(value)
-    if xp is np and np.asarray(value).dtype.kind not in "biuf":
-        raise InputError(f"{what} takes whole numbers, not {value!r}.")
-    return xp.asarray(value, float)
+    try:
+        jnp.asarray(value)
+    except (TypeError, ValueError, OverflowError):
+        raise InputError(f"{what} takes whole numbers, not {value!r}.") from None
+    return jnp.asarray(value, jnp.float32)
 
 
-def _is_index(value: Any, first: int, stop: int) -> Any:
+def _is_index(value: Any, first: Any, stop: Any) -> Bool[Array, "..."]:
     return (first <= value) & (value < stop) & (value // 1 == value)
 
 
-def with_name(state: State, question: Question) -> Question:
-    """`question` with the name of its kind in place of a code, unless that is traced."""
-    kind = question.kind
-    if is_traced(kind):
-        return question
-    if not isinstance(kind, str):
-        code = as_numbers(kind, "A kind's code")
-        known = code.ndim == 0 and _is_index(code, 0, len(state.kinds))
-        kind = state.kinds[int(code)] if known else str(kind)
-    check_kinds([kind], state.kinds)
-    return question._replace(kind=kind)
+def _first_of(*faults: tuple[Flag, Status]) -> Integer:
+    """The status of the first condition that does not hold."""
+    return jnp.select([~holds for holds, _ in faults], [int(s) for _, s in faults], int(Status.OK))
 
 
-def _row_length(state: State, kind: str) -> int | None:
-    """How many questions of this kind a bag has, where it has several."""
-    if state.images is not None and kind in ("point", "example"):
-        return (state.images.marked.covered if kind == "point" else state.annotations.tags).shape[1]
-    rows = state.bags.mask if kind == "region" else getattr(state.asked_without_result, kind, None)
-    return rows.shape[1] if rows is not None and rows.ndim == 2 else None
-
-
-def place_fault(state: State, question: Question) -> Integer:
-    """Of a question with a named kind."""
-    bag, index = (as_numbers(part, "A question") for part in question[1:])
-    if bag.ndim or index.ndim:
+def read_question(state: State, question: Question) -> Question:
+    """With numbers, and with the name of its kind in place of a code, unless that is traced."""
+    kind, place = question.kind, [as_numbers(part, "A question") for part in question[1:]]
+    if any(part.ndim for part in place):
         raise InputError(f"A question is about one bag and one region, unlike {question}.")
-    xp, length = namespace(state.bags.mask, question), _row_length(state, question.kind)
-    has_bag = _is_index(bag, 0, len(state.bags.mask))
-    has_region = True if length is None else _is_index(index, 0, length)
-    if question.kind == "region":
-        place = (xp.where(has_bag & has_region, part, 0).astype(int) for part in (bag, index))
-        has_region &= xp.asarray(state.bags.mask)[tuple(place)]
-    of_region = xp.where(has_region, int(Status.OK), int(Status.UNKNOWN_REGION))
-    return xp.where(has_bag, of_region, int(Status.UNKNOWN_BAG))
+    if is_concrete(kind):
+        kind = kind if isinstance(kind, str) else np.asarray(kind).tolist()
+        is_code = kind in range(len(state.kinds))
+        check_kinds([kind := state.kinds[int(kind)] if is_code else str(kind)], state.kinds)
+    return Question(kind, *place)
 
 
-def shaped_answer(state: State, question: Question, answer: Any) -> Float[Array, "..."]:
-    """`answer` in the shape of its kind. On the host, the padding's labels may be left out."""
-    answer, width = as_numbers(answer, "An answer"), state.bags.mask.shape[1]
-    if question.kind in _ANSWERED_BY_A_PLACE:
+def place_fault(state: State, kind: Rules, question: Question) -> Integer:
+    _, bag, index = question
+    rows, mask = state.asked_without_result[kind.name], state.bags.regions.mask
+    has_region = _is_index(index, 0, rows.shape[1]) if rows.ndim == 2 else jnp.array(True)
+    if kind.about is About.REGION:
+        has_region &= mask[bag.astype(int), index.astype(int)]
+    has_bag = _is_index(bag, 0, len(mask))
+    return _first_of((has_bag, Status.UNKNOWN_BAG), (has_region, Status.UNKNOWN_REGION))
+
+
+def shaped_answer(
+    state: State, kind: Rules, bag: Any, answer: Float[Array, "..."]
+) -> Float[Array, "..."]:
+    """In the shape of its kind. A code stands for a pair, and a mask may leave the padding out."""
+    mask = state.bags.mask[jnp.asarray(bag, int)]
+    if answer.shape == (shape := kind.answer_shape(len(mask))):
         return answer
-    if not state.kinds_by_name()[question.kind].labels_every_region:
-        if answer.size != 1:
-            raise InputError(f"A {question.kind} takes one label, not {answer.size}.")
-        return answer.reshape(())
-    if not is_traced(state.bags.mask, question, answer) and answer.ndim == 1:
-        real = np.asarray(state.bags.mask)[int(question.bag)]
-        if len(answer) == real.sum():
-            padded = np.full(width, float(UNLABELLED))
-            padded[real] = answer
-            return padded
-    if answer.shape != (width,):
-        raise InputError(
-            f"A {question.kind} takes a label for each of the bag's regions, of which there are up "
-            f"to {width}, and not an array of shape {answer.shape}."
-        )
-    return answer
-
-
-def answer_fault(state: State, question: Question, answer: Float[Array, "..."]) -> Integer:
-    if question.kind in _ANSWERED_BY_A_PLACE:
-        return int(Status.OK)
-    is_label = _is_index(answer, NO_CLASS, state.annotations.tags.shape[1])
-    is_valid = (is_label & ((answer != UNLABELLED) | bool(answer.ndim))).all()
-    return namespace(answer).where(is_valid, int(Status.OK), int(Status.INVALID_ANSWER))
-
-
-def refuse(fault: Integer, state: State, question: Question, answer: Any = None) -> None:
-    """Raises on the host, unless all is well."""
-    if is_traced(fault) or fault == Status.OK:
-        return
-    (bags, regions), classes = state.bags.mask.shape, state.annotations.tags.shape[1]
-    given = f"{question}" if answer is None else f"The answer {answer} to {question}"
+    if kind.form is Form.MASK and answer.ndim == 1 and 0 < len(answer) < len(mask):
+        padded = jnp.where(mask, answer[jnp.cumsum(mask) - 1], UNLABELLED)
+        return jnp.where(mask.sum() == len(answer), padded, jnp.nan)
+    if kind.form is not Form.MASK and answer.size == 1:
+        return jnp.full(shape, jnp.where(bool(shape) & (answer >= 0), jnp.nan, answer).reshape(()))
+    wanted = {
+        Form.LABEL: "one label",
+        Form.MASK: f"a label for each of up to {len(mask)} instances",
+    }
     raise InputError(
-        f"{given} does not fit {bags} bags of up to {regions} regions and {classes} classes, all "
-        f"counted from 0. {Status(int(fault)).message}"
+        f"A {kind.name} takes {wanted.get(kind.form, 'two numbers')}, and not an array of shape "
+        f"{answer.shape}."
     )
+
+
+def answer_fault(state: State, kind: Rules, answer: Float[Array, "..."]) -> Integer:
+    (bags, instances), classes = state.bags.mask.shape, state.annotations.tags.shape[1]
+    stops = {Form.CLICK: [bags, instances], Form.STROKE: [instances, classes]}
+    is_valid = _is_index(answer, NO_CLASS, np.array(stops.get(kind.form, classes)))
+    is_valid &= (answer != UNLABELLED) | (kind.form is Form.MASK)
+    if kind.form is Form.CLICK:
+        is_valid &= (answer[0] < 0) | (answer[1] >= 0)
+    return _first_of((is_valid.all(), Status.INVALID_ANSWER))
+
+
+def rows_fault(state: State, rows: Observations) -> Integer:
+    (bags, classes), real = state.annotations.tags.shape, rows.bags >= 0
+    is_tag, width = rows.places[:, 0] < 0, state.bags.row_width
+    if rows.features.shape[1] < width:
+        raise InputError(f"Observations take {width} features, not {rows.features.shape[1]}.")
+    has_place = is_tag | (rows.places[:, 1] >= 0) & (
+        bool(width) or rows.places[:, 1] < state.bags.mask.shape[1]
+    )
+    is_label = _is_index(rows.labels, NO_CLASS * ~is_tag, classes)
+    is_label &= jnp.isfinite(rows.weights) & jnp.isfinite(rows.features).all(axis=1)
+    return _first_of(
+        ((rows.bags < bags).all(), Status.UNKNOWN_BAG),
+        (has_place.all(where=real), Status.UNKNOWN_REGION),
+        (is_label.all(where=real), Status.INVALID_ANSWER),
+    )
+
+
+def refuse(fault: Integer, state: State, *given: Any) -> None:
+    """Raises on the host, unless all is well. `given` are a question and any answer, or nothing."""
+    if is_concrete(fault) and int(fault) != Status.OK:
+        (bags, instances), classes = state.bags.mask.shape, state.annotations.tags.shape[1]
+        what = " with the answer ".join(map(str, given)) or "An observation"
+        raise InputError(
+            f"{what} does not fit {bags} bags of up to {instances} instances and {classes} "
+            f"classes, all counted from 0. {Status(int(fault)).message}"
+        )
+
+
+def require_regions(state: State, who: str) -> None:
+    if state.bags.regions is not state.bags:
+        raise InputError(f"{who} needs bags of regions, and these are of pixels.")

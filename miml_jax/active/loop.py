@@ -7,83 +7,73 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Int, PRNGKeyArray
+from jaxtyping import Float, PRNGKeyArray
 
 from miml_jax.active import checks
-from miml_jax.active.beliefs import expected_answer, image_summaries, pixel_beliefs
-from miml_jax.active.state import State, first_fault, refitted, revise, start, start_on_pixels
-from miml_jax.bags import NO_ANSWER, PRESENT, UNKNOWN, UNLABELLED, Annotations, labelled_classes
+from miml_jax.active.beliefs import expected_of
+from miml_jax.active.learn import first_fault, learn
+from miml_jax.active.state import State
 from miml_jax.errors import InputError
 from miml_jax.numerics.arrays import Array, Integer, Scalar
-from miml_jax.numerics.tracing import is_traced, namespace
-from miml_jax.questions import (
-    BUILT_IN,
-    KINDS,
-    Kind,
-    Question,
-    check_kinds,
-    open_pixel_questions,
-    open_questions,
-    with_answer,
-    with_marks,
-)
-from miml_jax.questions.choice import Choice, choose, no_choice
-from miml_jax.questions.values import NO_QUESTION, Values, both, like, named, values_type
+from miml_jax.numerics.tracing import is_concrete, to_host
+from miml_jax.questions import Observations, Question, Rules, Values, check_kinds, still_open
+from miml_jax.questions.choice import Choice, choose
+from miml_jax.questions.observations import joined, only, padding
+from miml_jax.questions.values import NO_QUESTION, as_values, named, view
 from miml_jax.status import Status, warn
 
-__all__ = ["State", "image_summaries", "pixel_beliefs", "revise", "start", "start_on_pixels"]
-
 # (state, seconds, allowed, key) -> a score for every question. The highest allowed score is asked,
-# and a score of zero or less means that the question is not worth its cost. All three are a
-# `PerQuestion`, unless the caller has asked for more kinds. A kind without scores is not asked.
+# and a score of zero or less means that the question is not worth its cost. It is given each as a
+# `PerQuestion`, and returns one or a mapping. A kind without scores is not asked.
 Strategy = Callable[[State, Any, Any, PRNGKeyArray], Any]
 
 
 def default_kinds(state: State, kinds: Collection[str] | None) -> tuple[str, ...]:
-    """`kinds`, or else those that any bags have and the state's own."""
-    if kinds is None:
-        return (*KINDS, *(kind.name for kind in state.shapes.more_kinds))
-    kinds = (kinds,) if isinstance(kinds, str) else kinds
+    """`kinds`, or else all that the state has."""
+    kinds = state.kinds if kinds is None else (kinds,) if isinstance(kinds, str) else kinds
     check_kinds(kinds, state.kinds)
-    return tuple(kinds)
+    return tuple(kind for kind in state.kinds if kind in kinds)
 
 
-def candidates(state: State, kinds: Collection[str] | None = None) -> Any:
-    """The open questions. Those of further kinds appear when `kinds` names one of them."""
-    kinds, bags, annotations = default_kinds(state, kinds), state.bags, state.annotations
-    if set(kinds) <= set(KINDS):
-        return open_questions(bags, annotations, kinds)
-    if state.images is not None:
-        return open_pixel_questions(bags, annotations, state.images.marked.covered, kinds)
-    built_in = open_questions(bags, annotations, set(kinds) & set(KINDS))
-    own = (k.candidates(bags, annotations) & (k.name in kinds) for k in state.shapes.more_kinds)
-    return values_type(state.kinds)(*built_in, *own)
+@jax.jit
+def _candidates(state: State, wanted: Values) -> Values:
+    found = still_open(state.bags, state.known, state.method.kinds, state.kinds)
+    return {k: found[k] & ~state.asked_without_result[k] & own for k, own in wanted.items()}
 
 
-def flat_prices(shapes: Values, state: State | None = None) -> Any:
-    """Each kind's flat seconds, in the `shapes` of some values."""
-    kinds = BUILT_IN if state is None else state.kinds_by_name()
-    pairs = zip(shapes._fields, shapes, strict=True)
-    return type(shapes)(*(np.full(np.shape(x), kinds[name].seconds, "f4") for name, x in pairs))
+def candidates(state: State, kinds: Collection[str] | None = None, allowed: Any = None) -> Values:
+    """The open ones of the `allowed` questions, which may leave kinds out.
+
+    A user's own kinds appear only when `kinds` names one of them.
+    """
+    kinds, given = default_kinds(state, kinds), as_values(allowed or {}, state.kinds)
+    with_own = any(state.rules[name].is_own for name in kinds)
+    shown = (kind.name for kind in state.method.kinds if with_own or not kind.is_own)
+    wanted = {name: given.get(name, True) if name in kinds else False for name in shown}
+    return _candidates(state.without_rows(), wanted)
 
 
-def priced(state: State, shapes: Values, seconds: Values | None) -> Any:
-    """`seconds` for the kinds of `shapes`. The state's own kinds have their flat ones otherwise."""
-    flat = flat_prices(shapes, state)
-    if seconds is None:
-        return flat
-    if state.images is not None:
-        return like(min(shapes, seconds, key=len), seconds)
-    return type(flat)(*seconds[: len(flat)], *flat[len(seconds) :])
+@jax.jit
+def _spread(seconds: Values, shapes: Values) -> Values:
+    return {k: jnp.broadcast_to(seconds[k], x.shape).astype("f4") for k, x in shapes.items()}
 
 
-def permitted(state: State, shapes: Values, allowed: Values | None) -> Any:
-    """The questions of `shapes` that are `allowed`, which may leave out one's own kinds."""
-    if allowed is None:
-        return shapes
-    if state.images is None:
-        allowed = type(shapes)(*allowed[: len(shapes)], *shapes[len(allowed) :])
-    return both(shapes, allowed)
+def priced(state: State, shapes: Values, seconds: Any) -> Values:
+    """The seconds of every question of `shapes`: by a cost model, as given, or else flat."""
+    given = seconds(state.bags) if callable(seconds) else seconds
+    flat = {name: state.rules[name].seconds for name in shapes}
+    try:
+        return _spread(
+            flat | as_values(given or {}, tuple(n for n in state.kinds if n in flat)), shapes
+        )
+    except ValueError:
+        wanted = {name: rows.shape for name, rows in shapes.items()}
+        raise InputError(f"Seconds take the shapes {wanted}, or single numbers.") from None
+
+
+@jax.jit
+def _first(state: State) -> Values:
+    return {kind.name: kind.first(state.known) for kind in state.method.kinds if kind.first}
 
 
 def choose_among(
@@ -95,127 +85,134 @@ def choose_among(
     temperature: Scalar | None = None,
 ) -> Choice:
     """Has the `strategy` score the `allowed` questions, which are all open, and takes one."""
-    allowed = like(min(allowed, seconds, key=len), allowed)
-    if not is_traced(allowed) and not any(np.any(rows) for rows in allowed):
-        return no_choice(Status.NOTHING_OPEN)
-    scores = strategy(state, like(allowed, seconds), allowed, key)
-    draw = None if temperature is None else jax.random.fold_in(key, 1)
-    return choose(scores, allowed, temperature, draw)
+    prices, questions = (to_host(view(values, state.kinds)) for values in (seconds, allowed))
+    if is_concrete(questions) and not any(map(np.any, questions)):
+        return Choice(Question(*np.full(3, NO_QUESTION, np.int32)), np.int32(Status.NOTHING_OPEN))
+    scores = as_values(strategy(state, prices, questions, key), questions._fields)
+    return choose(scores, questions, _first(state.without_rows()), temperature, key)
 
 
 def ask(
     state: State,
     strategy: Strategy,
     key: PRNGKeyArray,
-    seconds: Values | None = None,
+    seconds: Any = None,
     kinds: Collection[str] | None = None,
-    allowed: Values | None = None,
+    allowed: Any = None,
 ) -> Question | None:
     """The best open question of these `kinds` among the `allowed`, or None if none is worth it.
 
     Under a trace, the question has the code of its kind, and −1 stands for None.
     """
-    still_open = candidates(state, kinds)
-    seconds, allowed = priced(state, still_open, seconds), permitted(state, still_open, allowed)
-    question, status, _ = choose_among(state, strategy, key, seconds, allowed)
-    if is_traced(question):
-        return question
-    if status == Status.NAN_SCORES:
+    questions = candidates(state, kinds, allowed)
+    choice = choose_among(state, strategy, key, priced(state, questions, seconds), questions)
+    if not is_concrete(choice):
+        return choice.question
+    if int(choice.status) == Status.NAN_SCORES:
         raise InputError(Status.NAN_SCORES.message)
-    return named(question, state.kinds)
+    return named(choice.question, state.kinds)
+
+
+def _indices(question: Question) -> Question:
+    return Question(question.kind, *(part.astype(jnp.int32) for part in question[1:]))
+
+
+@jax.jit
+def _guess(state: State, question: Question) -> tuple[Array, Integer]:
+    asked = _indices(question)
+    expected = expected_of(state, asked.bag)
+    if isinstance(question.kind, str):
+        kind = state.rules[question.kind]
+        return kind.guess(expected, asked), checks.place_fault(state, kind, question)
+    every = [
+        jnp.resize(kind.guess(expected, asked), state.bags.mask.shape[1:])
+        for kind in state.method.kinds
+    ]
+    return jnp.stack(every)[question.kind], int(Status.OK)
 
 
 def guess(state: State, question: Question) -> Any:
     """The answer that the model expects, in the form that `tell` takes."""
-    question = checks.with_name(state, question)
-    if not is_traced(question.kind):
-        checks.refuse(checks.place_fault(state, question), state, question)
-    return expected_answer(state, question)
-
-
-Record = tuple[Annotations, Bool[Array, "bag classes"], Integer]  # with the `named` tags, a status
-
-
-@partial(jax.jit, static_argnames="kind")
-def _observed(
-    kind: Kind,
-    before: Record,
-    mask: Bool[Array, "bag region"],
-    question: Question,
-    answer: Int[Array, "..."],
-    fault: Integer,
-) -> Record:
-    """The annotations after an answer; or as they were, if there is a `fault`.
-
-    A tag that only a region's label has brought lasts as long as that label does.
-    """
-    annotations, named_tags, status = before
-    implied = (annotations.tags == PRESENT) & ~named_tags
-    stripped = annotations._replace(tags=jnp.where(implied, UNKNOWN, annotations.tags))
-    if kind.labels_every_region:
-        answer = jnp.where(mask[question.bag], answer, NO_ANSWER)
-    observed = kind.observe(stripped, question, answer)
-    located = labelled_classes(observed, mask)
-    outright = (observed.tags == PRESENT) & (named_tags | ~located | (kind.name == "tag"))
-    tags = jnp.where(located, PRESENT, observed.tags)
-    after = Annotations(tags, jnp.where(mask, observed.regions, UNLABELLED)), outright
-
-    def unless_faulty(new: Any, old: Any) -> Any:
-        return jnp.where(fault == int(Status.OK), new.astype(old.dtype), old)
-
-    return *jax.tree.map(unless_faulty, after, before[:2]), first_fault(status, fault)
-
-
-def _checked(state: State, question: Question, answer: Any) -> tuple[Question, Any, Integer]:
-    """The question and the answer as integers, and their fault. The kind has a name."""
-    fault = checks.place_fault(state, question)
+    answer, fault = _guess(state.without_rows(), checks.read_question(state, question))
     checks.refuse(fault, state, question)
-    labels = checks.shaped_answer(state, question, answer)
-    of_answer = checks.answer_fault(state, question, labels)
-    checks.refuse(of_answer, state, question, answer)
-    xp = namespace(question, labels, fault)
-    bag, region, labels = (xp.asarray(x).astype(np.int32) for x in (*question[1:], labels))
-    return Question(question.kind, bag, region), labels, xp.where(fault, fault, of_answer)
+    return to_host(answer)
 
 
-def _recorded(state: State, question: Question, answer: Any) -> Record:
-    assert state.named is not None
-    before = state.annotations, state.named, state.status
+@jax.jit
+def _observe(
+    state: State, question: Question, answer: Float[Array, "..."]
+) -> tuple[Observations, Integer]:
+    """The rows of an answer, which are none if it has a fault."""
 
-    def as_kind(kind: Kind, answer: Any) -> Record:
-        checked = _checked(state, question._replace(kind=kind.name), answer)
-        return _observed(kind, before, state.bags.mask, *checked)
+    def as_kind(kind: Rules, given: Float[Array, "..."]) -> tuple[Observations, Integer]:
+        given = checks.shaped_answer(state, kind, question.bag, given)
+        fault = first_fault(
+            checks.place_fault(state, kind, question), checks.answer_fault(state, kind, given)
+        )
+        asked = _indices(question._replace(kind=kind.name))
+        rows = kind.observe(state.bags, state.known, asked, given.astype(jnp.int32))
+        return only(_typed(state, rows), fault == int(Status.OK)), fault
 
-    kinds = state.kinds_by_name()
-    if not is_traced(question.kind):
-        return as_kind(kinds[question.kind], answer)
-    # Any kind may come, so the answer has a label for each region. Most kinds read the first.
-    labels = jnp.broadcast_to(jnp.asarray(answer), state.bags.mask.shape[1:])
-    known = (question.kind >= NO_QUESTION) & (question.kind < len(kinds))
-    branches: list[Callable[[], Record]] = [
-        lambda: (*before[:2], first_fault(state.status, int(Status.UNKNOWN_KIND))),
-        lambda: before,
-        *(
-            partial(as_kind, k, labels if k.labels_every_region else labels[0])
-            for k in kinds.values()
-        ),
-    ]
-    return jax.lax.switch(jnp.where(known, question.kind + 2, 0), branches)
+    if isinstance(question.kind, str):
+        return as_kind(state.rules[question.kind], answer)
+
+    # Any kind may come, so the answer is as in a step's `Info`, and all kinds' rows are as many.
+    labels, kinds = jnp.resize(answer, state.bags.mask.shape[1:]), state.method.kinds
+    branches = [partial(as_kind, kind, kind.answer_in(labels)) for kind in kinds]
+    most = max(len(jax.eval_shape(branch)[0].bags) for branch in branches)
+
+    def padded(branch: Callable[[], tuple[Observations, Integer]]) -> tuple[Observations, Integer]:
+        rows, fault = branch()
+        return joined(rows, padding(most - len(rows.bags), state.bags.row_width)), fault
+
+    is_kind = (question.kind >= 0) & (question.kind < len(kinds))
+    rows, fault = jax.lax.switch(question.kind, [partial(padded, branch) for branch in branches])
+    of_no_kind = (question.kind != NO_QUESTION) * int(Status.UNKNOWN_KIND)
+    return only(rows, is_kind), jnp.where(is_kind, fault, of_no_kind)
 
 
-def tell(state: State, question: Question, answer: Any) -> State:
-    """Takes in an answer: a label, or for a segmentation one for each region.
+def _typed(state: State, rows: Observations) -> Observations:
+    like = padding(0, width := state.bags.row_width)
+    rows = rows._replace(features=rows.features[:, :width])
+    return jax.tree.map(lambda own, usual: own.astype(usual.dtype), rows, like)
 
-    A question or an answer that does not fit the pool is an `InputError` on the host. Under a trace
-    it changes nothing but `state.status`.
+
+@jax.jit
+def _checked(state: State, rows: Observations) -> tuple[Observations, Integer]:
+    fault = checks.rows_fault(state, rows)
+    return only(_typed(state, rows), fault == int(Status.OK)), fault
+
+
+def _rows(state: State, told: Question | Observations, answer: Any) -> tuple[Observations, Integer]:
+    if isinstance(told, Observations):
+        rows, fault = _checked(state.without_rows(), told)
+        checks.refuse(fault, state)
+    else:
+        question, labels = checks.read_question(state, told), checks.as_numbers(answer, "An answer")
+        rows, fault = _observe(state.without_rows(), question, labels)
+        checks.refuse(fault, state, told, answer)
+    return rows, fault
+
+
+def observe(state: State, question: Question, answer: Any) -> Observations:
+    """The rows that `tell` makes of an answer. Under a trace, one that does not fit has none."""
+    return _rows(state, question, answer)[0]
+
+
+def tell(
+    state: State,
+    question: Question | Observations,
+    answer: Any = None,
+    *,
+    keep_kernel: bool = False,
+) -> State:
+    """Takes in some `Observations`, or those of a `question` and its `answer`.
+
+    What does not fit the pool is an `InputError` on the host. Under a trace it changes nothing but
+    `state.status`. With `keep_kernel`, the kernel between pixels is left to `refit_kernel`.
     """
-    question = checks.with_name(state, question)
-    if (images := state.images) is not None:
-        question, answer, _ = _checked(state, question, answer)
-        marked = with_marks(images.marked, images.pixels, question, answer)
-        return revise(state, with_answer(state.annotations, question, answer), marked)
-    annotations, named_tags, status = _recorded(state, question, answer)
-    updated = refitted(state._replace(annotations=annotations, named=named_tags, status=status))
-    if not is_traced(state.status) and state.status == Status.OK:
-        warn(updated.status)
-    return updated
+    rows, fault = _rows(state, question, answer)
+    after = learn(state._replace(status=first_fault(state.status, fault)), rows, keep_kernel)
+    if is_concrete(state.status) and int(state.status) == Status.OK:
+        warn(after.status)
+    return after

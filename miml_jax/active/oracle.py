@@ -1,5 +1,8 @@
 """A strategy that sees the true answers: a yardstick for the others, of no use to a person."""
 
+from functools import partial
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,33 +10,32 @@ from jaxtyping import Float, Int, PRNGKeyArray
 
 from miml_jax import ridge
 from miml_jax.active import loop
-from miml_jax.active.annotator import answer
 from miml_jax.active.beliefs import pool_beliefs
+from miml_jax.active.checks import require_regions
 from miml_jax.active.loop import Strategy
 from miml_jax.active.state import State
-from miml_jax.bags import NO_CLASS, UNLABELLED, Annotations, region_classes
+from miml_jax.bags import NO_CLASS, UNLABELLED, region_classes
 from miml_jax.numerics.arrays import Array, Integer, Scalar, matmul, normalise
-from miml_jax.questions import KINDS, PerQuestion, Question
-from miml_jax.questions.tag import next_tags
+from miml_jax.questions import FOR_BAGS, PerQuestion, Question, Rules, tag
 from miml_jax.questions.truth import Annotator
-from miml_jax.questions.values import like, question_at
+from miml_jax.questions.values import question_at
 
 _TRIED = 3  # questions of each kind whose true effect is measured by refitting
 
 
-def _loss(weights: Float[Array, "rank outputs"], state: State, truth: Annotations) -> Scalar:
+def _loss(weights: Float[Array, "rank outputs"], state: State, truth: Any) -> Scalar:
     """One minus the pool's class accuracy, softened by the learner's own probabilities."""
     space = state.space
     true = jax.nn.one_hot(region_classes(truth, space.mask), weights.shape[1])
     true *= space.areas[..., None]
     shares = normalise(true.reshape(-1, true.shape[-1]), axis=0).reshape(true.shape)
-    posteriors = jax.nn.softmax(state.settings.sharpness * matmul(space.regions, weights))
+    posteriors = jax.nn.softmax(state.settings.sharpness * matmul(space.instances, weights))
     return 1 - jnp.sum(normalise(shares, None) * posteriors)
 
 
 @jax.jit
 def _first_order(
-    state: State, truth: Annotations, tags: Int[Array, "bag"], regions: Int[Array, "bag region"]
+    state: State, truth: Any, tags: Int[Array, "bag"], regions: Int[Array, "bag region"]
 ) -> tuple:
     """The loss, and its drop to first order from a rank-one update with each true answer."""
     belief, space = state.belief, state.space
@@ -58,8 +60,8 @@ def _first_order(
     unasked = space.mask & (state.annotations.regions == UNLABELLED)
     own = jnp.take_along_axis(pool_beliefs(state), jnp.maximum(tags, 0)[:, None, None], -1)
     weights = normalise((own[..., 0] + 1e-9) * jnp.sqrt(space.areas) * unasked)
-    means, spread = ridge.tag_observation(space.regions, weights)
-    of_regions = drop(space.regions, regions, 0.0) * unasked
+    means, spread = ridge.tag_observation(space.instances, weights)
+    of_regions = drop(space.instances, regions, 0.0) * unasked
     return loss, PerQuestion(drop(means, tags, spread) * (tags >= 0), of_regions, of_regions.sum(1))
 
 
@@ -68,12 +70,14 @@ def _true_rate(
 ) -> Scalar:
     """It rises with the true gain for each second, and stays above 0 to spend the whole budget."""
 
-    def said(kind: str) -> Int[Array, "region"]:
-        labels = answer(annotator, state.annotations, question._replace(kind=kind))
+    def said(kind: Rules) -> Int[Array, "region"]:
+        labels = kind.simulate(
+            annotator, state.annotations, question, state.annotations.regions[question.bag]
+        )
         return jnp.broadcast_to(labels, state.bags.mask.shape[1:])
 
     ridge_alone = state._replace(learner=None, fitted=None)
-    after = loop.tell(ridge_alone, question, jnp.stack([*map(said, KINDS)])[question.kind])
+    after = loop.tell(ridge_alone, question, jnp.stack([*map(said, FOR_BAGS)])[question.kind])
     drop = loss - _loss(after.weights, after, annotator.truth)
     return jnp.exp(jnp.arcsinh(1e4 * drop / seconds))
 
@@ -86,7 +90,9 @@ def _oracle(
     allowed: PerQuestion,
     key: PRNGKeyArray,
 ) -> PerQuestion:
-    tags = next_tags(annotator, state.annotations, jnp.arange(len(state.bags.mask)))
+    require_regions(state, "The oracle")
+    next_tag = partial(tag.simulate, annotator, state.annotations, _=None)
+    tags = jax.vmap(lambda bag: next_tag(Question("tag", bag)))(jnp.arange(len(state.bags.mask)))
     loss, promise = _first_order(state, annotator.truth, tags, annotator.said_regions)
     rates = [
         jnp.where(*parts, -jnp.inf)
@@ -98,7 +104,7 @@ def _oracle(
 
     def measured(index: Integer) -> Scalar:
         question = question_at(promise, index)
-        return _true_rate(state, annotator, question, like(promise, seconds).at(question), loss)
+        return _true_rate(state, annotator, question, PerQuestion(*seconds[:3]).at(question), loss)
 
     scores = (
         jnp.zeros(sum(rows.size for rows in rates)).at[indices].set(jax.lax.map(measured, indices))

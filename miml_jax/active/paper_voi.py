@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Bool, Float, Int, PRNGKeyArray
 
 from miml_jax.active import baselines, gibbs, lookahead
+from miml_jax.active.checks import require_regions
 from miml_jax.active.risk import RISK, Risk, bag_risks
 from miml_jax.active.state import State
 from miml_jax.active.svm_learner import SVM
@@ -28,11 +29,8 @@ from miml_jax.msk import learner as msk
 from miml_jax.msk.examples import sizes_for
 from miml_jax.numerics.arrays import Array, Integer, Scalar, map_blocks, normalise
 from miml_jax.numerics.platforms import is_cpu
-from miml_jax.numerics.tracing import is_traced, switch
-from miml_jax.questions import KINDS, PerQuestion
-from miml_jax.questions.region import with_region
-from miml_jax.questions.segmentation import with_segmentation
-from miml_jax.questions.tag import with_tag
+from miml_jax.numerics.tracing import is_concrete, switch
+from miml_jax.questions import KINDS, PerQuestion, Question, with_answer
 from miml_jax.questions.values import flattened
 from miml_jax.ridge import possible
 
@@ -149,8 +147,8 @@ def _label_drop(
             shared.base, candidate.at, candidate.kernel, weights, label, counts
         )
         either = (
-            with_tag(candidate.annotations, 0, said),
-            with_region(candidate.annotations, 0, region, said),
+            with_answer(candidate.annotations, Question("tag", 0), said),
+            with_answer(candidate.annotations, Question("region", 0, region), said),
         )
         return _drop(
             shared, candidate, posteriors, jax.tree.map(partial(jnp.where, is_tag), *either)
@@ -176,7 +174,7 @@ def _segmentation_drop(
         said = jnp.where(candidate.unasked, drawn, candidate.annotations.regions[0])
         said = jnp.where(shared.bags.mask[bag], said, NO_ANSWER)
         posteriors = gibbs.chain_posteriors(fit, candidate.at, candidate.kernel, chain)
-        answered = with_segmentation(candidate.annotations, 0, said)
+        answered = with_answer(candidate.annotations, Question("segmentation", 0), said)
         return _drop(shared, candidate, posteriors, answered)
 
     return map_blocks(jax.vmap(drop), chains, _at_once(shared)).mean()
@@ -291,12 +289,17 @@ def paper_voi(
     A shortlist with nothing worth its cost is drawn again, a few times, before the loop may stop.
     Leaving out `kinds` that are never allowed saves the time of scoring them.
     """
-    bags, annotations, kernel = state.bags, state.annotations, state.space.feature_map.kernel
+    require_regions(state, "`paper_voi`")
+    bags, annotations, kernel = (
+        state.bags.regions,
+        state.annotations,
+        state.space.feature_map.kernel,
+    )
     if settings is None:
         settings = (state.learner if isinstance(state.learner, SVM) else SVM()).settings(kernel)
     if settings.kernel is None:
         settings = settings._replace(kernel=kernel)
-    sizes = sizes_for(bags, annotations, state.shapes.capacity, growing=True)
+    sizes = sizes_for(bags, annotations, state.method.capacity, growing=True)
     fit = msk.fit_in_full(bags, annotations, settings, capacity=sizes)
     seconds, allowed = (PerQuestion(*values[: len(KINDS)]) for values in (seconds, allowed))
     compiled = tuple(kind in kinds for kind in KINDS)
@@ -308,13 +311,13 @@ def paper_voi(
         return jax.tree.map(jnp.subtract, drops, seconds)
 
     def draw_again(values: PerQuestion, key: PRNGKeyArray) -> tuple[PerQuestion, None]:
-        is_worth_it = (flattened(values, jnp) > 0).any()
+        is_worth_it = (flattened(values) > 0).any()
         return switch(is_worth_it.astype(int), [partial(drawn, key), lambda: values]), None
 
     def looking_ahead() -> PerQuestion:
         values = jax.tree.map(lambda rows: jnp.full(rows.shape, -jnp.inf, jnp.float32), allowed)
         keys = jax.random.split(key, _DRAWS if options.shortlist else 1)
-        if is_traced(fit.model.seen):
+        if not is_concrete(fit.model.seen):
             return jax.lax.scan(draw_again, values, keys)[0]
         return functools.reduce(lambda *turn: draw_again(*turn)[0], keys, values)
 

@@ -6,16 +6,21 @@ Both numbers are posterior means over a grid, by the marginal likelihood of the 
 exact Gaussian process.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.linalg import solve_triangular
 from jaxtyping import Bool, Float, Int
 
+from miml_jax.bags import NO_ANSWER, NO_CLASS, take
 from miml_jax.kernels import RBF, Kernel, Scaled, squared_distance
+from miml_jax.numerics import nystrom
 from miml_jax.numerics.arrays import Array, Scalar, matmul
+from miml_jax.numerics.linalg import cholesky, solve_triangular
+from miml_jax.pixels import PixelBags, first_instances
+from miml_jax.questions.observations import Observations, group_starts, only
 
 EXAMPLES = 256  # labelled pixels that the choice rests on
 _SHARES = np.array([0.03, 0.08, 0.2, 0.45, 0.8], np.float32)
@@ -23,18 +28,16 @@ _GAMMAS = np.array([0.1, 0.25, 0.6, 1.5], np.float32)
 
 
 class Mix(NamedTuple):
-    share: Scalar = 0.17  # of the squared distance that the filters have
-    gamma: Scalar = 0.3
+    share: Scalar  # of the squared distance that the filters have
+    gamma: Scalar
 
 
-PRIOR = Mix()
+PRIOR = Mix(np.float32(0.17), np.float32(0.3))
 _SPREAD = Mix(1.0, 0.7)  # of the prior: on the share's logit, and on gamma's logarithm
 
 
-@jax.jit
 def mixed_kernel(mix: Mix, is_filter: Bool[Array, "feature"]) -> Kernel:
-    """Of one type for the prior and for a learned mix, or the loop would be compiled twice."""
-    share, gamma = (jnp.asarray(value, jnp.float32) for value in mix)
+    share, gamma = mix
     scale = jnp.where(is_filter, share, 1 - share) ** -0.5
     return Scaled(RBF(gamma), jnp.zeros(len(is_filter)), scale)
 
@@ -53,20 +56,19 @@ def log_evidence(
     alike = (labels[:, None] == labels) & real
     classes = jnp.maximum(jnp.sum(real / jnp.maximum(alike.sum(axis=1), 1)), 2)
     pairs = real & real[:, None]
-    factor = jnp.linalg.cholesky(gram * pairs + jnp.diag(jnp.where(real, noise, 1.0)))
+    factor = cholesky(gram * pairs + jnp.diag(jnp.where(real, noise, 1.0)))
     root = solve_triangular(factor, jnp.eye(len(labels)), lower=True)
     misfit = jnp.sum(matmul(root.T, root) * (alike - 1 / classes) * pairs)
     return -real.sum() / 2 * jnp.log(misfit + 1e-9) - jnp.sum(jnp.log(jnp.diagonal(factor)))
 
 
 @jax.jit
-def learn_mix(
-    features: Float[Array, "example feature"],
-    labels: Int[Array, "example"],
-    noise: Float[Array, "example"],
-    is_filter: Bool[Array, "feature"],
-) -> Mix:
-    """The posterior mean of the mix. `labels` are negative in the padding."""
+def learn_mix(rows: Observations, base_noise: Scalar, is_filter: Bool[Array, "feature"]) -> Mix:
+    """The posterior mean of the mix, from some `kernel_training_rows`."""
+    features, labels, base_noise = jax.lax.stop_gradient((rows.features, rows.labels, base_noise))
+    labels = jnp.where(rows.bags >= 0, labels - NO_CLASS, -1)
+    alike = jnp.maximum(jnp.sum((labels[:, None] == labels) & (labels >= 0), axis=1), 1)
+    noise = base_noise * jnp.sqrt(alike * jnp.mean(1 / alike, where=labels >= 0))
     parts = features * ~is_filter, features * is_filter
     tokens, filters = (squared_distance(part, part) for part in parts)
     logit = jax.scipy.special.logit
@@ -81,3 +83,29 @@ def learn_mix(
     grid = Mix(*(axis.ravel() for axis in np.meshgrid(_SHARES, _GAMMAS)))
     odds = jax.nn.softmax(jax.lax.map(log_posterior, grid))
     return Mix(*(jnp.exp(jnp.sum(odds * np.log(values))) for values in grid))
+
+
+@jax.jit
+def kernel_training_rows(table: Observations) -> Observations:
+    """An even choice from the first 16, 32, 64… observations, so that it seldom changes."""
+    named = group_starts(table) & (table.labels != NO_ANSWER)
+    sizes, slots = 16 << np.arange(24), jnp.arange(EXAMPLES)
+    count = jnp.max(sizes * (sizes <= named.sum()))
+    chosen = jnp.searchsorted(jnp.cumsum(named), slots * jnp.maximum(count // EXAMPLES, 1) + 1)
+    rows = take(table, chosen.clip(max=len(named) - 1))
+    return only(jax.tree.map(lambda x: (x.T * (slots < count)).T, rows), slots < count)
+
+
+def is_filter(bags: PixelBags) -> Bool[np.ndarray, "feature"]:
+    return np.repeat([False, True], [bags.groups.tokens, bags.groups.filters])
+
+
+@partial(jax.jit, static_argnames="rank")
+def feature_map(bags: PixelBags, rows: Observations, mix: Mix, rank: int) -> nystrom.FeatureMap:
+    """Up to a third of the landmarks are labelled pixels, so that rare classes have their own."""
+    count, slots = jnp.sum(rows.bags >= 0), jnp.arange(rank)
+    own = jnp.minimum(count, rank // 3)
+    labelled = rows.features[(slots * count // jnp.maximum(own, 1)).clip(max=EXAMPLES - 1)]
+    drawn = bags.features[first_instances(bags, rank)][::-1]
+    points = jnp.where((slots < own)[:, None], labelled, drawn)
+    return nystrom.map_through(mixed_kernel(mix, is_filter(bags)), points, slots >= 0, rank)

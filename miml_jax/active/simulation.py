@@ -13,9 +13,9 @@ from miml_jax.active.batch import choose_batch
 from miml_jax.active.state import State
 from miml_jax.active.step import Seconds, Tell, answerable_questions, checked_seconds, receive, step
 from miml_jax.errors import InputError
-from miml_jax.questions import PerQuestion, Question
+from miml_jax.questions import Question
 from miml_jax.questions.choice import Choice
-from miml_jax.questions.values import NO_QUESTION, named
+from miml_jax.questions.values import NO_QUESTION, named, view
 from miml_jax.status import Status, warn
 
 MARK_SECONDS = 150.0  # the protocol scores a run this often
@@ -39,7 +39,7 @@ def simulate(
     kinds: Collection[str] | None = None,
     seconds: Seconds = None,
     charged: Seconds = None,
-    reprice: Callable[[Question, float], PerQuestion] | None = None,
+    reprice: Callable[[Question, float], Seconds] | None = None,
     batch: float | None = None,
     condition: bool = True,
     tell: Tell = loop.tell,
@@ -61,15 +61,15 @@ def simulate(
             state, info = step(state, key, annotator, strategy, budget, tell=tell, **options)
         else:
             if not waiting:
-                allowed = answerable_questions(state, annotator, kinds, None)
+                questions = answerable_questions(state, annotator, kinds, None)
                 room = min(batch, budget - spent + 1e-6)
                 waiting = choose_batch(
-                    state, strategy, key, room, expected, kinds, allowed, condition
+                    state, strategy, key, room, expected, kinds, questions, condition
                 )
             if not waiting:
                 return
             kind, *place = waiting.pop(0)
-            choice = Choice(Question(state.kinds.index(kind), *place), Status.OK)
+            choice = Choice(Question(state.kinds.index(kind), *place), int(Status.OK))
             state, info = receive(state, choice, key, annotator, budget, paid, kinds, tell)
         if info.status == Status.NAN_SCORES:
             raise InputError(Status.NAN_SCORES.message)
@@ -79,12 +79,11 @@ def simulate(
             return
         question = named(info.question, state.kinds)
         assert question is not None
-        taken = float(paid.at(question))
+        taken = float(view(paid, state.kinds).at(question))
         spent += taken
         if reprice is not None:
             expected = reprice(question, taken)
-        is_whole = state.kinds_by_name()[question.kind].labels_every_region
-        yield Step(question, info.answer if is_whole else info.answer[0], taken, spent, state)
+        yield Step(question, state.rules[question.kind].answer_in(info.answer), taken, spent, state)
 
 
 def marks(budget: float, every: float = MARK_SECONDS) -> list[float]:

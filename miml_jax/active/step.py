@@ -11,19 +11,21 @@ from jaxtyping import Float, Int, PRNGKeyArray
 
 from miml_jax.active import checks, loop
 from miml_jax.active.annotator import AnyAnnotator, can_answer
-from miml_jax.active.state import State, first_fault
-from miml_jax.bags import NO_ANSWER, Bags
+from miml_jax.active.beliefs import expected_of
+from miml_jax.active.learn import first_fault
+from miml_jax.active.state import State
+from miml_jax.bags import NO_ANSWER
 from miml_jax.errors import InputError
-from miml_jax.numerics.arrays import Array, Scalar
-from miml_jax.numerics.tracing import is_traced, namespace, switch
-from miml_jax.questions import Kind, PerQuestion, Question
+from miml_jax.numerics.arrays import Array, Flag, Integer, Scalar
+from miml_jax.numerics.tracing import is_concrete, switch, to_host
+from miml_jax.questions import Question, Rules, Values
 from miml_jax.questions.choice import Choice, only_if
 from miml_jax.questions.truth import Annotator
-from miml_jax.questions.values import NO_QUESTION, Values, both, flattened
+from miml_jax.questions.values import NO_QUESTION, named, view
 from miml_jax.status import Status
 
-# The seconds of every question, or a cost model that gives them for the pool.
-Seconds = Values | Callable[[Bags], Values] | None
+# The seconds of every question, as `Values` or a `PerQuestion`, or a cost model that gives them.
+Seconds = Any
 Score = Callable[[State], Any]
 Tell = Callable[[State, Question, Any], State]
 _ROUNDING = 1 + 1e-6  # seconds that add up to the budget may round to just above it
@@ -33,7 +35,7 @@ class Info(NamedTuple):
     """What a step did. From `run`, every field has a first axis for the steps."""
 
     question: Question  # with the code of its kind; −1 in all three if nothing was asked
-    answer: Int[Array, "*step region"]  # a single label is repeated for each region
+    answer: Int[Array, "*step instance"]  # a label or a pair is repeated to this length
     seconds: Float[Array, "*step"]  # paid for this answer
     spent: Float[Array, "*step"]  # in all, this answer included
     status: Int[Array, "*step"]  # OK, or why nothing was asked or learned
@@ -54,41 +56,44 @@ class Info(NamedTuple):
         return jax.tree.map(at_times, self.score_before, self.score)
 
 
-def checked_seconds(state: State, shapes: Values, seconds: Seconds) -> Any:
-    """The seconds of every question of `shapes`, from a cost model or as they are given."""
-    given = loop.priced(state, shapes, seconds(state.bags) if callable(seconds) else seconds)
-    xp = namespace(given)
-    try:
-        values = type(given)(*map(xp.broadcast_to, given, map(np.shape, shapes)))
-    except ValueError:
-        wanted = {name: np.shape(rows) for name, rows in shapes._asdict().items()}
-        raise InputError(f"Seconds take the shapes {wanted}, or single numbers.") from None
-    if (
-        not is_traced(values, shapes)
-        and not (flattened(values, np) > 0)[flattened(shapes, np)].all()
-    ):
+@jax.jit
+def _are_positive(seconds: Values, questions: Values) -> Flag:
+    return jnp.stack([(seconds[k] > 0).all(where=rows) for k, rows in questions.items()]).all()
+
+
+def checked_seconds(state: State, questions: Values, seconds: Seconds) -> Values:
+    """`loop.priced`, for questions that are to be paid for."""
+    values = loop.priced(state, questions, seconds)
+    if is_concrete(are_positive := _are_positive(values, questions)) and not are_positive:
         raise InputError("Every open question has to take some seconds above 0.")
     return values
 
 
-def within(allowed: Values, seconds: Values, budget: Scalar) -> Any:
-    """The `allowed` questions that fit a `budget`, of the kinds that have `seconds`."""
-    as_array = namespace(seconds, budget).asarray
-    return both(allowed, type(seconds)(*(as_array(x) <= as_array(budget) for x in seconds)))
+@jax.jit
+def within(allowed: Values, seconds: Values, budget: Scalar, spent: Scalar = 0.0) -> Values:
+    """The `allowed` questions that fit what is left of a `budget`."""
+    return {k: rows & (seconds[k] <= _ROUNDING * budget - spent) for k, rows in allowed.items()}
 
 
 def answerable_questions(
-    state: State, annotator: AnyAnnotator, kinds: Collection[str] | None, allowed: Values | None
-) -> Any:
-    """The open ones of the `allowed`, less those that have brought nothing or have no answer."""
-    assert state.asked_without_result is not None
-    questions = loop.permitted(state, loop.candidates(state, kinds), allowed)
+    state: State, annotator: AnyAnnotator, kinds: Collection[str] | None, allowed: Any
+) -> Values:
+    """The open ones of the `allowed`, less those that a simulated annotator has no truth for."""
+    questions = loop.candidates(state, kinds, allowed)
     if isinstance(annotator, Annotator):
-        questions = loop.permitted(state, questions, can_answer(annotator))
-    return both(
-        questions,
-        jax.tree.map(namespace(state.asked_without_result).logical_not, state.asked_without_result),
-    )
+        return can_answer(annotator.truth, questions, state.method)
+    return questions
+
+
+@partial(jax.jit, static_argnames="kind")
+def _simulated(state: State, annotator: Annotator, kind: Rules, question: Question) -> Array:
+    shown = expected_of(state, question.bag).labels()
+    return kind.simulate(annotator, state.annotations, question, shown)
+
+
+@partial(jax.jit, static_argnames="kind")
+def _repeated(state: State, kind: Rules, bag: Integer, said: Array) -> Float[Array, "instance"]:
+    return jnp.resize(checks.shaped_answer(state, kind, bag, said), state.bags.mask.shape[1:])
 
 
 def _answer(
@@ -97,26 +102,47 @@ def _answer(
     question: Question,
     kinds: Collection[str],
     key: PRNGKeyArray,
-) -> Float[Array, "region"]:
+) -> Float[Array, "instance"]:
     """The annotator is called with the name of the kind, so it may branch on that in Python."""
-    width = state.bags.mask.shape[1]
 
-    def nothing() -> Float[Array, "region"]:
-        return np.full(width, NO_ANSWER, np.float32)
+    def nothing() -> Float[Array, "instance"]:
+        return np.full(state.bags.mask.shape[1], NO_ANSWER, np.float32)
 
-    def to_kind(kind: Kind) -> Float[Array, "region"]:
-        place = question[1:] if is_traced(question) else map(int, question[1:])
-        asked = Question(kind.name, *place)
-        if isinstance(annotator, Annotator):
-            said = kind.simulated(annotator, state.annotations, asked)
+    def to_kind(kind: Rules) -> Float[Array, "instance"]:
+        asked = question._replace(kind=kind.name)
+        if not isinstance(annotator, Annotator):
+            said = annotator(state.annotations, asked, jax.random.fold_in(key, 2))
+        elif kind.is_own:  # it may be written in NumPy
+            said = kind.simulate(annotator, state.annotations, asked, nothing())
         else:
-            said = annotator(state.annotations, asked, key)
-        labels = checks.shaped_answer(state, asked, said).astype(np.float32)
-        return namespace(labels).broadcast_to(labels, (width,))
+            said = _simulated(state, annotator, kind, asked)
+        return _repeated(state, kind, question.bag, checks.as_numbers(said, "An answer"))
 
-    every = state.kinds_by_name().values()
-    branches = [partial(to_kind, kind) if kind.name in kinds else nothing for kind in every]
-    return switch(question.kind - NO_QUESTION, [nothing, *branches])
+    own = [partial(to_kind, k) if k.name in kinds else nothing for k in state.method.kinds]
+    return switch(question.kind - NO_QUESTION, [nothing, *own])
+
+
+@jax.jit
+def _paid(
+    choice: Choice, charged: Any, spent: Scalar, budget: Scalar
+) -> tuple[Choice, Scalar, Scalar]:
+    """The choice, unless it overruns the budget; its seconds; and those spent after it."""
+    seconds = charged.at(choice.question)
+    overruns = (choice.status == int(Status.OK)) & ~(spent + seconds <= _ROUNDING * budget)
+    choice = only_if(choice, overruns * int(Status.OUT_OF_BUDGET))
+    seconds = jnp.where(choice.status, 0.0, seconds)
+    return choice, seconds, spent + seconds
+
+
+@jax.jit
+def _asked_without_result(before: State, after: State, question: Question) -> Values:
+    old, new = (jax.tree.leaves((one.known, one.belief.counts)) for one in (before, after))
+    unchanged = jnp.stack([*map(jnp.array_equal, old, new)]).all()
+    found = dict(after.asked_without_result)
+    for code, kind in enumerate(after.method.kinds):
+        asked = (question.kind == code) & kind.same_as(found[kind.name], question)
+        found[kind.name] |= asked & unchanged
+    return found
 
 
 def receive(
@@ -130,29 +156,29 @@ def receive(
     tell: Tell = loop.tell,
 ) -> tuple[State, Info]:
     """Pays for the chosen question and takes in its answer, unless that overruns the `budget`."""
-    assert state.asked_without_result is not None
-    xp = namespace(state.spent, choice, budget, charged)
-    seconds = xp.where(choice.status, 0.0, charged.at(choice.question)).astype(np.float32)
-    fits = xp.asarray(state.spent) + seconds <= _ROUNDING * xp.asarray(budget)
-    overruns = (choice.status == int(Status.OK)) & ~fits
-    question, status, log_probability = only_if(choice, overruns * int(Status.OUT_OF_BUDGET))
-    seconds = xp.where(status, 0.0, seconds).astype(np.float32)
-    labels, after = _answer(state, annotator, question, kinds, jax.random.fold_in(key, 2)), state
-    if is_traced(question):
+    paid = _paid(choice, view(charged, state.kinds), state.spent, budget)
+    (question, status, log_probability), seconds, spent = to_host(paid)
+    if on_host := is_concrete(question):
+        question = Question(*map(int, question))
+    labels = to_host(_answer(state.without_rows(), annotator, question, kinds, key))
+    if not on_host:
         after = tell(state, question, labels)
-    elif status == Status.OK:
-        kind = state.kinds_by_name()[state.kinds[question.kind]]
-        said = labels if kind.labels_every_region else labels[0]
-        after = tell(state, Question(kind.name, *map(int, question[1:])), said)
-
-    xp = namespace(state.annotations, after.annotations)
-    unchanged = xp.logical_and(*map(xp.array_equal, state.annotations, after.annotations))
-    spent = namespace(state.spent, seconds).add(state.spent, seconds)
-    after = after._replace(
-        spent=spent, asked_without_result=state.asked_without_result.updated(question, unchanged)
-    )
-    status, answer = first_fault(after.status, status), labels.astype(np.int32)
+    elif asked := named(question, state.kinds):
+        after = tell(state, asked, state.rules[asked.kind].answer_in(labels))
+    else:
+        after = state
+    closed = _asked_without_result(state.without_rows(), after.without_rows(), question)
+    after = after._replace(spent=spent, asked_without_result=closed)
+    status, answer = to_host(first_fault(after.status, status)), labels.astype(np.int32)
     return after, Info(question, answer, seconds, spent, status, log_probability)  # type: ignore[arg-type]
+
+
+@jax.jit
+def _unless_too_dear(choice: Choice, questions: Values) -> Choice:
+    """Where no question was allowed, though some are open, the budget is at fault."""
+    any_is_open = jnp.stack([rows.any() for rows in questions.values()]).any()
+    too_dear = (choice.status == int(Status.NOTHING_OPEN)) & any_is_open
+    return only_if(choice, too_dear * int(Status.OUT_OF_BUDGET))
 
 
 def step(
@@ -165,7 +191,7 @@ def step(
     kinds: Collection[str] | None = None,
     seconds: Seconds = None,
     charged: Seconds = None,
-    allowed: PerQuestion | None = None,
+    allowed: Any = None,
     score: Score | None = None,
     temperature: Scalar | None = None,
     tell: Tell = loop.tell,
@@ -184,21 +210,13 @@ def step(
         temperature: draws the question by `score^(1 / temperature)`, in place of taking the best.
         tell: what takes the answer in.
     """
-    if state.images is not None:
-        raise InputError("`step` takes bags. A pool of pixels runs through `miml simulate`.")
     kinds = loop.default_kinds(state, kinds)
     questions = answerable_questions(state, annotator, kinds, allowed)
     expected = checked_seconds(state, questions, seconds)
     paid = expected if charged is None else checked_seconds(state, questions, charged)
-    xp = namespace(questions, expected, state.spent, budget)
-    affordable = within(
-        questions, expected, _ROUNDING * xp.asarray(budget) - xp.asarray(state.spent)
-    )
+    affordable = within(questions, expected, budget, state.spent)
     choice = loop.choose_among(state, strategy, key, expected, affordable, temperature)
-
-    xp = namespace(choice, questions)
-    too_dear = (choice.status == int(Status.NOTHING_OPEN)) & flattened(questions, xp).any()
-    choice = only_if(choice, too_dear * int(Status.OUT_OF_BUDGET))
+    choice = _unless_too_dear(choice, questions)
     after, info = receive(state, choice, key, annotator, budget, paid, kinds, tell)
     if score is not None:
         info = info._replace(score=score(after), score_before=score(state))

@@ -25,7 +25,7 @@ def tag_lift(state: State, posteriors: Float[Array, "bag region outputs"]) -> Sc
     cannot expect a class that it has never seen, so the chance of meeting one is a floor.
     """
     # Noisy-OR as a plain product, since logarithms over the whole pool are slow.
-    absent = jnp.prod(1 - posteriors * state.space.mask[..., None], axis=1)
+    absent = jnp.prod(1 - posteriors * state.bags.regions.mask[..., None], axis=1)
     belief, anywhere = state.belief, 1 - absent.mean(axis=0)
     lifts = jnp.sum(belief.recognised - belief.tags * anywhere) + _PRIOR_TAGS * _PRIOR_LIFT
     floor = jnp.maximum(_novelty(state.annotations.tags), 0.02)

@@ -6,22 +6,22 @@ surprise. Squared and summed over the pool, that is
     surprise · φᵀ Σ M Σ φ / (φᵀ Σ φ + noise)²,    M = Σₓ importance(x) φ(x) φ(x)ᵀ.
 
 Unlike a drop in the model's own risk, it gives nothing for an answer that only confirms a guess.
-`bag_gains` computes that for bags, and `pixel_gains` where the instances are pixels.
 """
 
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from miml_jax.active import bag_gains, pixel_gains
+from miml_jax.active.gains import every_gain
+from miml_jax.active.method import Constants
 from miml_jax.active.risk import RISK, Risk
 from miml_jax.active.state import State
-from miml_jax.numerics.tracing import namespace
-from miml_jax.questions import KINDS, PerPixelQuestion, PerQuestion
-from miml_jax.questions.values import Either, Values, flattened, like
+from miml_jax.numerics.arrays import Scalar
+from miml_jax.numerics.tracing import is_concrete
+from miml_jax.questions import About, Values
+from miml_jax.questions.values import as_values, flattened, view
 
 # Pools' worth of regions that a gain serves. The model also labels the next folder, and late gains
 # are about twice their estimate, which is blind to confident mistakes.
@@ -29,102 +29,97 @@ _FUTURE_POOLS = 4
 SHORTLIST = 48  # bags whose questions are valued at each step
 
 
-def every_gain(state: State, risk: Risk = RISK, constants: Any = None) -> Any:
-    """`gains` for all the kinds that the pool has. Those of images are in units of mean IoU."""
-    if state.images is None:
-        return bag_gains.gains(state, risk, constants or bag_gains.Constants())
-    return pixel_gains.pixel_gains(state, risk, constants or pixel_gains.Constants())
-
-
 def gains(state: State, risk: Risk = RISK) -> Any:
-    """The gain from every question, roughly in units of class accuracy. Pure and differentiable.
+    """The gain from every question, as a `PerQuestion`. Pure and differentiable.
 
-    `risk` may hold a value for each class; only their ratios matter here.
+    It is roughly in units of class accuracy, or for pixels of mean IoU. `risk` may hold a value for
+    each class; only their ratios matter here.
     """
-    found = every_gain(state, risk)
-    return found if state.images is None else PerQuestion(*found[: len(KINDS)])
+    return view(every_gain(state.without_rows(), risk, state.method.constants), state.kinds)
 
 
-def _gains_on_offer(
+def _on_offer(
     state: State,
-    seconds: Either,
-    allowed: Either | None,
+    seconds: Any,
+    allowed: Any,
     risk: Risk,
-    constants: Any,
+    constants: Constants | None,
     shortlist: int | None,
-) -> Either:
-    if state.images is not None or not shortlist or shortlist >= len(state.bags.mask):
-        return like(seconds, every_gain(state, risk, constants))
-    constants = constants or bag_gains.Constants()
-    found = bag_gains.shortlisted_gains(state, seconds, allowed, risk, constants, shortlist)
-    return like(seconds, found)
+) -> Values:
+    own = state.without_rows(), risk, constants or state.method.constants
+    if state.method.drawn_bags:
+        return every_gain(*own)
+    return every_gain(
+        *own, shortlist, *(as_values(x or {}, state.kinds) for x in (seconds, allowed))
+    )
 
 
-def per_second(gains: Values, seconds: Either) -> Either:
+@jax.jit
+def per_second(gains: Values, seconds: Any) -> Any:
     """Scores that rank as `voi`'s do, and never say stop: a person or a budget decides that."""
-    xp = namespace(gains, seconds)
-
-    def rate(gain: Any, price: Any) -> Any:
-        return xp.fmax(xp.asarray(gain) / xp.asarray(price), 1e-30)
-
-    return jax.tree.map(rate, like(seconds, gains), seconds)
+    return seconds._make(jnp.fmax(gains[k] / x, 1e-30) for k, x in seconds._asdict().items())
 
 
 def unceasing(
     state: State,
-    seconds: Either,
-    allowed: Either | None,
+    seconds: Any,
+    allowed: Any,
     key: PRNGKeyArray,
-    constants: Any = None,
+    constants: Constants | None = None,
     shortlist: int | None = SHORTLIST,
-) -> Either:
+) -> Any:
     """`voi` that spends its whole budget. Its scores are the gains for each second."""
-    return per_second(_gains_on_offer(state, seconds, allowed, RISK, constants, shortlist), seconds)
+    return per_second(_on_offer(state, seconds, allowed, RISK, constants, shortlist), seconds)
 
 
 @jax.jit
-def savings(state: State, gains: Either, seconds: Either, risk: Risk = RISK) -> Either:
+def savings(state: State, gains: Values, seconds: Any, risk: Risk = RISK) -> Any:
     """`voi`'s scores, given the `gains`. They stay above zero while a class has no example."""
-    at_stake = _FUTURE_POOLS * jnp.mean(risk) * jnp.sum(state.space.mask)
+    at_stake = _FUTURE_POOLS * jnp.mean(risk) * jnp.sum(state.bags.regions.mask)
     cost = 1.0 * (state.belief.counts[:-1] > 0).all()
     return jax.tree.map(
-        lambda gain, price: jnp.fmax(at_stake * gain / price, 1e-30) - cost, gains, seconds
+        lambda rate: jnp.fmax(at_stake * rate, 1e-30) - cost, per_second(gains, seconds)
     )
 
 
 def voi(
     state: State,
-    seconds: Either,
-    allowed: Either | None,
+    seconds: Any,
+    allowed: Any,
     key: PRNGKeyArray,
     risk: Risk = RISK,
-    constants: Any = None,
+    constants: Constants | None = None,
     shortlist: int | None = SHORTLIST,
-) -> Either:
+) -> Any:
     """The seconds of later correction that each second of asking saves, less that second.
 
     Args:
         risk: the seconds that it takes to correct one region, for all classes or for each.
-        constants: a `VoiConstants`.
-        shortlist: how many bags are valued, of those in most doubt; None values all.
+        constants: a `VoiConstants`; by default, those for the pool's kind of instance.
+        shortlist: how many ready-made bags are valued, of those in most doubt; None values all.
     """
-    found = _gains_on_offer(state, seconds, allowed, risk, constants, shortlist)
-    return savings(state.of_regions(), found, seconds, risk)
+    found = _on_offer(state, seconds, allowed, risk, constants, shortlist)
+    return savings(state.without_rows(), found, seconds, risk)
 
 
-def next_minute(state: State, seconds: Either, allowed: Either) -> float:
+def next_minute(state: State, seconds: Any, allowed: Any) -> Scalar:
     """The gain that a minute of the best `allowed` questions should bring."""
-    return minute_of(like(seconds, every_gain(state)), seconds, allowed)
+    values = (as_values(own, state.kinds) for own in (gains(state), seconds, allowed))
+    minute = minute_of(state.without_rows(), *values)
+    return float(minute) if is_concrete(minute) else minute
 
 
-def minute_of(gains: Values, seconds: Values, allowed: Values) -> float:
+@jax.jit
+def minute_of(state: State, gains: Values, seconds: Values, allowed: Values) -> Scalar:
     """`next_minute`, given the `gains`."""
-    if isinstance(allowed, PerPixelQuestion) and isinstance(gains, PerPixelQuestion):
-        # A class's example counts once, not once an image.
-        first = np.argmax(gains.example * allowed.example, axis=0)
-        once = allowed.example & (np.arange(len(allowed.example))[:, None] == first)
-        allowed = allowed._replace(example=once)
-    gain, price = (flattened(values, np)[flattened(allowed, np)] for values in (gains, seconds))
-    order = np.argsort(-gain / price)
-    clock, earned = (np.append(0.0, np.cumsum(values[order])) for values in (price, gain))
-    return float(np.clip(np.interp(60.0, clock, earned), 0.0, 1.0))
+    earnings, prices = [], []
+    for name in (name for name in seconds if name in allowed):
+        gain = gains[name] * allowed[name]
+        if state.rules[name].about is About.CLASS:  # it counts once, and not once a bag
+            gain *= jnp.arange(len(gain))[:, None] == gain.argmax(axis=0)
+        earnings.append(gain)
+        prices.append(jnp.where(allowed[name], seconds[name], 1.0))
+    gain, price = flattened(earnings), flattened(prices)
+    order = jax.lax.top_k(gain / price, min(len(gain), 1024))[1]
+    clock, earned = (jnp.append(0.0, jnp.cumsum(values[order])) for values in (price, gain))
+    return jnp.clip(jnp.interp(60.0, clock, earned), 0.0, 1.0)

@@ -13,6 +13,7 @@ from miml_jax.labelling.label_studio.tasks import choose, write_tasks
 from miml_jax.labelling.prices import Prices
 from miml_jax.labelling.run import load_labelling, open_run
 from miml_jax.questions import KINDS, PIXEL_KINDS
+from miml_jax.questions.values import view
 
 FLAGS = flags.FlagValues()
 define_sources(FLAGS)
@@ -52,6 +53,6 @@ def run() -> None:
         return
     kinds = Counter(question.kind for question in batch)
     counts = ", ".join(f"{kinds[kind]} {kind}" for kind in PIXEL_KINDS if kinds[kind])
-    seconds = sum(float(expected.at(question)) for question in batch)
+    seconds = sum(float(view(expected, PIXEL_KINDS).at(question)) for question in batch)
     print(f"{', '.join(map(str, files))}: {len(batch)} tasks ({counts}), about {seconds:.0f} s")
     print(f"{config}: their config")

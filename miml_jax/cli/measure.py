@@ -43,8 +43,7 @@ def _pool_masks(subject: Subject, scale: float) -> Iterator[tuple[str, Painting]
     def paint(name: str) -> list[tuple[str, Painting]]:
         image = subject.images[bag := bags[name]]
         if labelling is None:
-            posteriors = subject.run.model.posteriors
-            return [(name, paint_pixels(subject.describer, image, posteriors, scale=scale))]
+            return [(name, paint_pixels(subject.describer, image, subject.run.model, scale=scale))]
         painted = labelling.painting(bag, image.size, scale)[0]
         return [(copy, painted) for copy in labelling.pool.images[bag].names]
 

@@ -1,9 +1,10 @@
 """What `fit` and `simulate` do with a folder of images in place of a bags file."""
 
 import contextlib
+import dataclasses
 import logging
 import shutil
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import jax
@@ -11,17 +12,17 @@ import numpy as np
 from absl import flags
 from jaxtyping import Shaped
 
-from miml_jax.active.pixel_pool import PixelSettings
-from miml_jax.active.strategies import PIXEL_STRATEGIES
+from miml_jax.active.method import FOR_PIXELS
 from miml_jax.cli.processes import joined
 from miml_jax.cli.reading import reading_from
+from miml_jax.cli.strategies import strategy_for_images
 from miml_jax.errors import InputError
 from miml_jax.io.dataset import Recipe
 from miml_jax.io.labelled import LabelledFolder, open_folder
 from miml_jax.io.lists import read_list
 from miml_jax.labelling.replay import pixel_images, pixel_rows
 from miml_jax.labelling.run import labelling_of
-from miml_jax.labelling.simulated import read_truth, simulate_labelling, simulated_person
+from miml_jax.labelling.simulated import Protocol, SimulatedPerson
 from miml_jax.labelling.sources import Sources, given_answers, recipe_for
 from miml_jax.numerics.arrays import Array
 from miml_jax.reports.evaluation import confusion_scores
@@ -31,11 +32,13 @@ from miml_jax.reports.simulation import Outcome, follow, write_tables
 from miml_jax.sources.describer import PixelDescriber
 from miml_jax.sources.folder import Folder
 from miml_jax.sources.pool import Pool, describe_pool
+from miml_jax.sources.truth import read_truth
 from miml_jax.store.checkpoint import save_run
+from miml_jax.store.costs import load_costs
 from miml_jax.store.folders import PoolRecord, claimed, save_pool_record
 from miml_jax.store.sharing import share_out
 
-FULLY_LABELLED = PixelSettings(rank=768)  # nobody waits between answers
+FULLY_LABELLED = dataclasses.replace(FOR_PIXELS, rank=768)  # nobody waits between answers
 _UNFINISHED = ".unfinished"
 
 
@@ -100,13 +103,14 @@ def _fit(source: LabelledFolder, values: flags.FlagValues) -> None:
 
 
 def simulate(
-    values: flags.FlagValues, kinds: Collection[str], times: Sequence[float]
+    values: flags.FlagValues, protocol: Protocol, times: Sequence[float]
 ) -> tuple[Outcome, Path]:
     """Runs the pixel protocol. Returns its outcome and its report."""
     if not values.masks:
         raise InputError("The simulated person answers from masks: pass --masks.")
-    if values.strategy not in PIXEL_STRATEGIES:
-        raise InputError(f"With --images, --strategy is one of {', '.join(PIXEL_STRATEGIES)}.")
+    strategy = strategy_for_images(values.strategy)
+    if protocol.cost_model:
+        load_costs(protocol.cost_model)  # to refuse a wrong folder before time is spent
     source = test = open_folder(
         values.images, values.masks, None, values.classes, reading_from(values)
     )
@@ -121,13 +125,9 @@ def simulate(
             raise InputError(f"None of the {role} images has a mask.")
     classes = source.classes
     with claimed(values.out, "simulate") as out, _described(source, values, out) as pool:
-        person = simulated_person(
-            read_truth(source, pool), pool, values.seed, values.wrong, values.misplace
-        )
-        sample = sample_test_pixels(pool.describer.features, test)
         start = labelling_of(pool, classes)
-        strategy = PIXEL_STRATEGIES[values.strategy]
-        steps = simulate_labelling(start, person, strategy, values.budget, values.seed, kinds)
+        steps = SimulatedPerson(start, source, read_truth(source, pool), protocol).steps(strategy)
+        sample = sample_test_pixels(pool.describer.features, test)
         outcome = follow(
             start.state,
             steps,
@@ -138,7 +138,7 @@ def simulate(
         _warn_of_unseen(outcome.model.seen, classes.names)  # type: ignore[attr-defined]
         run, rows = start.as_run(outcome.model), pixel_rows(outcome, pool, classes.names)
         save_run(out, run)
-        write_tables(out, outcome, rows, classes.names)
+        write_tables(out, outcome, rows, classes.names, places=True)
         title = (
             f"Active learning with {values.strategy}{'' if values.test else ', scored on its pool'}"
         )

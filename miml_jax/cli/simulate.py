@@ -10,25 +10,26 @@ from typing import Any
 import numpy as np
 from absl import flags
 
-from miml_jax.active import loop
+from miml_jax.active import learn, loop
 from miml_jax.active.annotator import Annotator, simulated_annotator, starting_tags
+from miml_jax.active.named import named_strategy
 from miml_jax.active.paper_voi import Options
 from miml_jax.active.risk import RISK
 from miml_jax.active.simulation import MARK_SECONDS, marks, simulate
 from miml_jax.active.state import Learner, State
-from miml_jax.active.strategies import PIXEL_STRATEGIES, STRATEGIES, named_strategy
 from miml_jax.bags import Annotations, Bags
-from miml_jax.cli import describing, learning, pixels, reading
+from miml_jax.cli import describing, learning, pixels, reading, strategies
 from miml_jax.cost.online import repricer
 from miml_jax.errors import InputError
 from miml_jax.io.bags_file import load_dataset
 from miml_jax.io.dataset import Dataset
 from miml_jax.io.lists import read_list
 from miml_jax.io.names import Names
+from miml_jax.labelling.simulated import Protocol
 from miml_jax.learners import Model
 from miml_jax.msk import learner as msk
 from miml_jax.msk.examples import capacity_for
-from miml_jax.questions import KINDS, PIXEL_KINDS, SECONDS, PerQuestion, flat_seconds
+from miml_jax.questions import KINDS, PIXEL_KINDS, RULES, PerQuestion, flat_seconds
 from miml_jax.reports.evaluation import check_labelled
 from miml_jax.reports.region_images import region_images
 from miml_jax.reports.report import write_report
@@ -48,22 +49,21 @@ reading.define_reading(FLAGS, tags=False)
 flags.DEFINE_string("test", None, "List of the test images or bags; the rest are the pool.", FLAGS)
 flags.DEFINE_float("budget", None, "Seconds of answers.", 0, MAX_BUDGET, FLAGS, required=True)
 flags.DEFINE_string("out", None, "The run's folder.", FLAGS, required=True)
-_STRATEGIES = list(dict.fromkeys([*STRATEGIES, *PIXEL_STRATEGIES]))
-flags.DEFINE_enum("strategy", "voi", _STRATEGIES, "What chooses the questions.", FLAGS)
+strategies.define_strategy(FLAGS)
 flags.DEFINE_list("kinds", None, "The kinds of question to ask. Default: all.", FLAGS)
 flags.DEFINE_integer("seed", 0, "Draws the start and the annotator.", 0, 2**31 - 1, FLAGS)
 flags.DEFINE_float("wrong", 0.0, "Share of the simulated labels that are wrong.", 0, 1, FLAGS)
 flags.DEFINE_bool("misplace", False, "Every simulated click lands one pixel off.", FLAGS)
+flags.DEFINE_list(
+    "prices", None, f"Seconds for {','.join(KINDS)}, for all kinds, or as `point=2,fix=8`.", FLAGS
+)
+flags.DEFINE_string("cost_model", None, "Choose by this run of `miml cost`, not --prices.", FLAGS)
+learning.define_positive(FLAGS, "batch", None, "Choose this many seconds of questions at a time.")
 _FOR_BOTH_OR_IMAGES = set(FLAGS)
 flags.DEFINE_string("bags", None, "A bags file. The flags below go with it.", FLAGS)
 flags.DEFINE_integer("start_tags", 2, "Free tags for each class at the start.", 0, None, FLAGS)
-flags.DEFINE_list(
-    "prices", [f"{x:g}" for x in SECONDS], "Seconds for each of the three kinds.", FLAGS
-)
-flags.DEFINE_string("cost_model", None, "Choose by this run of `miml cost`, not --prices.", FLAGS)
 flags.DEFINE_string("seconds", None, "Charge by this table of seconds, not as predicted.", FLAGS)
 flags.DEFINE_bool("learn_costs", False, "Move the prices with each time from --seconds.", FLAGS)
-learning.define_positive(FLAGS, "batch", None, "Choose this many seconds of questions at a time.")
 flags.DEFINE_list(
     "risk", [f"{RISK:g}"], "Seconds that a mistake costs, as in `50` or `50,cow=200`.", FLAGS
 )
@@ -110,23 +110,34 @@ def _kinds(among: Sequence[str]) -> list[str]:
     return kinds
 
 
-def _prices() -> list[float]:
-    if len(FLAGS.prices) != len(KINDS):
-        raise InputError(f"--prices takes three numbers, for {', '.join(KINDS)}.")
-    return [_positive(price, "prices") for price in FLAGS.prices]
+def _prices(among: Sequence[str]) -> dict[str, float]:
+    if FLAGS.prices is None:
+        return {}
+    if FLAGS.cost_model:
+        raise InputError("Pass either --prices or --cost_model.")
+    pairs = [entry.rpartition("=")[::2] for entry in FLAGS.prices]
+    names = [name.strip().casefold() for name, _ in pairs]
+    if not any(names) and len(names) in (len(KINDS), len(among)):
+        names = list(among[: len(names)])
+    if not names or not set(names) <= set(among):
+        raise InputError(
+            f"--prices takes three numbers, for {', '.join(KINDS)}; one for each of "
+            f"{', '.join(among)}; or some by name, as in `tag=2`."
+        )
+    return {name: _positive(price, "prices") for name, (_, price) in zip(names, pairs, strict=True)}
 
 
-def _costs(pool: Dataset, test: Dataset, prices: list[float]) -> tuple[PerQuestion, PerQuestion]:
+def _costs(
+    pool: Dataset, test: Dataset, prices: dict[str, float]
+) -> tuple[PerQuestion, PerQuestion]:
     """The seconds that the strategy expects, and those that the budget pays."""
     if FLAGS.learn_costs and not FLAGS.seconds:
         raise InputError("--learn_costs learns from the times of a table. Pass --seconds.")
-    if FLAGS.cost_model and FLAGS["prices"].present:
-        raise InputError("Pass either --prices or --cost_model.")
     charged = charged_seconds(FLAGS.seconds, pool, test.names) if FLAGS.seconds else None
     if FLAGS.cost_model:
         expected = predicted_seconds(FLAGS.cost_model, pool, FLAGS.images)
     else:
-        expected = flat_seconds(pool.bags, prices)
+        expected = flat_seconds(pool.bags, [prices.get(k, RULES[k].seconds) for k in KINDS])
     return expected, charged or expected
 
 
@@ -151,20 +162,22 @@ def _svm(pool: Dataset) -> Learner | None:
         return None
     settings = _svm_settings(pool)
 
-    def learn(bags: Bags, annotations: Annotations, *_: Any) -> Model:
+    def fit(bags: Bags, annotations: Annotations, *_: Any) -> Model:
         room = capacity_for(bags, annotations, growing=True)
         return msk.fit(bags, annotations, settings, capacity=room)
 
-    return learn
+    return fit
 
 
 def _scored_model(svm: Learner | None, state: State) -> Model:
     if svm is None or state.learner is not None:
         return state.model()
-    return svm(state.bags, state.annotations, state.space.feature_map.kernel, None)
+    return svm(state.bags.regions, state.annotations, state.space.feature_map.kernel, None)
 
 
 def _strategy(pool: Dataset, annotator: Annotator, kinds: list[str]) -> loop.Strategy:
+    if ":" in FLAGS.strategy:
+        return strategies.own_strategy(FLAGS.strategy)
     options = Options(*(getattr(FLAGS, name) for name in Options._fields))
     svm = _svm_settings(pool)
     return named_strategy(FLAGS.strategy, annotator, kinds, _risk(pool.classes), options, svm)
@@ -178,9 +191,7 @@ def _on_bags(times: Sequence[float], stack: contextlib.ExitStack) -> tuple[Outco
     )
     if not FLAGS.test:
         raise InputError("With --bags, pass the list of test bags as --test.")
-    if FLAGS.strategy not in STRATEGIES:
-        raise InputError(f"With --bags, --strategy is one of {', '.join(STRATEGIES)}.")
-    kinds, prices = _kinds(KINDS), _prices()
+    kinds, prices = _kinds(KINDS), _prices(KINDS)
     pool, test = _split(load_dataset(FLAGS.bags))
     expected, charged = _costs(pool, test, prices)
     annotator = simulated_annotator(pool.truth, FLAGS.seed, FLAGS.wrong)
@@ -190,7 +201,7 @@ def _on_bags(times: Sequence[float], stack: contextlib.ExitStack) -> tuple[Outco
     )
     free_tags = starting_tags(pool.truth, FLAGS.seed, FLAGS.start_tags)
     settings, svm = learning.settings_from(FLAGS, pool, "ridge"), _svm(pool)
-    start = loop.start(pool.bags, free_tags, settings, learner=svm if FLAGS.drive else None)
+    start = learn.start(pool.bags, free_tags, settings, learner=svm if FLAGS.drive else None)
     steps = simulate(
         start,
         annotator,
@@ -225,7 +236,9 @@ def run() -> None:
             outcome, report = _on_bags(times, stack)
     elif FLAGS.images:
         describing.refuse(FLAGS, sorted(set(FLAGS) - _FOR_BOTH_OR_IMAGES), "--bags")
-        outcome, report = pixels.simulate(FLAGS, _kinds(PIXEL_KINDS), times)
+        own = FLAGS.budget, FLAGS.seed, _kinds(PIXEL_KINDS), FLAGS.wrong, FLAGS.misplace
+        protocol = Protocol(*own, _prices(PIXEL_KINDS), FLAGS.cost_model, FLAGS.batch)
+        outcome, report = pixels.simulate(FLAGS, protocol, times)
     else:
         raise InputError("Pass either --images with --masks, or --bags with --test.")
     spent = sum(asked.seconds for asked in outcome.asked)

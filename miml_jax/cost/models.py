@@ -13,11 +13,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Float
 
-from miml_jax.bags import Bags
 from miml_jax.numerics.arrays import Array, Scalar
+from miml_jax.pixels import AnyBags
 from miml_jax.questions import SECONDS, PerQuestion
 
-CostModel = Callable[[Bags, Float[Array, "bag feature"]], PerQuestion]
+CostModel = Callable[[AnyBags, Float[Array, "bag feature"]], PerQuestion]
 
 
 class Flat(NamedTuple):
@@ -28,9 +28,9 @@ class Flat(NamedTuple):
     segmentation: Scalar = SECONDS[2]
 
     def __call__(
-        self, bags: Bags, features: Float[Array, "bag feature"] | None = None
+        self, bags: AnyBags, features: Float[Array, "bag feature"] | None = None
     ) -> PerQuestion:
-        ones = jnp.ones(bags.mask.shape)
+        ones = jnp.ones(bags.regions.mask.shape)
         return PerQuestion(
             self.tag * ones[:, 0], self.region * ones, self.segmentation * ones[:, 0]
         )
@@ -50,9 +50,9 @@ class Parts(NamedTuple):
     share: Scalar = 1.0  # of its image's time that a region was timed to take
     trust: Scalar = 0.0  # in `share` rather than in VG's rule, from 0 to 1
 
-    def __call__(self, bags: Bags, whole: Float[Array, "bag"]) -> PerQuestion:
-        ones = jnp.ones(bags.mask.shape)
-        regions = jnp.maximum(jnp.sum(bags.mask, axis=1), 1.0)
+    def __call__(self, bags: AnyBags, whole: Float[Array, "bag"]) -> PerQuestion:
+        ones = jnp.ones(bags.regions.mask.shape)
+        regions = jnp.maximum(jnp.sum(bags.regions.mask, axis=1), 1.0)
         region = whole * self.share**self.trust / regions ** (1 - self.trust)
         return PerQuestion(self.tag * ones[:, 0], region[:, None] * ones, whole)
 

@@ -6,7 +6,7 @@ the others, and someone who tags quickly is expected to segment a little quickly
 """
 
 from collections.abc import Callable, Hashable, Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,8 +14,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from miml_jax.numerics.arrays import Array, Integer, Scalar, capacity, einsum
-from miml_jax.questions import KINDS, PIXEL_KINDS, PerQuestion, Question
-from miml_jax.questions.values import Either, Values
+from miml_jax.questions import KINDS, PerQuestion, Question
 
 # Prior variances of the terms of log seconds.
 _KIND, _ANNOTATOR, _BOTH, _NOISE = 0.25, 0.05, 0.1, 0.3
@@ -82,7 +81,7 @@ def is_break(
 def update(
     pace: Pace, kind: Integer, seconds: Scalar, base: Scalar, annotator: Integer = 0
 ) -> Pace:
-    """`pace` after an answer of `PIXEL_KINDS[kind]` took `seconds`, against `base` seconds.
+    """`pace` after an answer of the kind with this code took `seconds`, against `base` seconds.
 
     NaN, zero and breaks teach nothing.
     """
@@ -107,16 +106,16 @@ def update(
 
 
 def observe(
-    pace: Pace, base: Values, question: Question, seconds: float | None, annotator: int = 0
+    pace: Pace, base: Any, question: Question, seconds: float | None, annotator: int = 0
 ) -> Pace:
     """`update` for a question whose seconds stand in `base`."""
     taken = np.float32(np.nan if seconds is None else min(seconds, 1e30))
-    kind = PIXEL_KINDS.index(question.kind)
+    kind = base._fields.index(question.kind)
     return update(pace, kind, taken, np.float32(base.at(question)), annotator)
 
 
 @jax.jit
-def expected_seconds(pace: Pace, base: Either, annotator: int = 0) -> Either:
+def expected_seconds(pace: Pace, base: Any, annotator: int = 0) -> Any:
     """The seconds that this annotator is expected to take over every question."""
     scales = factors(pace)[annotator]
     return type(base)(*(scales[kind] * seconds for kind, seconds in enumerate(base)))
@@ -124,7 +123,7 @@ def expected_seconds(pace: Pace, base: Either, annotator: int = 0) -> Either:
 
 def repricer(base: PerQuestion) -> Callable[[Question, float], PerQuestion]:
     """The `reprice` of one run of `simulate`: told each answer's time, it gives new seconds."""
-    base, pace = jax.device_get(base), init()
+    base, pace = jax.device_get(base), init(kinds=len(base))
 
     def reprice(question: Question, seconds: float) -> PerQuestion:
         nonlocal pace
@@ -134,7 +133,7 @@ def repricer(base: PerQuestion) -> Callable[[Question, float], PerQuestion]:
     return reprice
 
 
-def learned_seconds(base: Either, answers: Iterable[Timed], annotator: Hashable = None) -> Either:
+def learned_seconds(base: Any, answers: Iterable[Timed], annotator: Hashable = None) -> Any:
     """The seconds that `annotator`, known or new, should take, given everyone's `answers` in order.
 
     `base` is `flat_seconds(bags)` or a cost model's prediction.

@@ -14,7 +14,7 @@ from PIL import Image
 
 from miml_jax.errors import InputError
 from miml_jax.io.dataset import Recipe
-from miml_jax.io.images import RGBImage, count_bands, read_image, read_values
+from miml_jax.io.images import RGBImage, count_bands, read_image, read_values, resize
 from miml_jax.io.reading import Reading
 
 # The shown bands, then the others, in the units of an 8-bit image.
@@ -157,9 +157,17 @@ def read_planes(path: Path, scaling: Scaling, size: tuple[int, int] | None = Non
     count, is_deep = count_bands(path, bool(scaling.shown))
     if not (is_deep or count not in (1, 3) or scaling.shown or scaling.extra()):
         return read_image(path, size)
-    values = read_values(path, bool(scaling.shown))
-    low, high = 0.0, 255.0
-    if is_deep:
+    return planes_of(read_values(path, bool(scaling.shown)), scaling, size)
+
+
+def planes_of(
+    values: Shaped[np.ndarray, "height width band"], scaling: Scaling, size: tuple[int, int] | None
+) -> Planes:
+    """`read_planes` of an image's values."""
+    low, high, count = 0.0, 255.0, values.shape[2]
+    if values.dtype == np.uint8 and count in (1, 3) and not (scaling.shown or scaling.extra()):
+        return resize(values.repeat(3 // count, axis=2), size or values.shape[:2])
+    if values.dtype != np.uint8:
         full = 1.0 if values.dtype.kind == "f" else 65535.0
         low, high = (
             (scaling.by_type or {}).get(values.dtype.name)

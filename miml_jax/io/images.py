@@ -19,6 +19,7 @@ import imagecodecs
 import numpy as np
 from jaxtyping import Float, Int, Shaped, UInt8
 from PIL import ExifTags, Image, ImageCms
+from skimage.color import rgb2lab
 
 from miml_jax.errors import InputError
 from miml_jax.io import tiff
@@ -284,3 +285,7 @@ def output_names(names: Sequence[str]) -> list[str]:
         taken.add(output.casefold())
         outputs.append(f"{output}.png")
     return outputs
+
+
+def to_lab(image: RGBImage) -> LabImage:
+    return rgb2lab(image / np.float32(255))

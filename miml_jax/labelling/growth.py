@@ -1,95 +1,81 @@
 """Keeps a session's pool up with its folder: larger as images are described, and moving on."""
 
-import logging
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 
-from miml_jax.errors import InputError
 from miml_jax.labelling.session import Session
 from miml_jax.sources import folder as folders
 from miml_jax.sources.background import Background
 from miml_jax.sources.pool import pool_of
 
 _FACTOR = 4  # by which the pool grows at a time, since each size is compiled anew
-_TRIES = 3  # to change pools while answers go on; after those, they have to wait
+_TRIES = 3  # to change pools while answers go on
+_LOOKED_AT = 64  # names at a time, so that a large folder keeps nothing else waiting
 
 
 class Growth:
-    """Two threads do the work: one follows the describing, and one builds pools."""
+    """The session's worker follows the describing, and builds the pools."""
 
     def __init__(self, session: Session) -> None:
         self._session, self._folder = session, session.pool.source
         self._background = Background(self._folder.describer, self._folder.path)
-        self._closing, self._changing = threading.Event(), threading.RLock()
-        self._window = self._window_now()
+        self._is_closed, self._changing = False, threading.Lock()
+        self._window, self._left = self._window_now(), list[str]()
+        self._unseen = self._folder.in_turn(len(session.history()))
         self.described = len(session.pool.images)  # with those that cannot be read
-        self._built_at, self.fault = self.described, ""
-        self._threads = [
-            threading.Thread(target=self._guarded, args=[work], daemon=True)
-            for work in (self._describe, self._grow)
-        ]
-        for thread in self._threads:
-            thread.start()
+        held = sum(len(image.names) for image in session.pool.images)
+        self._built_at = held + len(self._folder.unreadable)
+        session.worker.repeat("The folder is not being read", self._look, 0.005)
+        session.worker.repeat("New images do not reach the questions", self._grow, 0.5)
 
     def close(self) -> None:
-        self._closing.set()
+        self._is_closed = True
         self._background.stop()
-        for thread in self._threads:
-            thread.join()
-
-    def _guarded(self, work: Callable[[], None]) -> None:
-        try:
-            work()
-        except (InputError, OSError) as error:
-            self.fault = f"The other images are not being described: {error}"
-            logging.getLogger(__name__).warning("%s", self.fault)
 
     def _window_now(self) -> int:
         moves = len(self._folder.names) > folders.MOST
         return moves * (len(self._session.history()) // folders.ANSWERS_A_WINDOW)
 
-    def _describe(self) -> None:
-        folder, left = self._folder, []
-        for index, name in enumerate(folder.in_turn(len(self._session.history()))):
-            # Looking through a large folder would otherwise take the interpreter from the page.
-            if index % 64 == 63 and self._closing.wait(0.005):
-                return
-            left += [name] * (name not in folder.unreadable and not folder.is_described(name))
-        self.described = len(folder.names) - len(left)
-        for name, fault in self._background.describe(left):
+    def _look(self) -> bool:
+        folder, names = self._folder, self._unseen[:_LOOKED_AT]
+        self._left += [
+            n for n in names if n not in folder.unreadable and not folder.is_described(n)
+        ]
+        del self._unseen[:_LOOKED_AT]
+        if not self._unseen:
+            self.described = len(folder.names) - len(self._left)
+            self._background.start(self._left)
+            failure = "The other images are not being described"
+            self._session.worker.repeat(failure, self._follow, 0.05)
+        return bool(self._unseen) and not self._is_closed
+
+    def _follow(self) -> bool:
+        for name, fault in self._background.finished():
             if fault:
-                folder.leave_out(name, fault)
+                self._folder.leave_out(name, fault)
             self.described += 1
+        return self.described < len(self._folder.names) and not self._is_closed
 
-    def _is_due(self) -> bool:
-        full = min(len(self._folder.names), folders.MOST)
-        has_more = self._built_at < full and self.described >= min(_FACTOR * self._built_at, full)
-        return has_more or self._window != self._window_now()
+    def _grow(self) -> bool:
+        full, described = min(len(self._folder.names), folders.MOST), self.described
+        has_more = self._built_at < full and described >= min(_FACTOR * self._built_at, full)
+        if (has_more or self._window != self._window_now()) and not self._is_closed:
+            window = self._window_now()
+            if self.renew():
+                self._built_at, self._window = described, window
+        return not self._is_closed
 
-    def _grow(self) -> None:
-        pool = self._session.pool
-        self._built_at = sum(len(image.names) for image in pool.images) + len(
-            self._folder.unreadable
-        )
-        while not self._closing.wait(0.5):
-            if self._is_due():
-                self._built_at, self._window = self.described, self._window_now()
-                self.renew()
-
-    def renew(self, also: Collection[str] = ()) -> None:
+    def renew(self, also: Collection[str] = ()) -> bool:
         """Gives the session the pool of the moment, with the images of these names `also`."""
         session = self._session
 
-        def changed() -> bool:
-            before = session.pool
-            names = [*also, *(before.images[bag].names[0] for bag in session.bags_in_use())]
+        def changed(is_retry: bool) -> bool:
+            names = [*also, *session.images_in_use(stay=is_retry)]
             files = self._folder.chosen(names, len(session.history()), wait=False)
-            return session.change_pool(pool_of(self._folder, files, before, quietly=True))
+            return session.change_pool(pool_of(self._folder, files, session.pool, quietly=True))
 
         with self._changing:
-            if not any(self._closing.is_set() or changed() for _ in range(_TRIES)):
-                with session.lock:
-                    changed()
+            return any(self._is_closed or changed(turn > 0) for turn in range(_TRIES))
 
     def admit(self, content: str) -> None:
         """Brings an image of the folder into the pool, for a client that names it."""

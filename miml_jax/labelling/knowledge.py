@@ -1,7 +1,6 @@
-"""What an image's answers add up to: its tags, its pixels, and its current regions' labels."""
+"""What an image's answers add up to: its tags, and the labels of its pixels."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Int
@@ -10,27 +9,15 @@ from miml_jax.bags import ABSENT, NO_ANSWER, NO_CLASS, PRESENT, UNLABELLED
 from miml_jax.io.images import (
     LabelMap,
     Places,
-    RegionMap,
     rescale_labels,
     rescale_places,
-    resize_labels,
 )
-from miml_jax.questions import PerPixelQuestion
 from miml_jax.questions.values import Strokes
-from miml_jax.sources.regions.pooling import histograms
 from miml_jax.store.answers import Answer
 from miml_jax.store.drawings import Drawing, pack_drawing, pack_labels, unpack_drawing
 
 ERASED = -4  # in strokes that are not stored yet: the model's label is to show here
 GROUND_TRUTH = "truth-"  # starts the key of an annotation that Label Studio marks so
-
-
-class BagAnnotations(NamedTuple):
-    """One bag's row of the annotations, and of the questions that may still be asked."""
-
-    tags: Int[np.ndarray, "classes"]
-    regions: Int[np.ndarray, "region"]
-    allowed: PerPixelQuestion
 
 
 def is_named(labels: Int[np.ndarray, "*shape"]) -> Bool[np.ndarray, "*shape"]:
@@ -53,7 +40,7 @@ def with_tags(answer: Answer, present: Sequence[int], complete_among: Sequence[i
 
 def with_pixels(answer: Answer, labels: LabelMap, classes: Sequence[int] = ()) -> Answer:
     """`answer` with a label map. A segmentation lists those of `classes` that it lacks."""
-    whole = answer.kind == "segmentation"
+    whole = answer.is_mask()
     if whole:
         labels = np.where(labels == UNLABELLED, NO_ANSWER, labels)
     answer = answer._replace(pixels=pack_labels(labels))
@@ -96,24 +83,24 @@ def in_effect(answers: Sequence[Answer]) -> list[Answer]:
     live = live[max(corrections, default=0) :]
     if not (truths := [a for a in live if _is_truth(a)]):
         return live
-    start, has_mask = live.index(truths[0]), any(_is_mask(truth) for truth in truths)
+    start, has_mask = live.index(truths[0]), any(_has_mask(truth) for truth in truths)
     rivals = [a for a in live if a.source == "label-studio" and not _is_truth(a)]
     order = live[:start] + sorted(live[start:], key=lambda answer: answer not in rivals)
-    return [a for a in order if not (has_mask and _is_mask(a) and a in rivals)]
+    return [a for a in order if not (has_mask and _has_mask(a) and a in rivals)]
 
 
 def _is_truth(answer: Answer) -> bool:
     return answer.source == "label-studio" and answer.key.startswith(GROUND_TRUTH)
 
 
-def _is_mask(answer: Answer) -> bool:
-    return answer.kind == "segmentation" and answer.pixels is not None
+def _has_mask(answer: Answer) -> bool:
+    return answer.is_mask() and answer.pixels is not None
 
 
 def last_correction(answers: Sequence[Answer]) -> Answer | None:
     """The latest of an image's answers in which somebody painted."""
     painted = (a for a in reversed(in_effect(answers)) if a.pixels and not a.skipped)
-    return next((answer for answer in painted if answer.kind in ("segmentation", "fix")), None)
+    return next((answer for answer in painted if answer.rules.covers_bag), None)
 
 
 def revision(answers: Sequence[Answer]) -> str:
@@ -154,12 +141,12 @@ def _layered(
     for answer in answers:
         if answer.pixels and not answer.skipped:
             new = read(unpack_drawing(answer.pixels))
-            named = is_named(new) & ~exact if answer.kind == "region" else is_named(new)
-            blank = (labels == UNLABELLED) & (answer.kind != "segmentation")
+            named = is_named(new) & ~exact if answer.is_pooled() else is_named(new)
+            blank = (labels == UNLABELLED) & (not answer.is_mask())
             np.copyto(labels, new, where=named | blank, casting="unsafe")
             if answer.can_erase():
                 labels[new == NO_ANSWER] = UNLABELLED
-            exact[named] = answer.kind not in ("region", "segmentation")
+            exact[named] = not (answer.is_pooled() or answer.is_mask())
     return labels
 
 
@@ -175,25 +162,12 @@ def drawn_at(
     return _layered(in_effect(answers), lambda one: labels_at(one, places, size), (len(places),))
 
 
-def covered(
+def exactly_at(
     answers: Sequence[Answer], places: Places, size: tuple[int, ...]
-) -> Bool[np.ndarray, "pixel"]:
-    """Which of the `places` have been named one by one, or been asked about as a point."""
-    exact = [
-        answer._replace(skipped=False) for answer in in_effect(answers) if answer.kind != "region"
-    ]
-    return drawn_at(exact, places, size) != UNLABELLED
-
-
-def majorities(region_map: RegionMap, labels: LabelMap, width: int) -> Int[np.ndarray, "region"]:
-    """Each region's commonest label, if labels cover most of it, padded to `width` regions."""
-    codes = resize_labels(labels, region_map.shape[1:]) - NO_CLASS
-    counts = histograms(region_map, codes, max(int(codes.max()) + 1, -NO_CLASS))
-    counts = np.pad(counts, ((0, width - len(counts)), (0, 0)))
-    named = counts * is_named(np.arange(counts.shape[1]) + NO_CLASS)
-    clear = named.sum(axis=1) > counts[:, NO_ANSWER - NO_CLASS]
-    most = 2 * counts[:, UNLABELLED - NO_CLASS] < counts.sum(axis=1)
-    return np.where(most, np.where(clear, named.argmax(axis=1) + NO_CLASS, NO_ANSWER), UNLABELLED)
+) -> Int[np.ndarray, "pixel"]:
+    """`drawn_at`, of the pixels that have been named one by one, or been asked about as a point."""
+    exact = [one._replace(skipped=False) for one in in_effect(answers) if not one.is_pooled()]
+    return drawn_at(exact, places, size)
 
 
 def _denied(answer: Answer) -> list[int]:
@@ -217,33 +191,12 @@ def _still_named(answers: Sequence[Answer], index: int) -> Sequence[int]:
     return left
 
 
-def bag_annotations(
-    answers: Sequence[Answer], region_map: RegionMap, width: int, classes: int
-) -> BagAnnotations:
-    """What one image's `answers` say of its bag, which is padded to `width` regions."""
-    answers, tags, regions = in_effect(answers), np.zeros(classes, np.int8), np.ones(width, bool)
-    whole = {kind: np.array(True) for kind in ("tag", "segmentation", "fix")}
-    examples = np.ones(classes, bool)
-    present, labelled = list[int](), np.full(width, UNLABELLED)
-    if any(answer.kind in ("region", "segmentation") for answer in answers):
-        labels = drawn(answers, region_map.shape[1:])
-        present += shown_classes(labels)
-        labelled = majorities(region_map, labels, width)
+def given_tags(answers: Sequence[Answer], classes: int) -> Int[np.ndarray, "classes"]:
+    """What one image's `answers` say is in it, and is not. A region's class rests on its rows."""
+    answers, tags, present = in_effect(answers), np.zeros(classes, np.int8), list[int]()
     for index, answer in enumerate(answers):
         tags[_denied(answer)] = ABSENT
-        if answer.kind == "example" and answer.skipped:
-            examples[list(answer.present)] = False
-        elif answer.kind != "region":  # a region's class lasts only as long as its pixels do
+        if not (answer.skipped or answer.is_pooled()):
             present += _still_named(answers, index)
-        elif answer.skipped and answer.pixels:
-            outline = unpack_drawing(answer.pixels).labels
-            regions &= majorities(region_map, outline, width) == UNLABELLED
-        # A mask from a file may be a few strokes, and leaves its image open.
-        drew = answer.kind == "segmentation" and answer.source != "file"
-        if answer.kind in whole and (
-            drew or not (answer.present or answer.absent or answer.pixels)
-        ):
-            whole[answer.kind] = np.array(False)
     tags[present] = PRESENT
-    allowed = PerPixelQuestion(region=regions, point=np.array(True), example=examples, **whole)
-    return BagAnnotations(tags, labelled, allowed)
+    return tags

@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float, Int
 from PIL import Image
 
 from miml_jax.active import loop
+from miml_jax.active.beliefs import bag_summaries, expected_of
 from miml_jax.bags import NO_ANSWER, NO_CLASS, UNLABELLED
 from miml_jax.errors import InputError
 from miml_jax.io.images import LabelMap, RGBImage, rescale_places, resize
@@ -25,7 +26,7 @@ from miml_jax.labelling.knowledge import (
 )
 from miml_jax.labelling.run import Labelling
 from miml_jax.pixels import presence
-from miml_jax.questions import WHOLE_IMAGE, Question
+from miml_jax.questions import RULES, STROKES, About, Form, Question
 from miml_jax.questions.values import Strokes
 from miml_jax.sources.pool import Pool
 from miml_jax.sources.regions.pooling import PartMap
@@ -86,19 +87,22 @@ def point_image(pool: Pool, bag: int, place: Int[np.ndarray, "2"], width: int) -
     return np.hstack([np.pad(one, ((0, height - len(one)), (0, 4), (0, 0))) for one in both])
 
 
-def layout(pool: Pool, bag: int) -> int:
+def regions_checksum(pool: Pool, bag: int) -> int:
     """A checksum that changes whenever a region's number comes to mean other pixels."""
     return zlib.crc32(pool.region_maps[bag].tobytes())
 
 
 def _answer_probabilities(labelling: Labelling, question: Question) -> Float[np.ndarray, "classes"]:
-    posteriors = loop.pixel_beliefs(labelling.state, question.bag)[:, :-1]
-    if question.kind == "point":
-        return posteriors[question.region]
-    inside = labelling.pool.pixels.regions[question.bag] == question.region
-    if question.kind == "region" and inside.any():
-        return posteriors[inside].mean(axis=0)
-    return presence(posteriors)
+    about, (_, bag, index) = RULES[question.kind].about, question
+    posteriors = np.asarray(expected_of(labelling.state.without_rows(), bag).instances)[:, :-1]
+    if about is About.INSTANCE:
+        return posteriors[index]
+    inside = (labelling.pool.bags.members[bag] == index).any(axis=-1)
+    return (
+        posteriors[inside].mean(axis=0)
+        if about is About.REGION and inside.any()
+        else presence(posteriors)
+    )
 
 
 def sheet_size(pool: Pool, bag: int) -> tuple[int, int]:
@@ -107,9 +111,11 @@ def sheet_size(pool: Pool, bag: int) -> tuple[int, int]:
 
 
 def _likely_bags(labelling: Labelling, question: Question) -> tuple[int, ...]:
-    order = np.argsort(-loop.image_summaries(labelling.state)[0][:, question.region], kind="stable")
-    possible = labelling.candidates(["example"]).example[order, question.region]
-    return tuple(order[possible & (order != question.bag)][:_OTHER_IMAGES].tolist())
+    kind, bag, label = question
+    shares = np.asarray(bag_summaries(labelling.state.without_rows())[0])[:, label]
+    order = np.argsort(-shares, kind="stable")
+    possible = np.asarray(loop.candidates(labelling.state)[kind])[order, label]
+    return tuple(order[possible & (order != bag)][:_OTHER_IMAGES].tolist())
 
 
 def offer(labelling: Labelling, question: Question, key: str, with_mask: bool = True) -> Offer:
@@ -117,40 +123,39 @@ def offer(labelling: Labelling, question: Question, key: str, with_mask: bool = 
 
     The page asks for a whole image's mask by itself, so it needs none here.
     """
-    kind, bag, _ = question
+    form, bag, pool = RULES[question.kind].form, question.bag, labelling.pool
     seen = np.asarray(labelling.state.belief.counts)[:-1] > 0
-    probabilities = seen * _answer_probabilities(labelling, question)
-    if kind == "example":
-        return Offer(key, question, None, probabilities, others=_likely_bags(labelling, question))
-    if kind not in WHOLE_IMAGE:
+    plain = Offer(key, question, None, seen * _answer_probabilities(labelling, question))
+    if form is Form.CLICK:
+        return plain._replace(others=_likely_bags(labelling, question))
+    if form is Form.LABEL:
         label = int(loop.guess(labelling.state, question))
         has_evidence = seen[label] if label >= 0 else labelling.has_model()
-        return Offer(key, question, label if has_evidence else None, probabilities)
-    survey = labelling.pool.describer.survey(labelling.pool.file(bag))
-    parts = (
-        (survey.region_map[0], survey.fine_map) if kind == "segmentation" or not with_mask else ()
-    )
+        return plain._replace(guess=label if has_evidence else None)
+    survey = pool.describer.survey(pool.file(bag))
+    if form is Form.MASK or not with_mask:
+        plain = plain._replace(parts=(survey.region_map[0], survey.fine_map))
     if not with_mask:
-        return Offer(key, question, None, probabilities, parts)
-    size = sheet_size(labelling.pool, bag)
+        return plain
+    size = sheet_size(pool, bag)
     labels = (
         labelling.mask(bag, size)[0]
         if labelling.has_model()
         else drawn(labelling.answers.get(bag, ()), size)
     )
-    return Offer(key, question, np.where(is_named(labels), labels, NO_ANSWER), probabilities, parts)
+    return plain._replace(guess=np.where(is_named(labels), labels, NO_ANSWER))
 
 
 def question_of(pool: Pool, answer: Answer) -> Question | None:
     """The question that `answer` was given to. None if the pool no longer samples its point."""
     question = Question(answer.kind, pool.bag_by_content[answer.picture])
-    if answer.kind == "example":
+    if answer.rules.about is About.CLASS:
         sought = (*answer.present, *answer.absent)
         return question._replace(region=sought[0]) if sought else None
-    if answer.kind in WHOLE_IMAGE or not answer.pixels:
+    if answer.rules.about is About.BAG or not answer.pixels:
         return question
     drawing = unpack_drawing(answer.pixels)
-    if answer.kind == "region":
+    if answer.is_pooled():
         return question._replace(region=pool.region_of(question.bag, drawing.labels != UNLABELLED))
     same = (pool.points(question.bag) == drawing.corner()).all(axis=1)
     return question._replace(region=int(same.argmax())) if same.any() else None
@@ -172,12 +177,12 @@ def answer_to(
     labelling: Labelling, question: Question, reply: Reply, key: str, person: str
 ) -> Answer:
     """A `reply` of None is a skip."""
-    kind, bag = question.kind, reply.bag if isinstance(reply, Strokes) else question.bag
+    kind, bag = RULES[question.kind], reply.bag if isinstance(reply, Strokes) else question.bag
     content, _, size = labelling.pool.images[bag]
-    answer = Answer(key, content, kind, "page", person, skipped=reply is None)
+    answer = Answer(key, content, kind.name, "page", person, skipped=reply is None)
     if isinstance(reply, Drawing):
         strokes = reply._replace(labels=np.where(reply.labels == ERASED, NO_ANSWER, reply.labels))
-        answer = answer._replace(kind="fix", pixels=pack_drawing(strokes))
+        answer = answer._replace(kind=STROKES, pixels=pack_drawing(strokes))
         return with_tags(answer, shown_classes(strokes.labels))
     given = reply.labels if isinstance(reply, Strokes) else reply
     labels = np.asarray(NO_ANSWER if given is None else given)
@@ -186,18 +191,18 @@ def answer_to(
         raise InputError(f"A label is a class from 0 to {classes[-1]}, {NO_ANSWER} or {NO_CLASS}.")
     if isinstance(reply, Strokes):
         return with_strokes(answer, reply, size)
-    if kind == "point":
+    if kind.about is About.INSTANCE:
         place = labelling.pool.sampled[bag, [question.region]]
         return with_strokes(answer, Strokes(bag, place, labels[None]), size)
-    if kind == "region":
+    if kind.about is About.REGION:
         return with_pixels(
             answer, np.where(region_pixels(labelling.pool, question), labels, UNLABELLED)
         )
-    if kind == "example":
+    if kind.about is About.CLASS:
         return without_example(answer, question.region, bool(labels == NO_CLASS))
-    if reply is None or kind == "fix":
+    if reply is None or kind.form is Form.STROKE:
         return answer
-    if question.kind == "segmentation":
+    if kind.form is Form.MASK:
         return with_pixels(answer, labels, classes)
     if labels == NO_CLASS:
         named = labelling.named(question.bag)

@@ -11,6 +11,7 @@ from scipy.spatial import KDTree
 
 from miml_jax.active.state import State
 from miml_jax.labelling.knowledge import is_named
+from miml_jax.numerics import nystrom
 from miml_jax.numerics.arrays import Array, matmul
 from miml_jax.questions.segmentation import differing_pairs
 from miml_jax.sources.pool import Pool
@@ -31,8 +32,8 @@ class Surroundings(NamedTuple):
 
 def surroundings_of(pool: Pool) -> Surroundings:
     nearest, jumps = [], np.zeros(len(pool.images), np.float32)
-    for bag, features in enumerate(np.asarray(pool.pixels.features)):
-        places, tokens = pool.points(bag), features[:, ~pool.pixels.is_filter]
+    for bag, features in enumerate(pool.bags.features):
+        places, tokens = pool.points(bag), features[:, : pool.bags.groups.tokens]
         nearest.append(KDTree(places).query(places, range(2, 2 + _NEAR))[1])
         # Squared again, a few jumps between objects outweigh the many small ones of a texture.
         jumps[bag] = np.mean(np.sum((tokens[:, None] - tokens[nearest[-1]]) ** 2, axis=-1) ** 2)
@@ -43,7 +44,6 @@ def surroundings_of(pool: Pool) -> Surroundings:
 @jax.jit
 def _pairs(
     state: State,
-    pixels: Float[Array, "bag pixel rank"],
     neighbours: Float[Array, "bag pair rank"],
     surroundings: Surroundings,
     totals: Float[Array, "bag"],
@@ -53,7 +53,7 @@ def _pairs(
     def labels(instances: Float[Array, "bag pixel rank"]) -> Int[jax.Array, "bag pixel"]:
         return jnp.argmax(matmul(instances, state.belief.weights) - 9 * ~seen, axis=-1)
 
-    own = labels(pixels)
+    own = labels(state.instances)
     adjacent = jnp.mean(own[:, : neighbours.shape[1]] != labels(neighbours))
     # An image has too few adjacent pairs to be judged by, so near ones share out the pool's rate.
     parted = jnp.mean(own[..., None] != jax.vmap(jnp.take)(own, surroundings.nearest), axis=(1, 2))
@@ -65,16 +65,20 @@ def _pairs(
     return usual * shares**known * surroundings.clutter ** (_CLUTTER * (1 - known / 2))
 
 
-def predicted_pairs(state: State, surroundings: Surroundings) -> Float[np.ndarray, "bag"]:
-    """The adjacent pixels that differ in each image's mask, estimated from its sampled pixels."""
-    assert state.images is not None
-    rows = (
-        state.images.space.regions,
-        state.images.neighbours,
-        surroundings,
-        state.images.pixels.totals,
-    )
-    return np.asarray(_pairs(state.of_regions(), *rows))
+class OutlinePredictor:
+    """It keeps what the answers seldom change."""
+
+    def __init__(self, pool: Pool) -> None:
+        self._neighbours, self._sizes = pool.neighbours, pool.sizes()
+        self._surroundings = surroundings_of(pool)
+        self._mapped: tuple[nystrom.FeatureMap, Float[Array, "bag pair rank"]] | None = None
+
+    def pairs(self, state: State) -> Float[np.ndarray, "bag"]:
+        """The adjacent pixels that differ in each image's mask, judged by its sampled pixels."""
+        feature_map = state.space.feature_map
+        if (kept := self._mapped) is None or kept[0] is not feature_map:
+            self._mapped = kept = feature_map, nystrom.embed(feature_map, self._neighbours)
+        return np.asarray(_pairs(state.without_rows(), kept[1], self._surroundings, self._sizes))
 
 
 @functools.lru_cache(4096)

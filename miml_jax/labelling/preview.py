@@ -12,17 +12,16 @@ import numpy as np
 from jaxtyping import Float
 
 from miml_jax import ridge
-from miml_jax.active.state import previewed
 from miml_jax.bags import NO_ANSWER, NO_CLASS, PRESENT, UNLABELLED
 from miml_jax.io.images import LabelMap, Places
 from miml_jax.labelling.knowledge import in_effect, is_named
-from miml_jax.labelling.marking import marks_of, stroke_places
+from miml_jax.labelling.marking import all_rows, drawn_rows, standing_rows, stroke_places
 from miml_jax.labelling.run import Labelling
-from miml_jax.numerics.arrays import Array
+from miml_jax.labelling.session import Moment
+from miml_jax.numerics.arrays import Array, in_blocks
 from miml_jax.numerics.nystrom import FeatureMap
-from miml_jax.pixels import Marked, join_marks, make_marks
-from miml_jax.questions import fix
-from miml_jax.sources.painting import grid_features, likeliest, pixel_posteriors
+from miml_jax.questions import RULES, STROKES
+from miml_jax.sources.painting import grid_features, likeliest
 from miml_jax.sources.pool import Pool
 from miml_jax.store.drawings import Drawing
 
@@ -63,7 +62,7 @@ class MaskPreview:
     def __init__(self, pool: Pool) -> None:
         self.pool, self._lock = pool, threading.Lock()
         self._overview = functools.lru_cache(_IMAGES_KEPT)(self._overview_features)
-        self._models: OrderedDict[tuple, tuple[Labelling, ridge.Model | None]] = OrderedDict()
+        self._models: OrderedDict[tuple, ridge.Model | None] = OrderedDict()
         self._kernels: OrderedDict[int, tuple[FeatureMap, Float[np.ndarray, "pixel point"]]] = (
             OrderedDict()
         )
@@ -71,22 +70,22 @@ class MaskPreview:
 
     def _overview_features(self, bag: int) -> Float[np.ndarray, "pixel feature"]:
         size = mask_sizes(self.pool, bag).overview
-        return grid_features(self.pool.describer, self.pool.file(bag), size, (0, 0), size)
+        return grid_features(self.pool.describer, self.pool.file(bag), size).reshape(
+            -1, self.pool.bags.row_width
+        )
 
     def _kernel_values(self, bag: int, feature_map: FeatureMap) -> Float[np.ndarray, "pixel point"]:
         """Between the overview's pixels and the landmarks: nearly all the work of a mask."""
         known, values = self._kernels.pop(bag, (None, None))
         if values is None or known is not feature_map:
-            values = pixel_posteriors(
-                functools.partial(_to_landmarks, feature_map), self._overview(bag)
-            )
+            values = in_blocks(functools.partial(_to_landmarks, feature_map), self._overview(bag))
         self._kernels[bag] = feature_map, values
         if len(self._kernels) > _IMAGES_KEPT:
             self._kernels.popitem(last=False)
         return values
 
     def _features_at(self, bag: int, places: Places) -> Float[np.ndarray, "pixel feature"]:
-        """Earlier strokes keep most of their marks, so only the last one needs filtering."""
+        """Earlier strokes keep most of their rows, so only the last one needs filtering."""
         keys = [(bag, *place) for place in places.tolist()]
         if len(self._features) > _PLACES_KEPT:
             self._features.clear()
@@ -96,51 +95,53 @@ class MaskPreview:
         return np.stack([self._features[key] for key in keys])
 
     def _with_strokes(self, current: Labelling, bag: int, strokes: Drawing) -> Labelling:
-        own = in_effect(current.answers.get(bag, ()))
-        marks = current.marks | dict(
-            marks_of(self.pool, own, current.samples, current.marks_per_mask(), strokes)
+        own, size = in_effect(current.answers.get(bag, ())), self.pool.images[bag].size
+        standing = standing_rows(own, current.samples, size, current.per_mask(), strokes)
+        parts = [current._replace(rows=current.rows | dict(standing)).answer_rows()]
+        tags, kind = current.annotations.tags.copy(), RULES[STROKES]
+        named = np.where(is_named(strokes.labels), strokes.labels, UNLABELLED)
+        places, labels = stroke_places(
+            strokes._replace(labels=named), kind, np.random.default_rng(0)
         )
-        parts = [marks[key] for key in current.history if key in marks]
-        tags = current.annotations.tags.copy()
-        named = strokes._replace(
-            labels=np.where(is_named(strokes.labels), strokes.labels, UNLABELLED)
-        )
-        places, labels = stroke_places(named, "fix", np.random.default_rng(0))
         if len(places):
-            parts.append(make_marks(self._features_at(bag, places), bag, labels, *fix.MARKING[1:]))
+            features = self._features_at(bag, places)
+            parts.append(drawn_rows(bag, places, labels, features, kind.marking.weight))
             tags[bag, labels[labels >= 0]] = PRESENT
-        annotations = current.annotations._replace(tags=tags)
-        marked = Marked(join_marks(parts, len(self.pool.pixels.is_filter)), current.marked.covered)
-        state = previewed(current.state, annotations, marked)
-        return current._replace(annotations=annotations, state=state)
+        drawn = current._replace(annotations=current.annotations._replace(tags=tags))
+        rows = all_rows(parts, self.pool.bags.row_width)
+        return drawn._replace(state=drawn.told(rows, keep_kernel=True))
 
-    def _model(self, current: Labelling, bag: int, strokes: Drawing | None) -> ridge.Model | None:
+    def _model(self, now: Moment, bag: int, strokes: Drawing | None) -> ridge.Model | None:
         drawn = strokes and (zlib.crc32(np.ascontiguousarray(strokes.labels).data), *strokes[1:])
         with self._lock:
-            # The labelling is kept beside its model, so that its id is not used again.
-            if (key := (id(current), bag, drawn)) not in self._models:
-                taught = self._with_strokes(current, bag, strokes) if strokes else current
-                self._models[key] = current, taught.model_for(bag)
+            if (key := (now.changes, bag, drawn)) not in self._models:
+                taught = (
+                    self._with_strokes(now.labelling, bag, strokes) if strokes else now.labelling
+                )
+                self._models[key] = taught.model_for(bag)
                 if len(self._models) > _MODELS_KEPT:
                     self._models.popitem(last=False)
-            return self._models[key][1]
+            return self._models[key]
 
     def mask(
         self,
-        current: Labelling,
+        now: Moment,
         bag: int,
         strokes: Drawing | None = None,
         tile: tuple[int, int] | None = None,
     ) -> LabelMap:
         """The model's own labels, had it learned the `strokes`: an overview, or one `tile`."""
-        model, sizes = self._model(current, bag, strokes), mask_sizes(self.pool, bag)
+        model, sizes = self._model(now, bag, strokes), mask_sizes(self.pool, bag)
         if tile is None:
-            values = self._kernel_values(bag, current.state.space.feature_map)
+            values = self._kernel_values(bag, now.labelling.state.space.feature_map)
             return _labels(model, values).reshape(sizes.overview)
         top, left = TILE * tile[0], TILE * tile[1]
         shape = min(TILE, sizes.detail[0] - top), min(TILE, sizes.detail[1] - left)
         if model is None:
             return np.full(shape, NO_ANSWER, np.int16)
         file = self.pool.file(bag)
-        features = grid_features(self.pool.describer, file, sizes.detail, (top, left), shape)
-        return likeliest(pixel_posteriors(model.posteriors, features)).reshape(shape)
+        box = np.s_[top : top + TILE, left : left + TILE]
+        features = grid_features(self.pool.describer, file, sizes.detail, box).reshape(
+            math.prod(shape), -1
+        )
+        return likeliest(in_blocks(model.posteriors, features)).reshape(shape)

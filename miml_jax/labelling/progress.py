@@ -1,20 +1,20 @@
 """How far a run has come, and which of its images are least certain."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float
 
 from miml_jax.active import loop, voi
+from miml_jax.active.beliefs import bag_summaries
 from miml_jax.bags import PRESENT, UNKNOWN
 from miml_jax.cost.online import LONGEST
 from miml_jax.labelling.knowledge import in_effect
 from miml_jax.labelling.run import Labelling
 from miml_jax.numerics.arrays import Array
 from miml_jax.pixels import presence
-from miml_jax.questions import best
-from miml_jax.questions.values import Values, like
+from miml_jax.questions.values import Values, view
 from miml_jax.store.answers import Answer
 
 _RECENT_GUESSES = 20
@@ -26,30 +26,36 @@ def seconds_spent(history: Sequence[Answer]) -> float:
 
 
 def progress(
-    labelling: Labelling, history: Sequence[Answer], seconds: Values, gains: Values
+    labelling: Labelling,
+    history: Sequence[Answer],
+    seconds: Values,
+    gains: Values,
+    kinds: Collection[str],
 ) -> dict[str, Any]:
     """`seconds` are those expected of the person who wants to know whether to go on."""
     given = [a for own in labelling.answers.values() for a in in_effect(own) if not a.skipped]
     named = np.array([label for answer in given for label in answer.present], int)
     guessed = [a.guessed for a in history if a.guessed is not None and not a.undone]
-    allowed: Any = like(seconds, labelling.candidates())
-    gains = like(seconds, gains)
-    worth = best(voi.savings(labelling.state.of_regions(), gains, seconds), allowed)
+    state, allowed = labelling.state.without_rows(), loop.candidates(labelling.state, kinds)
+    savings = voi.savings(state, gains, view(seconds, state.kinds))._asdict()
+    minute = float(voi.minute_of(state, gains, seconds, allowed))
     unseen = np.flatnonzero(np.asarray(labelling.state.belief.counts)[:-1] == 0)
     return {
         "seconds": seconds_spent(history),
         "answers": len(given),
         "by_class": np.bincount(named, minlength=len(labelling.classes.names)).tolist(),
         "lately": [bool(right) for right in guessed[-_RECENT_GUESSES:]],
-        "worth_asking": worth is not None or bool(len(unseen) and any(map(np.any, allowed))),
-        "next_minute": voi.minute_of(gains, seconds, allowed) if labelling.has_model() else None,
+        "worth_asking": any(
+            np.any(np.asarray(savings[k])[np.asarray(rows)] > 0) for k, rows in allowed.items()
+        ),
+        "next_minute": minute if labelling.has_model() else None,
         "unseen": [labelling.classes.names[label] for label in unseen],
     }
 
 
 def doubts(labelling: Labelling) -> Float[Array, "bag"]:
     """The share of each image that the model expects to get wrong."""
-    return loop.image_summaries(labelling.state)[1]
+    return bag_summaries(labelling.state.without_rows())[1]
 
 
 def likely_classes(labelling: Labelling) -> Bool[np.ndarray, "bag classes"]:
@@ -57,5 +63,5 @@ def likely_classes(labelling: Labelling) -> Bool[np.ndarray, "bag classes"]:
     tags = labelling.annotations.tags
     if not labelling.has_model():
         return np.asarray(tags == PRESENT)
-    posteriors = np.asarray(labelling.state.model().posteriors(labelling.pool.pixels.features))
+    posteriors = np.asarray(labelling.state.model().posteriors(labelling.pool.bags.features))
     return np.where(tags == UNKNOWN, presence(posteriors) > 0.5, tags == PRESENT)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import UInt8
+from jaxtyping import Int, UInt8
 from scipy import ndimage
 
 from miml_jax.bags import UNLABELLED
@@ -11,6 +11,7 @@ from miml_jax.io.images import RGBImage, rescale_places, resize, resize_labels
 from miml_jax.io.labelled import LabelledFolder
 from miml_jax.labelling.knowledge import drawn
 from miml_jax.labelling.offers import point_image
+from miml_jax.questions import About, Form
 from miml_jax.reports.prediction import predicted_masks
 from miml_jax.reports.report import QUESTIONS_SHOWN, ReportImages, spread
 from miml_jax.reports.simulation import Asked, Outcome, Row
@@ -21,7 +22,17 @@ from miml_jax.store.drawings import unpack_drawing
 from miml_jax.vision.overlays import overlay
 
 _QUESTION_SIDE, _MASK_SIDE = 240, 640
-_WITHOUT_A_CLASS = {"tag": "nothing more", "fix": "under 1% wrong"}
+
+
+def _place(answer: Answer, pool: Pool) -> Int[np.ndarray, "2"]:
+    """The middle one of the pixels that were marked, at the image's own size."""
+    assert answer.pixels
+    drawing, size = (
+        unpack_drawing(answer.pixels),
+        pool.images[pool.bag_by_content[answer.picture]].size,
+    )
+    places = np.argwhere(drawing.labels != UNLABELLED) + drawing.corner()
+    return rescale_places(places[len(places) // 2], drawing.size, size)
 
 
 def _row(asked: Asked, pool: Pool, classes: Sequence[str]) -> Row:
@@ -30,9 +41,17 @@ def _row(asked: Asked, pool: Pool, classes: Sequence[str]) -> Row:
     if answer.skipped:
         words = f"no {words} found"
     name = pool.images[pool.bag_by_content[answer.picture]].names[0]
-    region = asked.question.region if answer.kind == "region" else ""
-    words = words or _WITHOUT_A_CLASS.get(answer.kind, "void")
-    return Row(answer.kind, name, region, words, asked.seconds)
+    region = asked.question.region if answer.is_pooled() else ""
+    row = Row(
+        answer.kind,
+        name,
+        region,
+        words or ("void" if answer.pixels else answer.rules.none),
+        asked.seconds,
+    )
+    if not answer.pixels or answer.is_mask():
+        return row
+    return Row(*row[:-2], *_place(answer, pool).tolist())  # type: ignore[call-arg]
 
 
 def pixel_rows(outcome: Outcome, pool: Pool, classes: Sequence[str]) -> list[Row]:
@@ -49,14 +68,10 @@ def answer_image(
     """The image with what the answer has marked. A click also comes close up."""
     bag = pool.bag_by_content[answer.picture]
     size = _shown_size(pool.images[bag].size, side)
-    if answer.pixels and answer.kind in ("point", "example"):
-        drawing = unpack_drawing(answer.pixels)
-        first = np.argwhere(drawing.labels != UNLABELLED)[0] + drawing.corner()
-        return point_image(
-            pool, bag, rescale_places(first, drawing.size, pool.images[bag].size), side
-        )
+    if answer.pixels and answer.rules.about in (About.INSTANCE, About.CLASS):
+        return point_image(pool, bag, _place(answer, pool), side)
     image, labels = resize(pool.read(bag, side), size), drawn([answer], size)
-    if answer.kind != "fix":
+    if answer.rules.form is not Form.STROKE:
         return overlay(image, labels, colours)
     labels = ndimage.maximum_filter(labels, 3)  # an outline would hide a thin stroke's colour
     return np.where(labels[..., None] >= 0, colours[np.maximum(labels, 0)], image)

@@ -4,57 +4,51 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from miml_jax.active.state import previewed
 from miml_jax.bags import NO_ANSWER, NO_CLASS, UNKNOWN
 from miml_jax.labelling.knowledge import in_effect
 from miml_jax.labelling.run import Labelling
+from miml_jax.numerics.arrays import in_blocks
 from miml_jax.pixels import presence
 from miml_jax.ridge import Model
-from miml_jax.sources.painting import pixel_posteriors
 from miml_jax.store.answers import Answer
 
 _FOLDS = 16
 
 
 def _model_without(current: Labelling, left_out: Sequence[Answer]) -> Model:
-    """Their marks keep their places with no weight, so nothing is mapped again."""
     keys, tags = {answer.key for answer in left_out}, current.annotations.tags.copy()
     for answer in left_out:
-        tags[current.pool.bag_by_content[answer.picture], [*answer.present, *answer.absent]] = (
-            UNKNOWN
-        )
-    marked = [key for key in current.history if key in current.marks]
-    lengths = np.array([len(current.marks[key].labels) for key in marked], int)
-    kept = np.repeat(np.array([key not in keys for key in marked], bool), lengths)
-    marks = current.marked.marks._replace(weights=current.marked.marks.weights * kept)
-    annotations = current.annotations._replace(tags=tags)
-    return previewed(current.state, annotations, current.marked._replace(marks=marks)).model()
+        bag = current.pool.bag_by_content[answer.picture]
+        tags[bag, [*answer.present, *answer.absent]] = UNKNOWN
+    rows = {key: own for key, own in current.rows.items() if key not in keys}
+    rest = current._replace(rows=rows, annotations=current.annotations._replace(tags=tags))
+    return rest.told(rest.answer_rows(), keep_kernel=True).model()
 
 
 def _doubt(current: Labelling, model: Model, answer: Answer) -> float | None:
     """One less the chance of the answer's least likely claim about a class that the model knows."""
     seen, bag = np.asarray(model.seen), current.pool.bag_by_content[answer.picture]
-    if (marks := current.marks.get(answer.key)) is not None:
-        labels = [label for label in np.unique(marks.labels) if label != NO_ANSWER]
+    if (rows := current.rows.get(answer.key)) is not None:
+        labels = [label for label in np.unique(rows.labels) if label != NO_ANSWER]
         if not labels:
             return None
-        classes = pixel_posteriors(model.posteriors, np.asarray(marks.features))
+        classes = in_blocks(model.posteriors, np.asarray(rows.features))
         outputs = np.column_stack([classes, 1 - classes.sum(axis=1)])
         columns = [-1 if label == NO_CLASS else label for label in labels]
         chances = [
-            outputs[marks.labels == label, column].mean()
+            outputs[rows.labels == label, column].mean()
             for label, column in zip(labels, columns, strict=True)
             if seen[column]
         ]
     else:
-        shown = presence(np.asarray(model.posteriors(current.pool.pixels.features[bag])))
+        shown = presence(np.asarray(model.posteriors(current.pool.bags.features[bag])))
         chances = [shown[label] for label in answer.present if seen[label]]
         chances += [1 - shown[label] for label in answer.absent if seen[label]]
     return float(np.clip(1 - min(chances), 0, 1)) if chances else None
 
 
 def answer_doubts(current: Labelling) -> dict[str, float]:
-    """By key, from 0 to 1. Past 16 answers, each is left out along with a sixteenth of the rest.
+    """By key, from 0 to 1. Past 16 answers, it is by 16-fold cross-validation.
 
     An answer has none if it does not count, or if no other answer knows its class.
     """

@@ -8,30 +8,31 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Bool, Int
 
 from miml_jax import ridge
-from miml_jax.active import loop
-from miml_jax.active.pixel_pool import PixelSettings
-from miml_jax.bags import ABSENT, NO_CLASS, PRESENT, Annotations, unannotated
+from miml_jax.active import learn, loop
+from miml_jax.active.method import FOR_PIXELS, Method
+from miml_jax.active.state import State
+from miml_jax.bags import ABSENT, NO_CLASS, PRESENT, UNLABELLED, Annotations, unannotated
 from miml_jax.errors import InputError
 from miml_jax.io.classes import Classes
 from miml_jax.io.images import LabelMap, resize_labels
 from miml_jax.labelling.knowledge import (
-    bag_annotations,
-    covered,
     drawn,
     drawn_at,
+    exactly_at,
+    given_tags,
     in_effect,
     is_named,
 )
-from miml_jax.labelling.marking import Sample, marks_of, marks_per_mask, sample_of
+from miml_jax.labelling.marking import all_rows, drawn_rows, rows_per_mask, sample_of, standing_rows
 from miml_jax.labelling.sources import Sources, open_pool
 from miml_jax.learners import Model
-from miml_jax.pixels import Marked, Marks, join_marks, unmarked
-from miml_jax.questions import PIXEL_KINDS, PerPixelQuestion, open_pixel_questions
+from miml_jax.numerics.capacity import doubled
+from miml_jax.questions import RULES, About, Observations, Values
+from miml_jax.questions.observations import NOWHERE, padding
 from miml_jax.sources.painting import Painting, likeliest, paint_pixels
 from miml_jax.sources.pool import Pool
 from miml_jax.sources.workers import each_image
@@ -41,19 +42,21 @@ from miml_jax.store.folders import sole_writer
 
 
 class Labelling(NamedTuple):
-    """Never changed in place, so one thread can paint or export it while others answer."""
+    """Never changed in place, so one thread can paint or export it while others answer.
+
+    The stored answers are the truth. Any of them may be undone or drawn over, so the loop is told
+    the rows of all that stand, each time anew.
+    """
 
     pool: Pool
     classes: Classes
+    class_ids: tuple[int, ...]  # what the store calls each class, whatever is merged or removed
     history: dict[str, Answer]  # those about the pool's images, by key and in order
     answers: dict[int, tuple[Answer, ...]]  # the same by bag
-    samples: dict[str, Sample | None]  # by key
-    marks: dict[str, Marks]  # by key, of the answers that stand
-    annotations: Annotations
-    marked: Marked
-    allowed: PerPixelQuestion  # all but what was skipped
-    state: loop.State
-    class_ids: tuple[int, ...]  # what the store calls each class, whatever is merged or removed
+    samples: dict[str, Observations | None]  # by key
+    rows: dict[str, Observations]  # what stands of those
+    annotations: Annotations  # the tags, and the labels that answers have at the sampled pixels
+    state: State
 
     def has_model(self) -> bool:
         """Whether any answer has taught it something."""
@@ -67,56 +70,33 @@ class Labelling(NamedTuple):
         for answer in (*(old for bag in bags for old in self.answers.get(bag, ())), *new):
             changed[pool.bag_by_content[answer.picture]][answer.key] = answer
         answers = self.answers | {bag: tuple(own.values()) for bag, own in changed.items()}
-        annotations, allowed = jax.tree.map(np.array, (self.annotations, self.allowed))
-        settled = self.marked.covered.copy()
-        shape = annotations.regions.shape[1], annotations.tags.shape[1]
-        for bag in bags:
-            own = bag_annotations(answers[bag], pool.region_maps[bag], *shape)
-            annotations.tags[bag], annotations.regions[bag] = own.tags, own.regions
-            for rows, row in zip(allowed, own.allowed, strict=True):
-                rows[bag] = row
-            settled[bag] = covered(answers[bag], pool.points(bag), pool.images[bag].size)
-        updated = self._replace(
-            history=history, answers=answers, annotations=annotations, allowed=allowed
-        )
-        if updated.marks_per_mask() != self.marks_per_mask():
-            bags = set(answers)
-        return updated._with_marks(bags, settled)
+        updated = self._replace(history=history, answers=answers)
+        return updated._with_rows(bags if updated.per_mask() == self.per_mask() else answers)
 
-    def _with_marks(
-        self, bags: Collection[int], settled: Bool[np.ndarray, "bag pixel"]
-    ) -> "Labelling":
-        pool, count = self.pool, self.marks_per_mask()
-        samples, marks = dict(self.samples), dict(self.marks)
-        live = {bag: in_effect(self.answers[bag]) for bag in bags}
+    def _with_rows(self, bags: Collection[int]) -> "Labelling":
+        pool, samples, rows = self.pool, dict(self.samples), dict(self.rows)
+        tags, labels = map(np.array, self.annotations)
+        live, per_mask = {bag: in_effect(self.answers[bag]) for bag in bags}, self.per_mask()
         fresh = [answer for own in live.values() for answer in own if answer.key not in samples]
-        samples.update(_samples(pool, fresh, count))
+        samples.update(_samples(pool, fresh, per_mask))
         for bag, own in live.items():
+            size = pool.images[bag].size
             for answer in self.answers[bag]:
-                marks.pop(answer.key, None)
-            marks.update(marks_of(pool, own, samples, count))
-        in_order = [marks[key] for key in self.history if key in marks]
-        marked = Marked(join_marks(in_order, len(pool.pixels.is_filter)), settled)
-        return self._replace(samples=samples, marks=marks, marked=marked)
+                rows.pop(answer.key, None)
+            tags[bag] = given_tags(own, tags.shape[1])
+            labels[bag] = np.where(
+                pool.bags.mask[bag], exactly_at(own, pool.points(bag), size), UNLABELLED
+            )
+            for key, standing in standing_rows(own, samples, size, per_mask):
+                rows[key] = standing
+                tags[bag, standing.labels[standing.labels >= 0]] = PRESENT
+        return self._replace(samples=samples, rows=rows, annotations=Annotations(tags, labels))
 
     def with_classes(self, classes: Classes, ids: Sequence[int]) -> "Labelling":
         """With new names and colours, or more classes at the end. `state` is left to `learned`."""
         more = (0, 0), (0, len(classes.names) - len(self.classes.names))
         annotations = self.annotations._replace(tags=np.pad(self.annotations.tags, more))
-        examples = np.pad(self.allowed.example, more, constant_values=True)
-        return self._replace(
-            classes=classes,
-            class_ids=tuple(ids),
-            annotations=annotations,
-            allowed=self.allowed._replace(example=examples),
-        )
-
-    def in_pool(self, pool: Pool) -> "Labelling":
-        """The same answers in a pool that has their images. `state` is left to `learned`."""
-        blank = labelling_of(pool, self.classes)._replace(class_ids=self.class_ids)
-        if pool.describer is self.pool.describer:
-            blank = blank._replace(samples=self.samples)
-        return blank.with_answers(list(self.history.values()))
+        return self._replace(classes=classes, class_ids=tuple(ids), annotations=annotations)
 
     def whole(self) -> "Labelling":
         """To paint every image of the folder with, and for nothing else."""
@@ -126,20 +106,51 @@ class Labelling(NamedTuple):
         )
         return self._replace(pool=pool, annotations=self.annotations._replace(tags=tags))
 
-    def marks_per_mask(self) -> int:
-        """Undone masks count too, so that this only ever falls."""
-        return marks_per_mask(sum(a.kind == "segmentation" for a in self.history.values()))
+    def per_mask(self) -> int:
+        """The rows that a mask gives. Undone masks count too, so that this only ever falls."""
+        return rows_per_mask(sum(answer.is_mask() for answer in self.history.values()))
+
+    def answer_rows(self) -> Observations:
+        """Those that teach, in the order of their answers."""
+        in_order = [self.rows[key] for key in self.history if key in self.rows]
+        return all_rows(in_order, self.pool.bags.row_width)
+
+    def closed(self) -> Values:
+        """The questions that are not to come again, whatever their answers have left open."""
+        found = {k: np.zeros_like(rows) for k, rows in self.state.asked_without_result.items()}
+        found |= {
+            k: np.zeros(self.annotations.tags.shape, bool)
+            for k in found
+            if RULES[k].about is About.CLASS
+        }
+        for bag, answer in ((bag, a) for bag, own in self.answers.items() for a in in_effect(own)):
+            about, sample = answer.rules.about, self.samples.get(answer.key)
+            if about is About.CLASS and answer.skipped:
+                found[answer.kind][:, list(answer.present)] = True
+            elif about is About.REGION and sample is not None:
+                found[answer.kind][bag, sample.groups] = True
+            elif about is About.BAG:  # a mask from a file may be a few strokes
+                drew = answer.is_mask() and answer.source != "file"
+                found[answer.kind][bag] |= drew or not (
+                    answer.present or answer.absent or answer.pixels
+                )
+        return found
+
+    def told(self, rows: Observations, keep_kernel: bool = False) -> State:
+        """The loop's state after the `annotations` and these `rows` alone."""
+        (tags, labels), width = self.annotations, self.pool.bags.row_width
+        tagged, settled = np.nonzero(tags), np.nonzero(labels != UNLABELLED)
+        places = np.vstack([np.full((len(tagged[0]), 2), NOWHERE), self.pool.bags.places[settled]])
+        bags, said = np.append(tagged[0], settled[0]), np.append(tagged[1], labels[settled])
+        weights = np.pad(tags[tagged], (0, len(settled[0])))
+        given = drawn_rows(bags, places, said, np.zeros((len(bags), width), "f4"), weights)
+        spare = doubled(count := len(bags) + len(rows.bags), 2048) - count
+        table = all_rows([given, rows, padding(spare, width)], width)
+        return loop.tell(learn.cleared(self.state, tags.shape[1]), table, keep_kernel=keep_kernel)
 
     def learned(self) -> "Labelling":
-        return self._replace(state=loop.revise(self.state, self.annotations, self.marked))
-
-    def candidates(self, kinds: Collection[str] = PIXEL_KINDS) -> PerPixelQuestion:
-        """The open questions that nobody has skipped. A skipped example goes for every image."""
-        allowed = self.allowed._replace(example=np.asarray(self.allowed.example.all(axis=0)))
-        still_open = open_pixel_questions(
-            self.pool.bags, self.annotations, self.marked.covered, kinds
-        )
-        return PerPixelQuestion(*map(np.logical_and, still_open, allowed))
+        state = self.told(self.answer_rows())
+        return self._replace(state=state._replace(asked_without_result=self.closed()))
 
     def model_for(self, bag: int) -> ridge.Model | None:
         """Without the classes that the image is known to lack. None if that leaves none."""
@@ -166,7 +177,7 @@ class Labelling(NamedTuple):
             named_or_none = np.ones(size, bool)
         else:
             file = self.pool.file(bag)
-            painted = paint_pixels(self.pool.describer, file, model.posteriors, size, scale)
+            painted = paint_pixels(self.pool.describer, file, model, size, scale)
             np.copyto(painted.labels, given, where=named)
             named_or_none = named
         if scale is None:
@@ -193,7 +204,7 @@ class Labelling(NamedTuple):
 
     def as_run(self, model: Model | None = None) -> Run:
         """All that `miml predict` needs: by default, with the model of these answers."""
-        recipe, width = self.pool.describer.recipe, len(self.pool.pixels.is_filter)
+        recipe, width = self.pool.describer.recipe, self.pool.bags.row_width
         options = {**recipe.options, "mask_values": self.classes.indices}  # for `miml evaluate`
         recipe = dataclasses.replace(recipe, options=options)
         return Run("ridge", model or self.state.model(), *self.classes[:2], recipe, width)
@@ -206,11 +217,13 @@ class Labelling(NamedTuple):
         return np.flatnonzero(self.annotations.tags[bag] == PRESENT).tolist()
 
 
-def _samples(pool: Pool, answers: list[Answer], count: int) -> Iterator[tuple[str, Sample | None]]:
+def _samples(
+    pool: Pool, answers: list[Answer], count: int
+) -> Iterator[tuple[str, Observations | None]]:
     """`answers` come image by image, so each image is read once."""
     by_key = {answer.key: answer for answer in answers}
 
-    def sample(key: str) -> tuple[str, Sample | None]:
+    def sample(key: str) -> tuple[str, Observations | None]:
         return key, sample_of(pool, by_key[key], count)
 
     if len(by_key) < 2:
@@ -222,17 +235,14 @@ def labelling_of(
     pool: Pool,
     classes: Classes,
     answers: Sequence[Answer] = (),
-    settings: PixelSettings = PixelSettings(),  # noqa: B008
+    method: Method = FOR_PIXELS,
+    ids: Sequence[int] | None = None,
 ) -> Labelling:
-    """What `answers` about the images of `pool` teach."""
-    annotations, marked = unannotated(pool.bags, len(classes.names)), unmarked(pool.pixels)
-    allowed = jax.tree.map(
-        np.ones_like, open_pixel_questions(pool.bags, annotations, marked.covered)
-    )
-    state = loop.start_on_pixels(pool.bags, pool.pixels, annotations, marked, settings)
-    ids = tuple(range(len(classes.names)))
-    blank = Labelling(pool, classes, {}, {}, {}, {}, annotations, marked, allowed, state, ids)
-    return blank.with_answers(answers).learned() if answers else blank
+    """What `answers` teach, of those that are about the images of `pool`."""
+    count = len(classes.names)
+    nothing, state = unannotated(pool.bags, count), learn.blank_state(pool.bags, count, method)
+    blank = Labelling(pool, classes, tuple(ids or range(count)), {}, {}, {}, {}, nothing, state)
+    return blank.with_answers([a for a in answers if a.picture in pool.bag_by_content]).learned()
 
 
 def strays(pool: Pool, store: Store, answers: Sequence[Answer]) -> list[str]:
@@ -251,8 +261,7 @@ def load_labelling(pool: Pool, store: Store) -> Labelling:
             "out. Their answers are kept, and count again when they return.",
             *(len(gone), pool.folder, ", ".join(gone[:10]) + "…" * (len(gone) > 10)),
         )
-    own = [answer for answer in answers if answer.picture in pool.bag_by_content]
-    return labelling_of(pool, catalogue.classes(), own)._replace(class_ids=tuple(catalogue.ids()))
+    return labelling_of(pool, catalogue.classes(), answers, ids=catalogue.ids())
 
 
 def require_answers(run: Path) -> None:

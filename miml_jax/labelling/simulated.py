@@ -1,113 +1,92 @@
 """The pixel protocol: a simulated person, who sees the true masks, in the place of the page's."""
 
 import functools
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
-from jaxtyping import Float, Int
 
 from miml_jax.active import loop
-from miml_jax.active.annotator import answer, simulated_annotator
-from miml_jax.active.simulation import Step
-from miml_jax.active.step import within
-from miml_jax.bags import ABSENT, PRESENT, unannotated
+from miml_jax.active.annotator import simulated_annotator
+from miml_jax.active.simulation import Step, simulate
+from miml_jax.active.state import State
 from miml_jax.errors import InputError
 from miml_jax.io.labelled import LabelledFolder
-from miml_jax.io.masks import report_unknown
 from miml_jax.labelling.offers import answer_to
 from miml_jax.labelling.prices import Prices
 from miml_jax.labelling.run import Labelling
-from miml_jax.numerics.arrays import Array
-from miml_jax.questions import MODULES, PIXEL_KINDS, PerPixelQuestion, segmentation
-from miml_jax.questions.truth import Annotator, Masks
-from miml_jax.sources.pool import Pool
-from miml_jax.sources.regions.prepare import count_pixels, majority_classes
-from miml_jax.sources.workers import each_image
-from miml_jax.store.drawings import pack_labels, unpack_labels
+from miml_jax.questions import MASK, PIXEL_KINDS, RULES, Question
+from miml_jax.questions.truth import Masks
+from miml_jax.sources.truth import PoolTruth
 
 PERSON = "simulated"
 
 
-class Truth(NamedTuple):
-    """The pool's masks, which stay compressed, and the counts and region labels they give."""
+class Protocol(NamedTuple):
+    """The flags of `miml simulate --images`."""
 
-    packed: dict[int, bytes]  # by bag, of those that have a mask
-    counts: Float[np.ndarray, "bag classes"]  # pixels
-    regions: Int[Array, "bag region"]  # the commonest class, or NO_ANSWER where most is void
-
-
-def read_truth(source: LabelledFolder, pool: Pool) -> Truth:
-    classes, unknown = len(source.classes.names), set[str]()
-    truth = Truth({}, np.zeros((len(pool.images), classes)), unannotated(pool.bags, 0).regions)
-    bags = {name: bag for bag, image in enumerate(pool.images) for name in image.names}
-
-    def read(name: str) -> None:
-        bag = bags[name]
-        if (labels := source.read_mask(name, pool.images[bag].size, unknown)) is not None:
-            truth.packed[bag] = pack_labels(labels)
-            truth.counts[bag] = np.bincount(labels[labels >= 0], minlength=classes)
-            counts = count_pixels(pool.region_maps[bag], labels, classes)
-            truth.regions[bag, : len(counts)] = majority_classes(counts)
-
-    list(each_image(read, pool.folder, list(bags)))
-    report_unknown(unknown)
-    if not truth.counts.any():
-        raise InputError("No image of the pool has a mask with a class in it.")
-    return truth
+    budget: float
+    seed: int = 0
+    kinds: Collection[str] = PIXEL_KINDS
+    wrong: float = 0.0
+    misplace: bool = False
+    prices: Mapping[str, float] | None = None
+    cost_model: str | Path | None = None
+    batch: float | None = None
 
 
-def simulated_person(
-    truth: Truth, pool: Pool, seed: int, wrong: float = 0.0, misplaced: bool = False
-) -> Annotator:
-    """One who errs on a share `wrong` of the answers, and whose clicks may be a pixel off."""
-    annotations = unannotated(pool.bags, truth.counts.shape[1])._replace(regions=truth.regions)
-    masked = list(truth.packed)
-    annotations.tags[masked] = np.where(truth.counts[masked] > 0, PRESENT, ABSENT)
-    read = functools.lru_cache(64)(lambda bag: unpack_labels(truth.packed[bag]))
-    random = np.random.default_rng([seed, 2])
-    masks = Masks(read, truth.counts, pool.sampled, None, random, wrong, misplaced)
-    return simulated_annotator(annotations, seed, wrong)._replace(masks=masks)
-
-
-def simulate_labelling(
-    current: Labelling,
-    person: Annotator,
-    strategy: loop.Strategy,
-    budget: float,
-    seed: int = 0,
-    kinds: Collection[str] = PIXEL_KINDS,
-    prices: Prices | None = None,
-) -> Iterator[Step]:
-    """Asks until nothing more fits the `budget`. An answer that would overrun it is not received.
+class SimulatedPerson:
+    """What `simulate` says of the sampled pixels, they draw on the images, as at the page.
 
     The strategy has the page's estimates of the seconds. A mask is charged by its true outlines.
-    A step's answer is the `Answer` that the page would have stored.
     """
-    assert person.masks is not None
-    masked = person.truth.tags.any(axis=1)
-    prices, spent, key = prices or Prices(), 0.0, jax.random.key(seed)
-    while True:
-        expected = prices.seconds(
-            current, PERSON, PIXEL_KINDS if "segmentation" in kinds else kinds
+
+    def __init__(
+        self, start: Labelling, source: LabelledFolder, truth: PoolTruth, protocol: Protocol
+    ) -> None:
+        if not truth.counts.any():
+            raise InputError("No image of the pool has a mask with a class in it.")
+        self.current, self._truth, self._protocol = start, truth, protocol
+        self.prices = Prices((), protocol.cost_model, protocol.prices)
+        self._masks = Masks(
+            functools.lru_cache(64)(
+                lambda bag: source.read_mask(truth.names[bag], start.pool.images[bag].size, set())
+            ),  # type: ignore[arg-type]
+            *(truth.counts, start.pool.sampled, lambda bag: self.current.sampled_mask(bag)),
+            *(np.random.default_rng([protocol.seed, 2]), protocol.wrong, protocol.misplace),
         )
-        candidates = PerPixelQuestion(*((rows.T & masked).T for rows in current.candidates(kinds)))
-        # A kind's flat seconds are charged exactly, and their estimate can round to just above.
-        allowed = within(candidates, expected, (budget - spent) * 1.001)
-        draw = jax.random.fold_in(key, len(current.history))
-        if (question := loop.ask(current.state, strategy, draw, expected, kinds, allowed)) is None:
-            return
-        looking = person._replace(masks=person.masks._replace(predicted=current.sampled_mask))
-        reply: Any = answer(looking, current.annotations, question)  # its type follows the kind
-        seconds = MODULES[question.kind].SECONDS
-        if question.kind == "segmentation":
-            seconds = float(segmentation.outline_seconds(segmentation.differing_pairs(reply)))
-        if spent + seconds > budget + 1e-6:
-            return
-        said = answer_to(current, question, reply, str(len(current.history)), PERSON)._replace(
-            seconds=seconds
+
+    def _tell(self, state: State, question: Question, said: Any) -> State:
+        draw, current = RULES[question.kind].draw, self.current
+        said = said.astype(int)
+        reply = draw(self._masks, question, said) if draw else int(said)
+        answer = answer_to(current, question, reply, str(len(current.history)), PERSON)
+        self.current = current.with_answers([answer]).learned()
+        return self.current.state
+
+    def _seconds(self) -> Any:
+        return self.prices.seconds(self.current, PERSON, self._protocol.kinds)
+
+    def _reprice(self, question: Question, seconds: float) -> Any:
+        self.prices.note(next(reversed(self.current.history.values()))._replace(seconds=seconds))
+        return self._seconds()
+
+    def steps(self, strategy: loop.Strategy) -> Iterator[Step]:
+        """Each has the `Answer` that the page would have stored."""
+        budget, seed, kinds, wrong, _, prices, _, batch = self._protocol
+        steps = simulate(
+            self.current.state,
+            simulated_annotator(self._truth.sampled, seed, wrong),
+            strategy,
+            budget,
+            seed,
+            kinds=kinds,
+            seconds=self._seconds(),
+            charged={MASK: self._truth.mask_seconds, **(prices or {})},
+            reprice=self._reprice,
+            batch=batch,
+            tell=self._tell,
         )
-        prices.note(said)
-        current, spent = current.with_answers([said]).learned(), spent + seconds
-        yield Step(question, said, seconds, spent, current.state)
+        for step in steps:
+            yield step._replace(answer=next(reversed(self.current.history.values())))

@@ -19,6 +19,7 @@ from miml_jax.io.masks import report_unknown
 from miml_jax.io.reading import Reading
 from miml_jax.labelling.holds import held_pictures
 from miml_jax.labelling.knowledge import with_pixels, with_strokes, with_tags
+from miml_jax.questions import MASK
 from miml_jax.questions.values import Strokes
 from miml_jax.sources.backbones import backbone_name, checked_weights, identified
 from miml_jax.sources.describer import PixelDescriber
@@ -89,7 +90,7 @@ def given_answers(
             yield with_tags(answer, [index for index in listed if index in named], ruled_on)
         masked = next((name for name in names if name in source.masks), None)
         if masked and (labels := source.read_mask(masked, size, unknown)) is not None:
-            answer = Answer(uuid.uuid4().hex, content, "segmentation", "file")
+            answer = Answer(uuid.uuid4().hex, content, MASK, "file")
             labels = relabel(labels, indices, NO_ANSWER)
             if masked not in source.pointed:
                 yield with_pixels(answer._replace(origin=f"masks/{content}"), labels, listed)

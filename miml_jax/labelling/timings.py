@@ -13,7 +13,7 @@ from miml_jax.io.names import fold
 from miml_jax.io.seconds import SecondsTable
 from miml_jax.labelling.prices import is_timed
 from miml_jax.labelling.run import require_answers
-from miml_jax.questions import KINDS
+from miml_jax.questions import KINDS, MASK
 from miml_jax.store.answers import Store
 
 
@@ -35,7 +35,7 @@ def run_timings(run: Path, images: str | None = None) -> tuple[str, list[str], S
         for answer in answers
         if is_timed(answer) and answer.kind in KINDS and last_seen.get(answer.picture) in places
     ]
-    if (masks := len({row[0] for row in rows if KINDS[row[3]] == "segmentation"})) < FEWEST:
+    if (masks := len({row[0] for row in rows if KINDS[row[3]] == MASK})) < FEWEST:
         raise InputError(
             f"{run} has timed the masks of {masks} images in {folder}, and a cost model needs "
             f"{FEWEST}. Only masks that were asked for count, and no corrections."

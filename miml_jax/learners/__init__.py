@@ -17,7 +17,7 @@ from miml_jax.mtml import learner as mtml
 from miml_jax.mtml import miles, start, structured, traced
 from miml_jax.numerics.arrays import Array
 from miml_jax.numerics.capacity import checked_capacity
-from miml_jax.numerics.tracing import is_traced
+from miml_jax.numerics.tracing import is_concrete
 
 
 class Model(Protocol):
@@ -73,6 +73,6 @@ def fit(
     chosen, room = defaults._replace(**settings), checked_capacity(capacity)
     if not isinstance(chosen, mtml.Settings):
         return function(bags, annotations, chosen, capacity=room)
-    if is_traced(bags, jax.device_put(annotations), chosen):
+    if not is_concrete(bags, jax.device_put(annotations), chosen):
         return traced.called_back(function, model, bags, annotations, chosen)
     return function(bags, annotations, chosen)

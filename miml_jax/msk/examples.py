@@ -5,7 +5,6 @@ kernel weights. A tag that a labelled region already accounts for gives no examp
 class has the index after the last class; negative bags and NO_CLASS regions are its examples.
 """
 
-import contextlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -18,7 +17,7 @@ from miml_jax.bags import Annotations, Bags, open_tags, region_classes
 from miml_jax.numerics import arrays
 from miml_jax.numerics.arrays import Array
 from miml_jax.numerics.capacity import Capacity, checked_capacity
-from miml_jax.numerics.tracing import is_compiling, is_traced
+from miml_jax.numerics.tracing import is_concrete
 
 MAX_EXAMPLES = 8192  # beyond this the largest classes are thinned, to bound the Gram matrix
 
@@ -93,8 +92,10 @@ def capacity_for(bags: Bags, known: Annotations, growing: bool = False) -> Sizes
 
     With `growing`, all sizes double together, so that a run of answers compiles a handful of times.
     """
-    with jax.ensure_compile_time_eval() if is_compiling() else contextlib.nullcontext():
-        need = Sizes(*map(int, count(bags, known)))
+    if not is_concrete(counted := count(bags, known)):  # within a `jit` that closes over them
+        with jax.ensure_compile_time_eval():
+            counted = count(bags, known)
+    need = Sizes(*map(int, counted))
     if not growing:
         singles, sets, points, width = (arrays.capacity(size) if size else 0 for size in need)
         return Sizes(singles or (0 if sets else 16), sets, points, width or 16)
@@ -115,7 +116,7 @@ def sizes_for(
     """The sizes that hold a `capacity`. Without one, the host counts, and a trace holds all."""
     if isinstance(capacity, Sizes):
         return capacity
-    if capacity is None and not is_traced(bags, annotations):
+    if capacity is None and is_concrete(bags, annotations):
         return capacity_for(bags, annotations, growing)
     everything = Capacity.of_everything(bags.mask, annotations.tags)
     labels, tags = everything.at_most(checked_capacity(capacity) or everything)

@@ -96,7 +96,11 @@ def spread_sample(
     return jnp.where(real, indices, indices[0]).clip(max=len(mask) - 1), real
 
 
-def weighted_sample(weights: Float[Array, "item"], size: int, offset: Scalar) -> Int[Array, "size"]:
-    """Systematic sampling: indices in proportion to the `weights`, from an `offset` under 1."""
-    bounds = jnp.cumsum(normalise(weights + 1e-20, None))
-    return jnp.searchsorted(bounds, (jnp.arange(size) + offset) / size).clip(max=len(bounds) - 1)
+def in_blocks(function: Callable[..., Any], *rows: np.ndarray) -> Shaped[np.ndarray, "row ..."]:
+    """`map_blocks` for the host, where the number of rows varies: `function` sees only one."""
+    size, count = block_size(1024), len(rows[0])
+    blocks = ([x[start : start + size] for x in rows] for start in range(0, max(count, 1), size))
+    padded = (
+        [x if len(x) == size else np.resize(x, (size, *x.shape[1:])) for x in one] for one in blocks
+    )
+    return np.concatenate([function(*one) for one in padded])[:count]

@@ -1,7 +1,7 @@
-"""Lets one function serve both the host and a trace.
+"""The edge between the host and a trace.
 
-On the host it works in NumPy and branches in Python, so it compiles nothing, and may call code that
-does not trace. Under `jit`, `vmap` or `scan` the same lines become JAX operations.
+The library computes in `jax.numpy` alone. A result is concrete on the host and a tracer under
+`jit`, `vmap` or `scan`. Only the host can raise on it, branch on it in Python, or give it to NumPy.
 """
 
 import dataclasses
@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from miml_jax.numerics.arrays import Integer
@@ -17,24 +16,19 @@ from miml_jax.numerics.arrays import Integer
 Result = TypeVar("Result")
 
 
-def is_traced(*values: Any) -> bool:
-    """Whether any leaf of these pytrees is a tracer."""
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
+def is_concrete(*results: Any) -> bool:
+    """Whether no leaf of these pytrees is a tracer."""
+    return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(results))
 
 
-def is_compiling() -> bool:
-    """Whether a `jit` or a loop is being traced, in which even constants become tracers."""
-    return is_traced(jax.device_put(np.False_))
-
-
-def namespace(*values: Any) -> Any:
-    """`jax.numpy` if any of the `values` is traced, and `numpy` otherwise."""
-    return jnp if is_traced(*values) else np
+def to_host(result: Result) -> Result:
+    """As NumPy arrays, which a user's code may expect, unless it is traced."""
+    return jax.device_get(result) if is_concrete(result) else result
 
 
 def switch(index: Integer, branches: Sequence[Any]) -> Any:
-    """`branches[index]()`. On the host, the others are never called."""
-    return jax.lax.switch(index, branches) if is_traced(index) else branches[int(index)]()
+    """`branches[index]()`. On the host, the others are neither called nor compiled."""
+    return branches[int(index)]() if is_concrete(index) else jax.lax.switch(index, branches)
 
 
 @jax.custom_batching.custom_vmap
@@ -56,7 +50,7 @@ def from_host(function: Callable[..., Result], shapes: Any, *arguments: Any) -> 
 
     `shapes` is a pytree of arrays like the result.
     """
-    if not is_traced(arguments):
+    if is_concrete(arguments):
         return function(*arguments)
 
     def on_host(*values: Any) -> Any:
@@ -66,12 +60,6 @@ def from_host(function: Callable[..., Result], shapes: Any, *arguments: Any) -> 
     shapes = jax.eval_shape(lambda leaves: leaves, shapes)
     constants = jax.lax.stop_gradient(arguments)
     return jax.pure_callback(on_host, shapes, *constants, vmap_method="sequential")
-
-
-def on_device(value: Result) -> Result:
-    """`jax.device_put`, which under `jit` leaves concrete arrays concrete, to be counted."""
-    with jax.ensure_compile_time_eval():
-        return jax.tree.map(lambda leaf: leaf if is_traced(leaf) else jnp.asarray(leaf), value)
 
 
 @jax.tree_util.register_static

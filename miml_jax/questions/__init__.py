@@ -1,37 +1,38 @@
-"""The kinds of question. Each is a module with the parts of a `Kind`, and for a pool of images
-`sampled_labels` and `MARKING`: what an answer says of the pixels, and how those are observed.
-"""
+"""The kinds of question. Each is a module with all its `Rules`, and an entry in a list here."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from functools import partial
 from typing import Any
 
 import jax
-import numpy as np
-from jaxtyping import Bool
+import jax.numpy as jnp
 
-from miml_jax.bags import UNLABELLED, Annotations, Bags
+from miml_jax.bags import Annotations, Bags
 from miml_jax.errors import InputError
-from miml_jax.numerics.arrays import Array
-from miml_jax.numerics.tracing import namespace
-from miml_jax.pixels import Marked, Pixels, join_marks, make_marks
+from miml_jax.numerics.tracing import to_host
+from miml_jax.pixels import AnyBags, PixelBags
 from miml_jax.questions import example, fix, point, region, segmentation, tag
-from miml_jax.questions.choice import best
-from miml_jax.questions.kind import Kind
-from miml_jax.questions.values import PerPixelQuestion, PerQuestion, Question, by_kind
+from miml_jax.questions.kind import About, Form, Rules
+from miml_jax.questions.observations import Known, Observations, known_of, padding, recorded
+from miml_jax.questions.own import Kind
+from miml_jax.questions.values import PerQuestion, Question, Values, view
 
-__all__ = ["Kind", "PerPixelQuestion", "PerQuestion", "Question", "best", "by_kind"]
+__all__ = ["About", "Form", "Kind", "Observations", "PerQuestion", "Question", "Rules", "Values"]
 
-KINDS = PerQuestion._fields  # those that any bags have
-PIXEL_KINDS = PerPixelQuestion._fields  # those that a pool of images has
-MODULES: dict[str, Any] = dict(
-    zip(PIXEL_KINDS, (tag, region, segmentation, point, example, fix), strict=True)
+FOR_BAGS = (tag.RULES, region.RULES, segmentation.RULES)
+FOR_PIXELS = (
+    *(tag.RULES, region.ON_PIXELS, segmentation.ON_PIXELS),
+    *(point.RULES, example.RULES, fix.RULES),
 )
-BUILT_IN = {
-    name: Kind(name, m.SECONDS, m.candidates, m.observe, m.gain, m.simulated, m is segmentation)
-    for name, m in MODULES.items()
-}
-SECONDS = tuple(MODULES[kind].SECONDS for kind in KINDS)  # VG's mean times
-WHOLE_IMAGE = ("segmentation", "fix")  # kinds whose answers may fall anywhere in their image
+RULES = {kind.name: kind for kind in FOR_PIXELS}
+KINDS, PIXEL_KINDS = PerQuestion._fields, tuple(RULES)
+SECONDS = tuple(kind.seconds for kind in FOR_BAGS)  # VG's mean times
+# What a drawing is stored as when no question asked for it: as a whole mask, or as strokes.
+MASK, STROKES = segmentation.RULES.name, fix.RULES.name
+
+
+def built_in(bags: AnyBags) -> tuple[Rules, ...]:
+    return FOR_PIXELS if isinstance(bags, PixelBags) else FOR_BAGS
 
 
 def check_kinds(kinds: Collection[str], among: Collection[str]) -> None:
@@ -39,45 +40,49 @@ def check_kinds(kinds: Collection[str], among: Collection[str]) -> None:
         raise InputError(f"There is no question kind {min(unknown)!r}; use {', '.join(among)}.")
 
 
-def flat_seconds(bags: Bags, seconds: Collection[Any] = SECONDS) -> PerQuestion:
-    """The same price for every question of a kind."""
-    return by_kind(bags, *map(namespace(seconds).float32, seconds))
+@partial(jax.jit, static_argnames=("rules", "kinds"))
+def still_open(
+    bags: AnyBags, known: Known, rules: tuple[Rules, ...], kinds: tuple[str, ...]
+) -> Values:
+    return {kind.name: kind.candidates(bags, known) & (kind.name in kinds) for kind in rules}
 
 
-def open_questions(bags: Bags, known: Annotations, kinds: Collection[str] = KINDS) -> PerQuestion:
-    """The questions of these `kinds` whose answers are not known yet."""
-    check_kinds(kinds, KINDS)
-    as_array = namespace(bags.mask, known).asarray
-    bags, known = bags._replace(mask=as_array(bags.mask)), Annotations(*map(as_array, known))
-    return PerQuestion(*(MODULES[kind].candidates(bags, known) & (kind in kinds) for kind in KINDS))
+@partial(jax.jit, static_argnames="kinds")
+def _open_questions(bags: AnyBags, annotations: Annotations, kinds: tuple[str, ...]) -> Values:
+    return still_open(bags, known_of(bags, annotations), built_in(bags), kinds)
 
 
-def open_pixel_questions(
-    bags: Bags,
-    annotations: Annotations,
-    covered: Bool[Array, "bag pixel"],
-    kinds: Collection[str] = PIXEL_KINDS,
-) -> PerPixelQuestion:
-    """`open_questions` in a pool of images, on the host."""
-    check_kinds(kinds, PIXEL_KINDS)
-    bags, annotations = bags._replace(mask=np.asarray(bags.mask)), jax.device_get(annotations)
-    return PerPixelQuestion(
-        *(m.candidates(bags, annotations, covered) & (name in kinds) for name, m in MODULES.items())
-    )
+def open_questions(
+    bags: AnyBags, known: Annotations, kinds: Collection[str] | None = None
+) -> PerQuestion:
+    """The questions of these `kinds`, or of any, whose answers are not known yet."""
+    names = [kind.name for kind in built_in(bags)]
+    check_kinds(kinds := tuple(names if kinds is None else kinds), names)
+    return to_host(view(_open_questions(bags, known, kinds), names))
 
 
+@jax.jit
+def _filled(bags: AnyBags, seconds: Values) -> Values:
+    shapes = {About.REGION: bags.regions.mask.shape, About.INSTANCE: bags.mask.shape}
+    shapes[About.CLASS] = len(bags.mask), 1
+    return {
+        name: jnp.full(shapes.get(RULES[name].about, len(bags.mask)), price, jnp.float32)
+        for name, price in seconds.items()
+    }
+
+
+def flat_seconds(bags: AnyBags, seconds: Sequence[Any] = ()) -> PerQuestion:
+    """The same price for every question of a kind: the `seconds` in order, and then its own."""
+    prices = {kind.name: kind.seconds for kind in built_in(bags)}
+    given = dict(zip(prices, seconds, strict=False))
+    return to_host(view(_filled(bags, prices | given), tuple(prices)))
+
+
+@jax.jit
 def with_answer(annotations: Annotations, question: Question, answer: Any) -> Annotations:
-    """`annotations` after `answer`, unchecked: a label, or one for each (padded) region."""
-    return MODULES[question.kind].observe(annotations, question, np.asarray(answer, np.int32))
-
-
-def with_marks(marked: Marked, pixels: Pixels, question: Question, answer: Any) -> Marked:
-    """`marked` after `answer`, as far as it falls on the sampled pixels."""
-    kind, covered = MODULES[question.kind], np.array(marked.covered)
-    labels = kind.sampled_labels(pixels, question, np.asarray(answer, np.int32))
-    most, weight, pooled = kind.MARKING
-    covered[question.bag] |= (labels != UNLABELLED) & (not pooled)
-    taken = np.flatnonzero(labels != UNLABELLED)[:most]
-    features = np.asarray(pixels.features)[question.bag, taken]
-    new = make_marks(features, question.bag, labels[taken], weight, pooled)
-    return Marked(join_marks([marked.marks, new], features.shape[1]), covered)
+    """Of ready-made bags, for a look ahead: nothing is checked or learned."""
+    mask = jnp.ones(annotations.regions.shape, bool)
+    known = known_of(bags := Bags(mask[..., None], mask, mask), annotations)
+    kind = FOR_BAGS[KINDS.index(question.kind)]
+    rows = kind.observe(bags, known, question, jnp.asarray(answer))
+    return recorded(bags, known, padding(0, 0), rows)[0].annotations

@@ -1,42 +1,64 @@
-"""Click any pixel of a given class, in any image. NO_CLASS says that this image has none."""
+"""Click any pixel of a given class, in any image.
+
+The answer is a bag and one of its sampled pixels. NO_CLASS says that this image has none.
+"""
+
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from miml_jax.bags import ABSENT, NO_CLASS, UNLABELLED, Annotations, Bags
-from miml_jax.numerics.arrays import Array, Integer, einsum
-from miml_jax.pixels import Pixels
-from miml_jax.questions.marking import Marking
-from miml_jax.questions.outlook import PixelOutlook
-from miml_jax.questions.tag import with_tag
-from miml_jax.questions.truth import Annotator
+from miml_jax.bags import (
+    ABSENT,
+    NO_ANSWER,
+    NO_CLASS,
+    PRESENT,
+    UNKNOWN,
+    UNLABELLED,
+    Annotations,
+)
+from miml_jax.numerics.arrays import Array, einsum
+from miml_jax.pixels import AnyBags
+from miml_jax.questions.kind import About, Form, Marking, Rules
+from miml_jax.questions.observations import (
+    Known,
+    Observations,
+    instance_rows,
+    joined,
+    only,
+    tag_rows,
+)
+from miml_jax.questions.outlook import (
+    Expected,
+    PoolOutlook,
+    Sight,
+)
+from miml_jax.questions.truth import Annotator, Masks
 from miml_jax.questions.values import Question, Strokes
 
-SECONDS = 10.0
-MARKING = Marking(most=4, weight=1.0)
+_SEARCHES = 3  # images that lack a class, before its example stops coming first
 
 
-def candidates(
-    bags: Bags, annotations: Annotations, covered: Bool[Array, "bag pixel"]
-) -> Bool[Array, "bag classes"]:
-    return (annotations.tags != ABSENT) & ~covered.all(axis=1, keepdims=True)
+def candidates(bags: AnyBags, known: Known) -> Bool[Array, "bag classes"]:
+    tags, labels = known.annotations
+    return (tags != ABSENT) & (bags.mask & (labels == UNLABELLED)).any(axis=1, keepdims=True)
 
 
-def observe(annotations: Annotations, question: Question, answer: Integer) -> Annotations:
-    """`answer` is the sampled pixel that was clicked, or NO_CLASS."""
-    if answer == NO_CLASS:
-        return annotations._replace(
-            tags=jnp.asarray(annotations.tags).at[question.bag, question.region].set(ABSENT)
-        )
-    return with_tag(annotations, question.bag, question.region) if answer >= 0 else annotations
+def first(known: Known) -> Bool[Array, "classes"]:
+    """A person can point at a class at once, where questions about pixels may never meet it."""
+    tags = known.annotations.tags
+    return ~(tags == PRESENT).any(axis=0) & ((tags == ABSENT).sum(axis=0) < _SEARCHES)
 
 
-def sampled_labels(pixels: Pixels, question: Question, answer: Integer) -> Int[Array, "pixel"]:
-    return np.where(np.arange(pixels.regions.shape[1]) == answer, question.region, UNLABELLED)
+def observe(bags: AnyBags, known: Known, question: Question, answer: Array) -> Observations:
+    click = instance_rows(bags, answer[0], answer[1:], question.region)
+    denied = (answer[0] == NO_CLASS) & (jnp.arange(known.named.shape[1]) == question.region)
+    tags = tag_rows(bags, question.bag, jnp.where(denied, ABSENT, UNKNOWN))
+    return joined(only(click, answer[0] >= 0), tags)
 
 
-def gain(pool: PixelOutlook) -> Float[Array, "bag classes"]:
+def gain(pool: PoolOutlook) -> Float[Array, "bag classes"]:
     """A discovery, or the mean gain of a label on the class's pixels.
 
     It hardly depends on the bag. The one that likely shows most of the class leads by a hair.
@@ -45,19 +67,48 @@ def gain(pool: PixelOutlook) -> Float[Array, "bag classes"]:
     areas = einsum("bp,bpk->bk", pool.open, posteriors)
     usual = einsum("bp,bpk->k", pool.gains, posteriors) / (areas.sum(axis=0) + 1e-9)
     lead = areas / (areas.max(axis=0) + 1e-9)
-    return jnp.maximum(pool.unseen * pool.discovery, usual) * (0.99 + 0.01 * lead)
+    return jnp.maximum(pool.prospects.discovery, usual) * (0.99 + 0.01 * lead)
 
 
-def simulated(annotator: Annotator, annotations: Annotations, question: Question) -> Strokes | None:
-    """A pixel drawn evenly from the pool's of that class, or a skip if there is none."""
-    masks = annotator.masks
-    assert masks is not None
-    if not masks.counts[:, question.region].any():
+def guess(bag: Expected, question: Question) -> Int[Array, "2"]:
+    return jnp.stack([question.bag, jnp.argmax(bag.instances[:, question.region] + bag.unasked())])
+
+
+def simulate(annotator: Annotator, annotations: Annotations, question: Question, _: Any) -> Array:
+    """One of the pool's pixels of that class, drawn evenly; "can't tell" if none is sampled."""
+    taken_for_it = jnp.asarray(annotator.said_tags)[question.bag, question.region]
+    found = (annotator.truth.regions == taken_for_it) & (annotations.regions == UNLABELLED)
+    pick = jnp.unravel_index(jnp.argmin(jnp.where(found, annotator.picks, jnp.inf)), found.shape)
+    return jnp.where(found.any(), jnp.stack(pick), NO_ANSWER)
+
+
+def draw(masks: Masks, question: Question, sampled: Int[np.ndarray, "2"]) -> Strokes | None:
+    """A class that the sample has missed is sought in the masks. None if they lack it too."""
+    (bag, pixel), counts = sampled.tolist(), masks.counts[:, question.region]
+    if bag >= 0:
+        mask, place = masks.read(bag), masks.places[bag, pixel]
+    elif counts.any():
+        mask = masks.read(bag := int(masks.random.choice(len(counts), p=counts / counts.sum())))
+        place = masks.random.choice(np.argwhere(mask == question.region))
+    else:
         return None
-    taken_for_it = masks.slip(question.region)
-    found = taken_for_it if masks.counts[:, taken_for_it].any() else question.region
-    counts = masks.counts[:, found]
-    bag = int(masks.random.choice(len(counts), p=counts / counts.sum()))
-    mask = masks.read(bag)
-    place = np.unravel_index(masks.random.choice(np.flatnonzero(mask == found)), mask.shape)
-    return Strokes(bag, masks.shift(np.array([place]), mask.shape), np.array([question.region]))
+    return Strokes(bag, masks.shift(place[None], mask.shape), np.array([question.region]))
+
+
+RULES = Rules(
+    name="example",
+    seconds=10.0,
+    about=About.CLASS,
+    form=Form.CLICK,
+    sight=Sight.POOL,
+    candidates=candidates,
+    observe=observe,
+    gain=gain,
+    guess=guess,
+    simulate=simulate,
+    first=first,
+    draw=draw,
+    marking=Marking(most=4, weight=1.0),
+    prompt="Dab the brush on any {}, or choose {none}.",
+    none="not in this image",
+)

@@ -3,12 +3,23 @@
 `Σ` is the posterior covariance, and `M` weighs the pool, as `active.voi` explains.
 """
 
+import enum
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Bool, Float, Int
 
+from miml_jax.bags import NO_CLASS, UNLABELLED
 from miml_jax.numerics.arrays import Array, Scalar
+
+
+class Sight(enum.Enum):
+    """What a kind's gain is read from."""
+
+    REGIONS = enum.auto()  # the `BagOutlook` of one bag's regions
+    INSTANCES = enum.auto()  # that of its instances, or of those in most doubt
+    POOL = enum.auto()  # the `PoolOutlook`
 
 
 def impurity(posteriors: Float[Array, "*batch outputs"]) -> Float[Array, "*batch"]:
@@ -39,6 +50,15 @@ class Outlook(NamedTuple):
         return self.surprise() * self.effect / self.total_variance() ** 2
 
 
+class Prospects(NamedTuple):
+    """What an answer may bring beside its expected change."""
+
+    discovery: Float[Array, "classes"]  # from a class's first example; 0 once it has one
+    novelty: Scalar  # what any label is due for maybe being such an example
+    tag_novelty: Scalar  # the same for a tag
+    tag_lift: Scalar  # how much tags have taught in this pool, from 0 to 1
+
+
 class BagOutlook(NamedTuple):
     """The instances of one bag, together."""
 
@@ -52,17 +72,48 @@ class BagOutlook(NamedTuple):
     tags: Int[Array, "classes"]
     noise: Float[Array, "outputs"]
     base_noise: Scalar  # of a class of typical count
+    prospects: Prospects
 
     def singly(self) -> Outlook:
         own = jnp.diagonal(self.variance), jnp.diagonal(self.effect)
         return Outlook(*own, self.posteriors, self.answerable, self.unasked, self.noise)
 
 
-class PixelOutlook(NamedTuple):
-    """All the sampled pixels of a pool, more roughly."""
+class PoolOutlook(NamedTuple):
+    """All the instances of a pool, roughly, and some hundreds that were drawn, exactly."""
 
-    posteriors: Float[Array, "bag pixel outputs"]
-    open: Float[Array, "bag pixel"]  # the chance that it is not void, or 0 once it is known
-    gains: Float[Array, "bag pixel"]  # of a label
-    unseen: Float[Array, "classes"]  # 1 while no answer has shown it, and 0 once one has
-    discovery: Scalar  # the gain from the first example of a class
+    posteriors: Float[Array, "bag instance outputs"]
+    open: Float[Array, "bag instance"]  # the chance that it is not void, or 0 once it is known
+    gains: Float[Array, "bag instance"]  # of a label
+    drawn: tuple[Int[Array, "drawn"], ...]  # their bags and instances
+    exactly: Outlook
+    prospects: Prospects
+
+
+def behind(rough: Float[Array, "*shape"]) -> Float[jax.Array, "*shape"]:
+    """Gains for questions that were not valued, which only keep their order."""
+    return jnp.asarray(1e-12 * rough / (rough.max() + 1e-30))
+
+
+class Expected(NamedTuple):
+    """What the model makes of one bag, for guessing an answer."""
+
+    instances: Float[Array, "instance outputs"]  # posteriors
+    regions: Float[Array, "region outputs"]
+    given: Int[Array, "instance"]  # the labels so far
+    mask: Bool[Array, "instance"]
+    region_mask: Bool[Array, "region"]
+    tags: Int[Array, "classes"]
+
+    def labels(self) -> Int[jax.Array, "instance"]:
+        """The likeliest of each instance, where nobody has named it."""
+        is_named = (self.given >= 0) | (self.given == NO_CLASS)
+        return jnp.where(is_named, self.given, likeliest(self.instances))
+
+    def unasked(self) -> Bool[Array, "instance"]:
+        return self.mask & (self.given == UNLABELLED)
+
+
+def likeliest(posteriors: Float[Array, "*batch outputs"]) -> Int[jax.Array, "*batch"]:
+    best = jnp.argmax(posteriors, axis=-1)
+    return jnp.where(best == posteriors.shape[-1] - 1, NO_CLASS, best)

@@ -1,61 +1,80 @@
 """Name the class of one region."""
 
-import jax
-import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Bool, Float, Int
+from typing import Any
 
-from miml_jax.bags import NO_ANSWER, UNLABELLED, Annotations, Bags, unanswered_regions
-from miml_jax.numerics.arrays import Array, Integer
-from miml_jax.numerics.tracing import namespace
-from miml_jax.pixels import Pixels
-from miml_jax.questions.marking import Marking
-from miml_jax.questions.outlook import BagOutlook
-from miml_jax.questions.tag import with_tag
-from miml_jax.questions.truth import Annotator
+import jax.numpy as jnp
+from jaxtyping import Bool, Float
+
+from miml_jax.bags import (
+    UNLABELLED,
+    Annotations,
+    Bags,
+)
+from miml_jax.numerics.arrays import Array
+from miml_jax.pixels import AnyBags, PixelBags
+from miml_jax.questions.kind import About, Form, Marking, Rules
+from miml_jax.questions.observations import (
+    Known,
+    Observations,
+    instance_rows,
+    label_rows,
+    only,
+)
+from miml_jax.questions.outlook import (
+    BagOutlook,
+    Expected,
+    Sight,
+    likeliest,
+)
+from miml_jax.questions.truth import Annotator, said_at
 from miml_jax.questions.values import Question
 
-SECONDS = 10.0
-MARKING = Marking(most=24, weight=2.0, pooled=True)
+MARKING = Marking(most=24, weight=2.0)
 
 
-def candidates(
-    bags: Bags, annotations: Annotations, covered: Bool[Array, "bag pixel"] | None = None
-) -> Bool[Array, "bag region"]:
-    return unanswered_regions(bags, annotations)
+def candidates(bags: AnyBags, known: Known) -> Bool[Array, "bag region"]:
+    return known.open_regions(bags)
 
 
-def latest(earlier: Int[Array, "*shape"], later: Int[Array, "*shape"]) -> Int[Array, "*shape"]:
-    """The label that stands. "Can't tell" replaces no name, and UNLABELLED replaces nothing."""
-    says_nothing = (later == UNLABELLED) | (later == NO_ANSWER) & (earlier != UNLABELLED)
-    return jnp.where(says_nothing, earlier, later)
+def observe(bags: Bags, known: Known, question: Question, answer: Array) -> Observations:
+    return label_rows(bags, known.annotations, question.bag, question.region[None], answer)
 
 
-@jax.jit
-def with_region(
-    annotations: Annotations, bag: Integer, region: Integer, label: Integer
-) -> Annotations:
-    """The region is of class `label`, which is therefore in the bag; or NO_CLASS; or NO_ANSWER."""
-    tags = with_tag(annotations, bag, jnp.where(label < 0, NO_ANSWER, label)).tags
-    regions = jnp.asarray(annotations.regions)
-    return Annotations(
-        tags, regions.at[bag, region].set(latest(regions[bag, region], jnp.asarray(label)))
-    )
-
-
-def observe(annotations: Annotations, question: Question, answer: Integer) -> Annotations:
-    return with_region(annotations, question.bag, question.region, answer)
-
-
-def sampled_labels(pixels: Pixels, question: Question, answer: Integer) -> Int[Array, "pixel"]:
-    return np.where(np.asarray(pixels.regions)[question.bag] == question.region, answer, UNLABELLED)
+def observe_pixels(
+    bags: PixelBags, known: Known, question: Question, answer: Array
+) -> Observations:
+    """The label is only true of most of the region, so its pixels are a group, and clicks stand."""
+    _, bag, region = question
+    inside = (bags.members[bag] == region).any(axis=-1) & bags.mask[bag]
+    pixels = jnp.flatnonzero(inside, size=MARKING.most, fill_value=-1)
+    rows = instance_rows(bags, bag, pixels, answer, MARKING.weight, region)
+    return only(rows, (pixels >= 0) & (known.annotations.regions[bag, pixels] == UNLABELLED))
 
 
 def gain(bag: BagOutlook) -> Float[Array, "region"]:
-    return bag.singly().gain()
+    return bag.singly().gain() + bag.prospects.novelty * bag.answerable
 
 
-def simulated(annotator: Annotator, annotations: Annotations, question: Question) -> Integer:
-    xp = namespace(annotator.said_regions, question)
-    label = xp.asarray(annotator.said_regions)[question.bag, question.region]
-    return xp.where(label == UNLABELLED, NO_ANSWER, label)[()]
+def guess(bag: Expected, question: Question) -> Array:
+    return likeliest(bag.regions[question.region])
+
+
+def simulate(annotator: Annotator, annotations: Annotations, question: Question, _: Any) -> Array:
+    return said_at(annotator.said_regions, question.bag, question.region)
+
+
+RULES = Rules(
+    name="region",
+    seconds=10.0,
+    about=About.REGION,
+    form=Form.LABEL,
+    sight=Sight.REGIONS,
+    candidates=candidates,
+    observe=observe,
+    gain=gain,
+    guess=guess,
+    simulate=simulate,
+    marking=MARKING,
+    prompt="What is the outlined region? Choose one answer.",
+)
+ON_PIXELS = RULES._replace(observe=observe_pixels)

@@ -1,5 +1,7 @@
 """Label the whole image."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,58 +12,64 @@ from miml_jax.bags import (
     NO_ANSWER,
     NO_CLASS,
     PRESENT,
+    UNKNOWN,
     UNLABELLED,
     Annotations,
     Bags,
-    unanswered_regions,
 )
-from miml_jax.numerics.arrays import Array, Integer, Scalar
-from miml_jax.numerics.tracing import namespace
-from miml_jax.pixels import Pixels
-from miml_jax.questions.marking import Marking
-from miml_jax.questions.outlook import BagOutlook
-from miml_jax.questions.region import latest
-from miml_jax.questions.truth import Annotator
+from miml_jax.numerics.arrays import Array, Integer, Scalar, matmul, normalise
+from miml_jax.pixels import AnyBags, PixelBags
+from miml_jax.questions.kind import About, Form, Marking, Rules
+from miml_jax.questions.observations import (
+    Known,
+    Observations,
+    joined,
+    label_rows,
+    tag_rows,
+)
+from miml_jax.questions.outlook import (
+    BagOutlook,
+    Expected,
+    Sight,
+)
+from miml_jax.questions.truth import Annotator, Masks, said_at
 from miml_jax.questions.values import Question
 
-SECONDS = 50.0
 MARKING = Marking(most=256, weight=0.25)
+_CLASSES_AN_IMAGE = 3  # that a mask is expected to show
 
 
-def candidates(
-    bags: Bags, annotations: Annotations, covered: Bool[Array, "bag pixel"] | None = None
-) -> Bool[Array, "bag"]:
-    return unanswered_regions(bags, annotations).sum(axis=1) > 0
+def candidates(bags: AnyBags, known: Known) -> Bool[Array, "bag"]:
+    return jnp.any(known.open_regions(bags), axis=1)
 
 
-@jax.jit
-def with_segmentation(
-    annotations: Annotations, bag: Integer, labels: Int[Array, "region"]
-) -> Annotations:
+def observe(bags: Bags, known: Known, question: Question, answer: Array) -> Observations:
     """Earlier tags stand, as an object may be too small to win a region.
 
-    The other classes are ruled out once no region is UNLABELLED, so the padding must be NO_ANSWER.
+    The other classes are ruled out once every region has been answered.
     """
-    tags, regions = map(jnp.asarray, annotations)
-    stand = latest(regions[bag], labels)
-    shown = (stand[:, None] == jnp.arange(tags.shape[1])).any(axis=0)
-    is_whole = ((labels >= 0) | (labels == NO_CLASS)).any() & (stand != UNLABELLED).all()
-    row = jnp.where(shown | (tags[bag] == PRESENT), PRESENT, jnp.where(is_whole, ABSENT, tags[bag]))
-    return Annotations(tags.at[bag].set(row.astype(tags.dtype)), regions.at[bag].set(stand))
+    bag, annotations = question.bag, known.annotations
+    is_named = ((answer >= 0) | (answer == NO_CLASS)).any(where=bags.mask[bag])
+    left = bags.mask[bag] & (answer == UNLABELLED) & (annotations.regions[bag] == UNLABELLED)
+    tags = jnp.where(is_named & ~left.any() & (known.named[bag] != PRESENT), ABSENT, UNKNOWN)
+    labels = label_rows(bags, annotations, bag, jnp.arange(len(answer)), answer)
+    return joined(labels, tag_rows(bags, bag, tags))
 
 
-def observe(
-    annotations: Annotations, question: Question, answer: Int[Array, "region"]
-) -> Annotations:
-    return with_segmentation(annotations, question.bag, answer)
+def observe_pixels(
+    bags: PixelBags, known: Known, question: Question, answer: Array
+) -> Observations:
+    """The classes share the mask's weight by the roots of their areas.
 
-
-def sampled_labels(
-    pixels: Pixels, question: Question, answer: Int[Array, "region"]
-) -> Int[Array, "pixel"]:
-    """Each pixel takes the label of its region."""
-    labels = answer[np.asarray(pixels.regions)[question.bag]]
-    return np.where(labels == NO_ANSWER, UNLABELLED, labels)
+    No class is ruled out, since a sample may miss a thin one.
+    """
+    pixels = jnp.arange(len(answer))
+    taken = ((answer >= 0) | (answer == NO_CLASS)) & (pixels < MARKING.most)
+    shares = normalise(
+        taken / jnp.sqrt(jnp.maximum(matmul(1.0 * (answer[:, None] == answer), taken), 1))
+    )
+    weights = jnp.minimum(shares * MARKING.most * MARKING.weight, 1.0)
+    return label_rows(bags, known.annotations, question.bag, pixels, answer, weights)
 
 
 def outline_seconds(pairs: Scalar | Float[Array, "bag"]) -> Scalar | Float[Array, "bag"]:
@@ -95,15 +103,38 @@ def gain(bag: BagOutlook) -> Float[Array, ""]:
     between = bag.variance * answers * answers[:, None]
     joint = jnp.where(jnp.eye(len(total), dtype=bool), total, between)
     root = jnp.sqrt(singly.surprise() / total + 1e-20)
-    return jnp.sum(_invert(joint) * bag.effect * root * root[:, None])
+    usual = min(1, _CLASSES_AN_IMAGE / len(bag.tags))
+    shown = jnp.where(bag.tags == UNKNOWN, usual, bag.tags == PRESENT)
+    change = jnp.sum(_invert(joint) * bag.effect * root * root[:, None])
+    return change + matmul(shown, bag.prospects.discovery)
 
 
-def simulated(
-    annotator: Annotator, annotations: Annotations, question: Question
-) -> Int[Array, "..."]:
-    """A label for each region; in a pool of images, for each pixel."""
-    xp = namespace(annotator.said_regions, question)
-    labels = xp.asarray(annotator.said_regions)[question.bag]
-    if annotator.masks is not None:
-        labels = annotator.masks.read(question.bag)
-    return xp.where(labels == UNLABELLED, NO_ANSWER, labels)
+def guess(bag: Expected, question: Question) -> Int[Array, "instance"]:
+    return jnp.where(bag.mask, bag.labels(), NO_ANSWER)
+
+
+def simulate(annotator: Annotator, annotations: Annotations, question: Question, _: Any) -> Array:
+    return said_at(annotator.said, question.bag)
+
+
+def draw(masks: Masks, question: Question, sampled: Any) -> Int[np.ndarray, "height width"]:
+    labels = masks.read(question.bag)
+    return np.where(labels == UNLABELLED, NO_ANSWER, labels)
+
+
+RULES = Rules(
+    name="segmentation",
+    seconds=50.0,
+    about=About.BAG,
+    form=Form.MASK,
+    sight=Sight.INSTANCES,
+    candidates=candidates,
+    observe=observe,
+    gain=gain,
+    guess=guess,
+    simulate=simulate,
+    draw=draw,
+    marking=MARKING,
+    prompt="Label the whole image with the brush or with polygons.",
+)
+ON_PIXELS = RULES._replace(observe=observe_pixels)

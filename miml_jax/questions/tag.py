@@ -1,56 +1,46 @@
 """Name one more class of the image, or say "nothing more"."""
 
-import jax
+from typing import Any
+
 import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float
 
 from miml_jax.bags import (
     ABSENT,
     NO_CLASS,
     PRESENT,
     UNKNOWN,
-    UNLABELLED,
     Annotations,
-    Bags,
     noisy_or,
-    unanswered_regions,
 )
-from miml_jax.numerics.arrays import Array, Integer, matmul, normalise
-from miml_jax.numerics.tracing import namespace
-from miml_jax.pixels import Pixels
-from miml_jax.questions.marking import Marking
-from miml_jax.questions.outlook import BagOutlook, impurity
+from miml_jax.numerics.arrays import Array, matmul, normalise
+from miml_jax.pixels import AnyBags
+from miml_jax.questions.kind import About, Form, Rules
+from miml_jax.questions.observations import (
+    Known,
+    Observations,
+    tag_rows,
+)
+from miml_jax.questions.outlook import (
+    BagOutlook,
+    Expected,
+    Sight,
+    impurity,
+)
 from miml_jax.questions.truth import Annotator
 from miml_jax.questions.values import Question
 
-SECONDS = 3.0
-MARKING = Marking(most=0, weight=0.0)  # the learner locates a tag itself
 
-
-def candidates(
-    bags: Bags, annotations: Annotations, covered: Bool[Array, "bag pixel"] | None = None
-) -> Bool[Array, "bag"]:
+def candidates(bags: AnyBags, known: Known) -> Bool[Array, "bag"]:
     """Some class is still unknown, and some region could show it."""
-    unknown = (annotations.tags == UNKNOWN).any(axis=1)
-    return unknown & unanswered_regions(bags, annotations).any(axis=1)
+    return (known.annotations.tags == UNKNOWN).any(axis=1) & known.open_regions(bags).any(axis=1)
 
 
-@jax.jit
-def with_tag(annotations: Annotations, bag: Integer, label: Integer) -> Annotations:
-    """`label` is in the bag. NO_CLASS means "nothing more", and NO_ANSWER changes nothing."""
-    tags = annotations.tags[bag]
-    tags = jnp.where(jnp.arange(len(tags)) == label, PRESENT, tags)
-    tags = jnp.where((label == NO_CLASS) & (tags == UNKNOWN), ABSENT, tags)
-    return annotations._replace(tags=jnp.asarray(annotations.tags).at[bag].set(tags))
-
-
-def observe(annotations: Annotations, question: Question, answer: Integer) -> Annotations:
-    return with_tag(annotations, question.bag, answer)
-
-
-def sampled_labels(pixels: Pixels, question: Question, answer: Integer) -> Int[Array, "pixel"]:
-    return np.full(pixels.regions.shape[1], UNLABELLED)
+def observe(bags: AnyBags, known: Known, question: Question, answer: Array) -> Observations:
+    """The learner locates a tag itself."""
+    tags = known.annotations.tags[question.bag]
+    rest = jnp.where((answer == NO_CLASS) & (tags == UNKNOWN), ABSENT, UNKNOWN)
+    return tag_rows(bags, question.bag, jnp.where(jnp.arange(len(tags)) == answer, PRESENT, rest))
 
 
 def gain(bag: BagOutlook) -> Float[Array, ""]:
@@ -67,21 +57,36 @@ def gain(bag: BagOutlook) -> Float[Array, ""]:
     shown = noisy_or(posteriors * bag.answerable[:, None], bag.unasked) * (bag.tags == UNKNOWN)
     chance = shown / jnp.maximum(shown.sum() + jnp.prod(1 - shown), 1e-9)
     doubt = (1 - shown) * matmul(weights, impurity(bag.posteriors))
-    return jnp.sum(chance * doubt * located(bag.effect) / (located(bag.variance) + noise) ** 2)
+    change = jnp.sum(chance * doubt * located(bag.effect) / (located(bag.variance) + noise) ** 2)
+    return bag.prospects.tag_lift * change + bag.prospects.tag_novelty
 
 
-def next_tags(
-    annotator: Annotator, annotations: Annotations, bags: Integer | Int[Array, "bag"]
-) -> Int[Array, "..."]:
-    """What each of `bags` would be tagged next: a class not yet named, or NO_CLASS."""
-    xp = namespace(annotator[:-1], annotations, bags)
+def guess(bag: Expected, question: Question) -> Array:
+    shown = jnp.where(bag.tags == UNKNOWN, noisy_or(bag.regions[:, :-1], bag.region_mask), 0.0)
+    shows_no_class = (bag.labels() == NO_CLASS).all(where=bag.mask)
+    nothing_more = (shown.max() < 0.5) & (bag.tags == PRESENT).any() | shows_no_class
+    return jnp.where(nothing_more, NO_CLASS, jnp.argmax(shown))
+
+
+def simulate(annotator: Annotator, annotations: Annotations, question: Question, _: Any) -> Array:
+    """A class not yet named, or NO_CLASS."""
     rows = annotator.said_tags, annotator.turns, annotator.truth.tags, annotations.tags
-    said, turns, true, so_far = (xp.asarray(table)[bags] for table in rows)
-    named = xp.take_along_axis(so_far, xp.maximum(said, 0), axis=-1) == PRESENT
-    left = (true == PRESENT) & ~named
-    turn = xp.argmin(xp.where(left, turns, np.inf), axis=-1, keepdims=True)
-    return xp.where(left.any(axis=-1), xp.take_along_axis(said, turn, axis=-1)[..., 0], NO_CLASS)
+    said, turns, true, so_far = (jnp.asarray(table)[question.bag] for table in rows)
+    left = (true == PRESENT) & (so_far[jnp.maximum(said, 0)] != PRESENT)
+    return jnp.where(left.any(), said[jnp.argmin(jnp.where(left, turns, jnp.inf))], NO_CLASS)
 
 
-def simulated(annotator: Annotator, annotations: Annotations, question: Question) -> Integer:
-    return next_tags(annotator, annotations, question.bag)
+RULES = Rules(
+    name="tag",
+    seconds=3.0,
+    about=About.BAG,
+    form=Form.LABEL,
+    sight=Sight.REGIONS,
+    candidates=candidates,
+    observe=observe,
+    gain=gain,
+    guess=guess,
+    simulate=simulate,
+    prompt="Choose one object in this image{}.",
+    none="nothing more",
+)

@@ -1,25 +1,26 @@
 """What a simulated annotator knows."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int, Shaped
 
-from miml_jax.bags import NO_ANSWER, Annotations
+from miml_jax.bags import NO_ANSWER, UNLABELLED, Annotations
 from miml_jax.numerics.arrays import Array
+from miml_jax.pixels import PixelTruth
 
 
 class Masks(NamedTuple):
-    """True masks, and how carelessly they are read."""
+    """True masks at their full size, and how carelessly they are read."""
 
-    read: Callable[
-        [int], Int[np.ndarray, "height width"]
-    ]  # a bag's classes at its image's own size; void is negative
+    read: Callable[[int], Int[np.ndarray, "height width"]]  # a bag's classes; void is negative
     counts: Shaped[np.ndarray, "bag classes"]  # pixels
     places: Int[np.ndarray, "bag pixel 2"]  # evenly drawn rows and columns; the pool's come first
     # The classes that the model's mask shows at a bag's `places`.
-    predicted: Callable[[int], Int[np.ndarray, "pixel"]] | None
+    predicted: Callable[[int], Int[np.ndarray, "pixel"]]
     random: np.random.Generator
     wrong: float = 0.0  # the share of answers that name another class
     misplaced: bool = False  # whether each click lands on a neighbour of its pixel
@@ -44,10 +45,17 @@ class Masks(NamedTuple):
 
 
 class Annotator(NamedTuple):
-    """Tags and regions are drawn in advance, so that all strategies meet the same annotator."""
+    """Its mistakes and choices are drawn in advance, so that all strategies meet the same one."""
 
-    truth: Annotations
+    truth: Annotations | PixelTruth
     turns: Float[Array, "bag classes"]  # a bag's tags are named in rising order of this
     said_tags: Int[Array, "bag classes"]  # what is said when that class's turn comes
     said_regions: Int[Array, "bag region"]
-    masks: Masks | None = None  # in a pool of images
+    said: Int[Array, "bag instance"]
+    picks: Float[Array, "bag instance"]  # of some instances, it points at that with the least
+
+
+def said_at(labels: Int[Array, "bag _"], *place: Any) -> Int[jax.Array, "..."]:
+    """Where the truth has no label, the answer is "can't tell"."""
+    said = jnp.asarray(labels)[place]
+    return jnp.where(said == UNLABELLED, NO_ANSWER, said)

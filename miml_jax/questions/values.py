@@ -2,18 +2,21 @@
 
 import collections
 import functools
-from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Int, Shaped
+from jaxtyping import Bool, Int, Shaped
 
-from miml_jax.bags import Bags
 from miml_jax.numerics.arrays import Array, Integer
-from miml_jax.numerics.tracing import namespace
+from miml_jax.numerics.tracing import to_host
 
 NO_QUESTION = -1  # the code of the kind, where compiled code asks nothing
+
+# By the name of its kind, an array with a row for each bag: scores, seconds, or what may be asked.
+Values = dict[str, Any]
 
 
 class Question(NamedTuple):
@@ -39,86 +42,64 @@ jax.tree_util.register_pytree_node(
 )
 
 
-def _entry(values: Any, question: Question) -> Shaped[Array, ""]:
-    return values[(question.bag, question.region)[: values.ndim]]
+def code_of(question: Question, kinds: Sequence[str]) -> Integer:
+    return kinds.index(question.kind) if isinstance(question.kind, str) else question.kind
 
 
-def _at(every: "Values", question: Question) -> Shaped[Array, ""]:
-    xp = namespace(every, question)
-    if isinstance(question.kind, str):
-        return _entry(xp.asarray(getattr(every, question.kind)), question)
-    if xp is np:
-        return _entry(np.asarray(every[int(question.kind)]), question)
-    return xp.stack([_entry(xp.asarray(values), question) for values in every])[question.kind]
+def is_at(rows: Shaped[Array, "bag ..."], question: Question) -> Bool[jax.Array, "bag ..."]:
+    """Which entry of one kind's `rows` has the bag and the region of the `question`."""
+    places = zip(jnp.indices(rows.shape), question[1:], strict=False)
+    return jnp.stack([index == own for index, own in places]).all(axis=0)
 
 
-def _updated(every: "Either", question: Question, value: Any) -> "Either":
-    xp = namespace(every, question, value)
-    code = every._fields.index(question.kind) if isinstance(question.kind, str) else question.kind
+@jax.jit
+def _at(every: Any, question: Question) -> Shaped[Array, ""]:
+    entries = [rows[question[1 : 1 + rows.ndim]] for rows in every]
+    return jnp.stack(entries)[code_of(question, every._fields)]
 
-    def with_value(index: int, values: Any) -> Shaped[Array, "bag ..."]:
-        is_it = (code == index) & (xp.arange(len(values)) == question.bag)
-        if values.ndim == 2:
-            is_it = is_it[:, None] & (xp.arange(values.shape[1]) == question.region)
-        return xp.where(is_it, xp.asarray(value, values.dtype), values)
 
-    return type(every)(*(with_value(*pair) for pair in enumerate(map(xp.asarray, every))))
+@jax.jit
+def _updated(every: Any, question: Question, value: Any) -> Any:
+    code = code_of(question, every._fields)
+    return every._make(
+        jnp.where((code == index) & is_at(rows, question), jnp.asarray(value, rows.dtype), rows)
+        for index, rows in enumerate(every)
+    )
 
 
 class PerQuestion(NamedTuple):
-    """A value for every candidate: its score, its seconds, or whether it may be asked."""
+    """A view of `Values` with a field for each kind. A pool with more kinds has more fields."""
 
     tag: Shaped[Array, "bag"]
     region: Shaped[Array, "bag region"]
     segmentation: Shaped[Array, "bag"]
 
     def at(self, question: Question) -> Shaped[Array, ""]:
-        return _at(self, question)
+        return to_host(_at(self, question))[()]
 
     def updated(self, question: Question, value: Any) -> "PerQuestion":
-        return _updated(self, question, value)
-
-
-class PerPixelQuestion(NamedTuple):
-    """The same for a pool of images, which has three more kinds."""
-
-    tag: Shaped[Array, "bag"]
-    region: Shaped[Array, "bag region"]
-    segmentation: Shaped[Array, "bag"]
-    point: Shaped[Array, "bag pixel"]
-    example: Shaped[Array, "bag classes"]  # the bag is where the search begins
-    fix: Shaped[Array, "bag"]
-
-    def at(self, question: Question) -> Shaped[Array, ""]:
-        return _at(self, question)
-
-    def updated(self, question: Question, value: Any) -> "PerPixelQuestion":
-        return _updated(self, question, value)
-
-
-Values = PerQuestion | PerPixelQuestion
-Either = TypeVar("Either", bound=Values)
+        return to_host(_updated(self, question, value))
 
 
 @functools.cache
-def values_type(kinds: tuple[str, ...]) -> Any:
-    """The class with a field for each of these `kinds`, which may include a user's own."""
-    for built_in in (PerQuestion, PerPixelQuestion):
-        if kinds == built_in._fields:
-            return built_in
-    fields = collections.namedtuple("PerQuestion", kinds)  # type: ignore[misc]
-    return type("PerQuestion", (fields,), {"at": _at, "updated": _updated, "__slots__": ()})
+def _view_type(kinds: tuple[str, ...]) -> Any:
+    if kinds == PerQuestion._fields:
+        return PerQuestion
+    methods = {"at": PerQuestion.at, "updated": PerQuestion.updated, "__slots__": ()}
+    return type("PerQuestion", (collections.namedtuple("PerQuestion", kinds),), methods)  # type: ignore[misc]
 
 
-def like(model: Either, values: Values) -> Either:
-    """The kinds of `values` that `model` has."""
-    return type(model)(*values[: len(model)])
+def view(values: Values, kinds: Sequence[str]) -> Any:
+    """The `PerQuestion` of `values`, with its fields in the order of `kinds`."""
+    own = tuple(kind for kind in kinds if kind in values)
+    return _view_type(own)(*(values[kind] for kind in own))
 
 
-def both(first: Values, second: Values) -> Any:
-    """The questions that both allow, of the kinds that both have."""
-    xp = namespace(first, second)
-    return type(min(first, second, key=len))(*map(xp.logical_and, first, second))
+def as_values(given: Any, kinds: Sequence[str]) -> Values:
+    """A mapping, a `PerQuestion`, or arrays in the order of `kinds`. Other kinds are left out."""
+    if not isinstance(given, Mapping):
+        given = dict(zip(getattr(given, "_fields", kinds), given, strict=False))
+    return {kind: given[kind] for kind in kinds if kind in given}
 
 
 class Strokes(NamedTuple):
@@ -129,28 +110,21 @@ class Strokes(NamedTuple):
     labels: Int[np.ndarray, "pixel"]
 
 
-def by_kind(bags: Bags, tag: Any, region: Any, segmentation: Any) -> PerQuestion:
-    """One value for all questions of each kind."""
-    full, count = namespace(tag, region, segmentation).full, len(bags.mask)
-    return PerQuestion(full(count, tag), full(bags.mask.shape, region), full(count, segmentation))
+def flattened(values: Sequence[Any]) -> Shaped[jax.Array, "question"]:
+    """All the values of a `PerQuestion` in a row, kind after kind."""
+    return jnp.concatenate([jnp.ravel(rows) for rows in values])
 
 
-def flattened(values: Sequence[Any], xp: Any) -> Shaped[Array, "question"]:
-    """All the values in a row, kind after kind."""
-    return xp.concatenate([xp.ravel(xp.asarray(rows)) for rows in values])
-
-
-def question_at(values: Values, index: Integer) -> Question:
+def question_at(values: Sequence[Any], index: Integer) -> Question:
     """The question at an `index` of `flattened(values)`, with the code of its kind."""
-    xp = namespace(index)
-    starts = xp.asarray(np.cumsum([0, *(np.size(rows) for rows in values[:-1])]))
-    widths = xp.asarray([np.shape(rows)[1] if np.ndim(rows) == 2 else 0 for rows in values])
-    kind = xp.sum(starts[1:] <= index)
-    bag, region = xp.divmod(index - starts[kind], xp.maximum(widths[kind], 1))
-    return Question(kind, bag, xp.where(widths[kind] > 0, region, -1))
+    starts = jnp.cumsum(jnp.array([0, *(rows.size for rows in values[:-1])]))
+    widths = jnp.array([rows.shape[1] if rows.ndim == 2 else 0 for rows in values])
+    kind = jnp.sum(starts[1:] <= index)
+    bag, region = jnp.divmod(index - starts[kind], jnp.maximum(widths[kind], 1))
+    return Question(kind, bag, jnp.where(widths[kind] > 0, region, -1))
 
 
-def named(question: Question, kinds: tuple[str, ...]) -> Question | None:
+def named(question: Question, kinds: Sequence[str]) -> Question | None:
     """A question with a code, as the host has it: with a name and plain numbers, or None."""
     kind, bag, region = map(int, question)
     return None if kind == NO_QUESTION else Question(kinds[kind], bag, region)

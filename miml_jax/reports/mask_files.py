@@ -1,7 +1,7 @@
 """The files for one image: its mask and, on request, an overlay, probabilities and doubt."""
 
 import io
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,20 +13,11 @@ from miml_jax.io.files import replacing
 from miml_jax.io.images import LabelMap, RGBImage
 from miml_jax.io.masks import write_mask
 from miml_jax.io.outputs import OutputFolder
+from miml_jax.sources.painting import probability_planes
 from miml_jax.sources.regions.paint import Probabilities, stretch
 from miml_jax.vision.overlays import overlay
 
 EXTRAS = {"overlays": ".jpg", "probabilities": ".tif", "doubt": ".png"}
-
-
-def _planes(labels: LabelMap, found: Probabilities) -> Iterator[UInt8[np.ndarray, "height width"]]:
-    """At the mask's size. Enlarging and rounding never make another class the likeliest."""
-    count, best = found.shape[-1], np.ones(labels.shape, np.uint8)
-    for label in range(count):
-        np.maximum(best, stretch(found[..., label], labels.shape), out=best)
-    for label in range(count):
-        own = labels == label if label < count - 1 else labels < 0
-        yield np.where(own, best, np.minimum(stretch(found[..., label], labels.shape), best - 1))
 
 
 def doubt_of(found: Probabilities) -> Float[np.ndarray, "height width"]:
@@ -70,7 +61,7 @@ class MaskFiles(NamedTuple):
             with folder.file(names["probabilities"]) as path, replacing(path) as file:
                 tifffile.imwrite(
                     file,
-                    (plane / np.float32(255) for plane in _planes(labels, found)),
+                    (plane / np.float32(255) for plane in probability_planes(labels, found)),
                     shape=(found.shape[-1], *labels.shape),
                     dtype=np.float32,
                     photometric="minisblack",

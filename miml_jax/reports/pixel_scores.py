@@ -14,12 +14,13 @@ from miml_jax.io.labelled import LabelledFolder
 from miml_jax.io.masks import report_unknown
 from miml_jax.learners import Model
 from miml_jax.learners.metrics import confusion
+from miml_jax.numerics.arrays import in_blocks
 from miml_jax.pixels import presence
 from miml_jax.reports.evaluation import Scores, region_scores
 from miml_jax.reports.prediction import for_images, predicted_masks
 from miml_jax.sources.describer import PixelDescriber
 from miml_jax.sources.image_files import ImageFile, image_file, leaving_out
-from miml_jax.sources.painting import likeliest, pixel_posteriors
+from miml_jax.sources.painting import likeliest
 from miml_jax.sources.workers import each_image
 from miml_jax.store.checkpoint import Run
 
@@ -54,7 +55,7 @@ def bag_scores(run: Run, test: Dataset, weights: str | None, cache: str | None) 
     def describe(name: str) -> None:
         bag, image = test.names.index(name), image_file(Path(str(test.folder), name))
         places = np.random.default_rng(0).integers(image.size, size=(4096, 2))
-        probabilities = pixel_posteriors(run.model.posteriors, describer.features(image, places))
+        probabilities = in_blocks(run.model.posteriors, describer.features(image, places))
         rows, columns = rescale_places(places, image.size, maps[bag].shape[1:]).T
         regions = maps[bag][:, rows, columns]
         members = (regions[..., None] == np.arange(len(posteriors[bag]))).any(axis=0)
@@ -74,7 +75,7 @@ class TestPixels(NamedTuple):
 
     def confusion(self, model: Model) -> Float[np.ndarray, "classes outputs"]:
         """An unbiased estimate of `mask_confusion`."""
-        posteriors = pixel_posteriors(model.posteriors, self.features)
+        posteriors = in_blocks(model.posteriors, self.features)
         return confusion(self.labels, likeliest(posteriors), posteriors.shape[1], self.weights)
 
 

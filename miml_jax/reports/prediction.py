@@ -4,10 +4,6 @@ import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-import numpy as np
-from jaxtyping import Float
-
-from miml_jax.bags import Bags
 from miml_jax.errors import InputError
 from miml_jax.io.bands import for_folder, read_for
 from miml_jax.io.images import find_images, output_names
@@ -15,31 +11,17 @@ from miml_jax.io.masks import is_written_mask
 from miml_jax.io.outputs import OutputFolder
 from miml_jax.io.rows import is_number, read_rows
 from miml_jax.io.spreadsheet import write_csv
-from miml_jax.learners import Model
-from miml_jax.numerics.arrays import capacity
 from miml_jax.reports.mask_files import MaskFiles
 from miml_jax.sources.describer import PixelDescriber, is_of_pixels
 from miml_jax.sources.image_files import image_file, leaving_out
 from miml_jax.sources.painting import Painting, paint_pixels
-from miml_jax.sources.regions.describe import Describer, Description
+from miml_jax.sources.regions.describe import Describer
 from miml_jax.sources.regions.folder import describe_folder
-from miml_jax.sources.regions.paint import paint, region_probabilities
+from miml_jax.sources.regions.paint import region_painting
 from miml_jax.sources.workers import each_image
 from miml_jax.store.checkpoint import Run
 
 _SCORES = "scores.csv"
-
-
-def image_posteriors(model: Model, description: Description) -> Float[np.ndarray, "classes"]:
-    """The probability that the image shows each class."""
-    count = len(description.areas)
-    padding = capacity(count) - count
-    bag = Bags(
-        np.pad(description.features, ((0, padding), (0, 0)))[None],
-        (np.arange(count + padding) < count)[None],
-        np.pad(description.areas, (0, padding))[None],
-    )
-    return np.asarray(model.bag_posteriors(bag))[0]
 
 
 def predicted_masks(
@@ -51,7 +33,6 @@ def predicted_masks(
     scale: float | None = None,
 ) -> Iterator[tuple[str, Painting]]:
     """Each image's mask at its own size. With a `scale`, it has probabilities too."""
-    posteriors = run.model.posteriors
     if not is_of_pixels(run.recipe):
         for item in describe_folder(folder, Describer(run.recipe, weights), names, cache):
             if (width := item.description.features.shape[1]) != run.num_features:
@@ -59,16 +40,15 @@ def predicted_masks(
                     f"The weights in {weights or 'use'} give {width} features, but the run was "
                     f"learned on {run.num_features}. Pass the run's own as --weights."
                 )
-            labels = paint(item.description, posteriors, item.size)
-            found = None if scale is None else region_probabilities(item.description, posteriors)
-            yield item.name, Painting(labels, image_posteriors(run.model, item.description), found)
+            painted = region_painting(item.description, run.model, item.size, scale is not None)
+            yield item.name, painted
         return
     describer = PixelDescriber(run.recipe, cache, weights)
 
     @leaving_out
     def predict(name: str) -> tuple[str, Painting]:
         image = image_file(folder / name, describer.store)
-        return name, paint_pixels(describer, image, posteriors, scale=scale)
+        return name, paint_pixels(describer, image, run.model, scale=scale)
 
     yield from each_image(predict, folder, names, "Painting")
 

@@ -10,7 +10,7 @@ from miml_jax.errors import InputError
 from miml_jax.io.bands import read_for
 from miml_jax.io.dataset import Dataset
 from miml_jax.io.images import RegionMap, RGBImage
-from miml_jax.questions import Question
+from miml_jax.questions import RULES, About, Form, Question
 from miml_jax.reports.report import QUESTIONS_SHOWN, ReportImages, spread
 from miml_jax.reports.simulation import Outcome
 from miml_jax.sources.regions.describe import Describer
@@ -31,10 +31,10 @@ def _image_and_regions(dataset: Dataset, bag: int) -> tuple[RGBImage, RegionMap]
 def question_image(pool: Dataset, question: Question, answer: Any) -> RGBImage:
     """The image that was asked about, with the answered regions in their classes' colours."""
     image, layers = _image_and_regions(pool, question.bag)
-    if question.kind == "tag":
-        return image
-    if question.kind == "segmentation":
+    if (kind := RULES[question.kind]).form is Form.MASK:
         return overlay(image, np.where(layers[0] >= 0, answer[layers[0]], -1), pool.colours)
+    if kind.about is About.BAG:
+        return image
     inside = (layers == question.region).any(axis=0)
     dimmed = np.where(inside[..., None], image, image // 2)
     return overlay(dimmed, np.where(inside, answer, -1), pool.colours)

@@ -59,7 +59,7 @@ def _curves(outcome: Outcome) -> Figure:
         for kind in kinds
     ]
     if kinds:
-        colours = [KIND_COLOURS[PIXEL_KINDS.index(kind)] for kind in kinds]
+        colours = [KIND_COLOURS[PIXEL_KINDS.index(kind) % len(KIND_COLOURS)] for kind in kinds]
         right.stackplot(np.sum(paid, axis=0), paid, labels=kinds, colors=colours)
         right.legend(loc="upper left", frameon=False)
     right.set(ylabel="seconds spent on each kind")

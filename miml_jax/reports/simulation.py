@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from miml_jax.active.loop import State
 from miml_jax.active.simulation import Step, states_at
+from miml_jax.active.state import State
 from miml_jax.bags import NO_ANSWER, NO_CLASS
 from miml_jax.io.dataset import Dataset
 from miml_jax.io.spreadsheet import write_csv
 from miml_jax.learners import Model
-from miml_jax.questions import Question
+from miml_jax.questions import RULES, About, Question
 from miml_jax.reports.evaluation import Scores, scores_of
 
 
@@ -44,6 +44,8 @@ class Row(NamedTuple):
     region: int | str
     answer: str
     seconds: float
+    row: int | str = ""  # of a pixel that was named: for strokes and regions, a middle one
+    column: int | str = ""
 
 
 def follow(
@@ -80,7 +82,7 @@ def follow(
 def answer_text(asked: Asked, pool: Dataset) -> str:
     """The answer in words. A segmentation lists its regions' labels in order, between bars."""
     question = asked.question
-    words = {NO_ANSWER: "void", NO_CLASS: "nothing more" if question.kind == "tag" else "no class"}
+    words = {NO_ANSWER: "void", NO_CLASS: RULES[question.kind].none}
     labels = np.atleast_1d(asked.answer)[: pool.bags.mask[question.bag].sum()]
     return "|".join(
         pool.classes[label] if label >= 0 else words[label] for label in labels.tolist()
@@ -92,7 +94,7 @@ def bag_rows(outcome: Outcome, pool: Dataset) -> list[Row]:
         Row(
             asked.question.kind,
             pool.names[asked.question.bag],
-            asked.question.region if asked.question.kind == "region" else "",
+            asked.question.region if RULES[asked.question.kind].about is About.REGION else "",
             answer_text(asked, pool),
             asked.seconds,
         )
@@ -100,10 +102,14 @@ def bag_rows(outcome: Outcome, pool: Dataset) -> list[Row]:
     ]
 
 
-def write_tables(folder: Path, outcome: Outcome, rows: list[Row], classes: Sequence[str]) -> None:
+def write_tables(
+    folder: Path, outcome: Outcome, rows: list[Row], classes: Sequence[str], places: bool = False
+) -> None:
     """`questions.csv` and `curve.csv`. A score that the test labels cannot give is left empty."""
-    questions = ((step, *row[:-1], round(row.seconds, 3)) for step, row in enumerate(rows, 1))
-    write_csv(folder / "questions.csv", ("step", *Row._fields), questions)
+    columns = Row._fields if places else Row._fields[:-2]
+    cut = (row._replace(seconds=round(row.seconds, 3))[: len(columns)] for row in rows)
+    questions = ((step, *row) for step, row in enumerate(cut, 1))
+    write_csv(folder / "questions.csv", ("step", *columns), questions)
     by_class = [f"{name}_{label}" for name in outcome.scores[0].by_class for label in classes]
     points = (
         [*point.values(), *np.ravel(list(scores.by_class.values())).tolist()]

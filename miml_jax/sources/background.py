@@ -1,26 +1,28 @@
 """Describes a folder's images while people answer, at the lowest priority.
 
 On a CPU that takes a process of its own, as threads share the interpreter and XLA's workers with
-the page. It ends when its parent does. An accelerator belongs to one process, so there it is a
-thread's work.
+the page. It ends when its parent does. An accelerator belongs to one process, so there the
+session's worker does it, a few images at a time.
 """
 
 import contextlib
+import itertools
 import json
 import logging
 import os
 import pickle
 import subprocess
 import sys
+import tempfile
 import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from miml_jax.io.dataset import Recipe
 from miml_jax.numerics.platforms import is_cpu
 from miml_jax.sources.describer import PixelDescriber
 from miml_jax.sources.image_files import UnreadableImage, image_file
 from miml_jax.sources.workers import each_image
+from miml_jax.vision.backbones.batching import calls_at_once
 
 Outcome = tuple[str, str | None]  # an image's name, and why it cannot be read
 _PROGRAM = """
@@ -62,42 +64,60 @@ class Background:
     def __init__(self, describer: PixelDescriber, folder: Path) -> None:
         self._describer, self._folder = describer, folder
         self._process: subprocess.Popen[bytes] | None = None
-        self._stopped = False
+        self._left: Sequence[str] = ()
+        self._here: Iterator[Outcome] | None = None
+        self._is_stopped, self._lock = False, threading.Lock()
+        self._files = contextlib.ExitStack()
+
+    def start(self, names: Sequence[str]) -> None:
+        with self._lock, contextlib.suppress(BrokenPipeError):
+            self._left = names
+            if self._is_stopped or not (is_cpu() and names):
+                return
+            # A file, unlike a pipe, can be read without waiting on any system.
+            path = Path(self._files.enter_context(tempfile.TemporaryDirectory()), "outcomes")
+            out, self._lines = (self._files.enter_context(path.open(mode)) for mode in ("wb", "rb"))
+            self._process = process = self._files.enter_context(
+                subprocess.Popen(
+                    [sys.executable, "-c", _PROGRAM],
+                    stdin=subprocess.PIPE,
+                    stdout=out,
+                    stderr=subprocess.DEVNULL,
+                    start_new_session=True,
+                )
+            )
+            assert process.stdin
+            job = self._describer.recipe, self._describer.cache, self._folder, names
+            process.stdin.write(pickle.dumps(sys.path) + pickle.dumps(job))
+            process.stdin.flush()
 
     def stop(self) -> None:
-        self._stopped = True
-        if self._process:
-            self._process.kill()
+        with self._lock, contextlib.suppress(BrokenPipeError), self._files:
+            self._is_stopped = True
+            if self._process:
+                self._process.kill()
 
-    def _apart(self, recipe: Recipe, names: Sequence[str]) -> Iterator[Outcome]:
-        pipe, job = subprocess.PIPE, (recipe, self._describer.cache, self._folder, names)
-        command = [sys.executable, "-c", _PROGRAM]
-        with (
-            contextlib.suppress(BrokenPipeError),
-            subprocess.Popen(
-                command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, start_new_session=True
-            ) as process,
-        ):
-            assert process.stdin and process.stdout
-            self._process = process
-            if not self._stopped:
-                process.stdin.write(pickle.dumps(sys.path) + pickle.dumps(job))
-                process.stdin.flush()
-                for line in process.stdout:
+    def finished(self) -> list[Outcome]:
+        """The names that the describer's store has got since the last call, in order."""
+        with self._lock:
+            if self._is_stopped or not self._left:
+                return []
+            if self._process:
+                has_ended = self._process.poll() is not None
+                whole, _, rest = self._lines.read().rpartition(b"\n")
+                self._lines.seek(-len(rest), os.SEEK_CUR)
+                if found := [tuple(json.loads(line)) for line in whole.splitlines()]:
                     self._describer.store.refresh()
-                    yield tuple(json.loads(line))
-
-    def describe(self, names: Sequence[str]) -> Iterator[Outcome]:
-        """Each name, in order, once the describer's store has it."""
-        done = 0
-        for outcome in self._apart(self._describer.recipe, names) if is_cpu() and names else ():
-            done += 1
-            yield outcome
-        if self._stopped or done == len(names):
-            return
-        if is_cpu():
-            logging.getLogger(__name__).warning("Describing goes on here, as its process ended.")
-        for outcome in _outcomes(self._describer, self._folder, names[done:]):
-            if self._stopped:
-                return
-            yield outcome
+                elif has_ended:
+                    logging.getLogger(__name__).warning(
+                        "Describing goes on here, as its process ended."
+                    )
+                    self._process = None
+            else:
+                here, self._here = (
+                    self._here or _outcomes(self._describer, self._folder, self._left),
+                    None,
+                )
+                found, self._here = list(itertools.islice(here, calls_at_once())), here
+            self._left = self._left[len(found) :]
+            return found

@@ -13,7 +13,7 @@ from jaxtyping import Float, Real
 
 from miml_jax.errors import InputError
 from miml_jax.io.bags_file import recipe_to_json
-from miml_jax.io.bands import Planes, as_shown, read_for, read_planes, scaling_in
+from miml_jax.io.bands import Planes, as_shown, planes_of, read_for, read_planes, scaling_in
 from miml_jax.io.dataset import Recipe
 from miml_jax.io.feature_store import FeatureStore
 from miml_jax.io.images import (
@@ -22,16 +22,24 @@ from miml_jax.io.images import (
     RGBImage,
     rescale_places,
     resize,
+    to_lab,
 )
+from miml_jax.numerics.arrays import in_blocks
 from miml_jax.sources.backbones import checked_weights, open_backbone
-from miml_jax.sources.image_files import ImageFile, UnreadableImage, image_file
+from miml_jax.sources.image_files import (
+    AnyImage,
+    ImageArray,
+    ImageFile,
+    UnreadableImage,
+    image_file,
+)
 from miml_jax.sources.regions import grouping
 from miml_jax.sources.regions.describe import working_size
 from miml_jax.sources.regions.pooling import PartMap, patch_pooling
 from miml_jax.vision import filters
 from miml_jax.vision.backbones import dinov2
 from miml_jax.vision.backbones.own import Backbone
-from miml_jax.vision.pixel_features import Projected, basis_in, learn_basis, pixel_features, project
+from miml_jax.vision.pixel_features import TokenGrid, basis_in, features_at, learn_basis, project
 from miml_jax.vision.tiles import Tokens, default_scale, image_tokens, patch_grid
 
 SAMPLE, PAIRS = 1024, 128  # pixels surveyed in an image, and how many of them with a neighbour
@@ -58,7 +66,7 @@ def size_within(size: tuple[int, int], longest: int) -> tuple[int, int]:
     return max(1, round(scale * size[0])), max(1, round(scale * size[1]))
 
 
-def _sampled_places(image: ImageFile) -> Places:
+def _sampled_places(image: AnyImage) -> Places:
     random = np.random.default_rng(int(image.content[:16], 16))
     places = random.integers(image.size, size=(SAMPLE, 2))
     beside = places[:PAIRS] + np.eye(2, dtype=int)[np.arange(PAIRS) % 2]
@@ -68,7 +76,8 @@ def _sampled_places(image: ImageFile) -> Places:
 class PixelDescriber:
     """Any thread may call it. It has features once its recipe has a basis: see `with_basis`.
 
-    `weights` is a folder with DINOv2's files, where it is not the one that the recipe names.
+    `weights` is a folder with DINOv2's files, where it is not the one that the recipe names. A
+    `backbone` is the function that the recipe names, where that cannot be imported.
     """
 
     def __init__(
@@ -76,15 +85,16 @@ class PixelDescriber:
         recipe: Recipe,
         cache: str | Path | FeatureStore | None = None,
         weights: str | Path | None = None,
+        backbone: Backbone | None = None,
     ) -> None:
         if weights and recipe.features in dinov2.MODELS:
             checked_weights(recipe, weights)
         self.store = cache if isinstance(cache, FeatureStore) else FeatureStore(cache)
         self.recipe, self.cache, self._weights = recipe, self.store.folder, weights
-        self._backbone: Backbone | None = None
+        self._backbone = backbone
         self._loading = threading.Lock()
         self.planes = functools.lru_cache(4)(self._planes)
-        self._projected = functools.lru_cache(4)(self._project)
+        self.token_grid = functools.lru_cache(4)(self._project)
         stored = recipe_to_json(recipe)
         weights_identity = [stored["arrays"].get(name) for name in ("textons", "probe")]
         self._identity = [recipe.features, recipe.options.get("sha256"), *weights_identity]
@@ -98,26 +108,30 @@ class PixelDescriber:
             arrays={**self.recipe.arrays, **basis._asdict()},
             groups=(basis.token_axes.shape[1], len(basis.filter_centre)),
         )
-        return PixelDescriber(recipe, self.store, self._weights)
+        return PixelDescriber(recipe, self.store, self._weights, self._backbone)
 
-    def _scale(self, image: ImageFile) -> float:
+    def _scale(self, image: AnyImage) -> float:
         return self.recipe.options.get("scale") or default_scale(image.size)
 
-    def grid(self, image: ImageFile) -> tuple[int, int]:
+    def grid(self, image: AnyImage) -> tuple[int, int]:
         """The rows and columns of the backbone's patches."""
         return patch_grid(image.size, self._scale(image))
 
-    def filtered_size(self, image: ImageFile) -> tuple[int, int]:
+    def filtered_size(self, image: AnyImage) -> tuple[int, int]:
         """Filters and masks work at the image's own size, or at twice the scale if that is less."""
         shrink = min(1.0, 2 * self._scale(image))
         return max(1, round(shrink * image.size[0])), max(1, round(shrink * image.size[1]))
 
-    def pixels(self, image: ImageFile) -> RGBImage:
+    def pixels(self, image: AnyImage) -> RGBImage:
         """The image as it is shown, at its `filtered_size`."""
         return as_shown(self.planes(image))
 
-    def _planes(self, image: ImageFile) -> Planes:
+    def _planes(self, image: AnyImage) -> Planes:
         """The image as the filters see it."""
+        if isinstance(image, ImageArray):
+            return planes_of(
+                image.values, scaling_in(self.recipe.options), self.filtered_size(image)
+            )
         self._refuse_if_changed(image)
         try:
             return read_planes(
@@ -138,12 +152,12 @@ class PixelDescriber:
         if image_file(image.path, self.store).content != image.content:
             raise UnreadableImage(f"{image.path} has changed since the folder was read.")
 
-    def key(self, image: ImageFile, *what: Any) -> bytes:
+    def key(self, image: AnyImage, *what: Any) -> bytes:
         """Under which the store keeps `what` of the image."""
         scale = round(self._scale(image), 6)
         return json.dumps([_CACHE_VERSION, *what, *self._identity, scale, image.content]).encode()
 
-    def tokens(self, image: ImageFile) -> Tokens:
+    def tokens(self, image: AnyImage) -> Tokens:
         key = self.key(image, "tokens")
         if (tokens := self.store.load(key, Tokens)) is None:
             grid = self.grid(image)
@@ -153,11 +167,11 @@ class PixelDescriber:
             self.store.save(key, tokens)
         return tokens
 
-    def survey(self, image: ImageFile) -> Survey:
+    def survey(self, image: AnyImage) -> Survey:
         key = self.key(image, "survey", self.recipe.regions)
         if (survey := self.store.load(key, Survey)) is None:
             tokens, places = self.tokens(image), _sampled_places(image)
-            lab = filters.to_lab(resize(self.pixels(image), working_size(image.size)))
+            lab = to_lab(resize(self.pixels(image), working_size(image.size)))
             fine_map, cues = grouping.superpixels(lab), None
             if self.recipe.features in dinov2.MODELS:
                 step = 1 + max(tokens.steps.shape) // 64  # superpixels are coarser still
@@ -171,20 +185,20 @@ class PixelDescriber:
             self.store.save(key, survey := Survey(places, responses.astype(np.float16), *maps))
         return survey._replace(responses=survey.responses.astype(np.float32))
 
-    def has_survey(self, image: ImageFile) -> bool:
+    def has_survey(self, image: AnyImage) -> bool:
         return self.store.has(self.key(image, "survey", self.recipe.regions))
 
-    def responses(self, image: ImageFile, places: Places) -> Float[np.ndarray, "pixel filter+3"]:
+    def responses(self, image: AnyImage, places: Places) -> Float[np.ndarray, "pixel filter+3"]:
         """`filters.responses_at` these rows and columns of the image at its own size."""
         nearest = rescale_places(places, image.size, self.filtered_size(image))
-        return filters.responses_at(self.planes(image), *nearest.T)
+        return filters.responses_at(self.planes(image), nearest)
 
-    def _project(self, image: ImageFile) -> Projected:
+    def _project(self, image: AnyImage) -> TokenGrid:
         return project(self.tokens(image), basis_in(self.recipe.arrays))
 
     def features(
         self,
-        image: ImageFile,
+        image: AnyImage,
         places: Real[np.ndarray, "pixel 2"],
         responses: Float[np.ndarray, "pixel filter+3"] | None = None,
     ) -> Float[np.ndarray, "pixel feature"]:
@@ -193,6 +207,5 @@ class PixelDescriber:
         Rows and columns may be fractions, if there are `responses`.
         """
         responses = self.responses(image, places) if responses is None else responses
-        down, across = ((places + 0.5) / image.size).T
-        basis = basis_in(self.recipe.arrays)
-        return pixel_features(self._projected(image), basis, (down, across), responses)
+        shares = ((places + 0.5) / image.size).astype(np.float32)
+        return in_blocks(functools.partial(features_at, self.token_grid(image)), shares, responses)

@@ -28,7 +28,8 @@ def _around(
 
 def filter_tokens(tile: RGBImage) -> Float[np.ndarray, "row column channel"]:
     """The mean and spread of the local filters in each patch, and both over its surroundings."""
-    found = np.arcsinh(filters.responses(filters.to_lab(_halved(tile))) / filters.TYPICAL)
+    half = _halved(tile)
+    found = np.arcsinh(filters.responses_on(half, half.shape[:2])[..., :-3] / filters.TYPICAL)
     cells = found.reshape(len(found) // _CELL, _CELL, -1, _CELL, found.shape[-1])
     tokens = np.concatenate([cells.mean(axis=(1, 3)), cells.std(axis=(1, 3))], axis=-1)
     return np.concatenate([tokens, _around(tokens, 2.0)], axis=-1)

@@ -1,12 +1,15 @@
 """Identifies image files by their content, and remembers that by path, size and time."""
 
+import dataclasses
+import hashlib
 import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import numpy as np
-from jaxtyping import Int, UInt8
+from jaxtyping import Int, Shaped, UInt8
+from numpy.typing import ArrayLike
 
 from miml_jax.errors import InputError
 from miml_jax.io import tiff
@@ -20,6 +23,39 @@ class ImageFile(NamedTuple):
     path: Path
     content: str  # the SHA-256 of the file
     size: tuple[int, int]  # the upright image's own height and width
+
+
+@dataclasses.dataclass(frozen=True)
+class ImageArray:
+    values: Shaped[np.ndarray, "height width band"] = dataclasses.field(compare=False)
+    content: str
+    size: tuple[int, int]
+
+
+AnyImage = ImageFile | ImageArray
+
+
+def image_array(image: ArrayLike) -> ImageArray:
+    """`[height, width]` or `[height, width, band]`, as the same values in a TIFF file would be."""
+    values = np.asarray(image)
+    if values.ndim not in (2, 3) or values.dtype.kind not in "buif" or not values.size:
+        raise InputError(
+            "An image is an array of numbers, [height, width] or [height, width, band], and not "
+            f"one of shape {values.shape} and type {values.dtype}."
+        )
+    if (
+        values.dtype.kind in "ui"
+        and values.itemsize == 8
+        and 0 <= values.min() <= values.max() < 256
+    ):
+        values = values.astype(np.uint8)  # as a list of lists has them
+    values = np.ascontiguousarray(
+        np.atleast_3d(values * np.uint8(255) if values.dtype == bool else values)
+    )
+    if values.shape[2] > min(values.shape[:2]) and values.shape[2] > 4:
+        raise InputError(f"The bands come last in an image, unlike in one of shape {values.shape}.")
+    digest = hashlib.sha256(f"{values.shape}{values.dtype}".encode() + values.tobytes())
+    return ImageArray(values, digest.hexdigest(), values.shape[:2])
 
 
 class UnreadableImage(InputError):

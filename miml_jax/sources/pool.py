@@ -1,5 +1,6 @@
 """The folder of images that a run labels, as bags of regions and of sampled pixels."""
 
+import hashlib
 import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int, UInt8
 
-from miml_jax.bags import Bags, pack
+from miml_jax.bags import pack
 from miml_jax.io.bags_file import PackedMaps
 from miml_jax.io.dataset import Recipe
 from miml_jax.io.images import (
@@ -18,12 +19,13 @@ from miml_jax.io.images import (
     rescale_places,
     resize_labels,
 )
-from miml_jax.pixels import Pixels
+from miml_jax.pixels import FeatureGroups, PixelBags
 from miml_jax.sources.describer import PAIRS, SAMPLE, PixelDescriber, size_within
 from miml_jax.sources.folder import Folder
 from miml_jax.sources.image_files import ImageFile
 from miml_jax.sources.regions.pooling import histograms
 from miml_jax.sources.workers import each_image
+from miml_jax.vision.backbones.own import Backbone
 
 _POOL_PIXELS, _FEWEST, _MOST = 20480, 16, 512  # sampled in all, and in one image
 _KEPT = 64  # the most sampled pixels of a bag that the store keeps
@@ -36,7 +38,7 @@ class PoolImage(NamedTuple):
 
 
 class Pool(NamedTuple):
-    """A bag for each image, in the order of their contents, so that names never matter.
+    """A bag for each image, in the order of their names.
 
     Of a large folder, or one that is still being described, it holds a part: see `folder.py`.
     """
@@ -44,13 +46,14 @@ class Pool(NamedTuple):
     folder: Path
     images: list[PoolImage]
     bag_by_content: dict[str, int]
-    bags: Bags  # each region has the mean features of its surveyed pixels
-    pixels: Pixels
-    sampled: Int[np.ndarray, "bag pixel 2"]  # the surveyed pixels; those of `pixels` come first
+    bags: PixelBags
+    neighbours: Float[np.ndarray, "bag pair feature"]  # of a pixel next to each of the first few
+    sampled: Int[np.ndarray, "bag pixel 2"]  # the surveyed pixels; those of `bags` come first
     region_maps: Sequence[RegionMap]
     describer: PixelDescriber
     source: Folder
     basis: tuple[str, ...]  # the contents of the images that scale the features
+    key: str  # the same for pools of the same images and basis
 
     def whole(self) -> "Pool":
         """With the rest of the folder after its own images. Those have a `file`, but no bag."""
@@ -72,15 +75,19 @@ class Pool(NamedTuple):
         return size_within(self.images[bag].size, longest)
 
     def points(self, bag: int) -> Places:
-        """Where the bag's `pixels` are."""
-        return self.sampled[bag, : self.pixels.regions.shape[1]]
+        """Where the bag's instances are."""
+        return self.sampled[bag, : self.bags.mask.shape[1]]
+
+    def sizes(self) -> Float[np.ndarray, "bag"]:
+        """How many pixels each image has."""
+        return np.array([np.prod(image.size) for image in self.images], np.float32)
 
     def features_at(self, bag: int, places: Places) -> Float[np.ndarray, "pixel feature"]:
         """The features at any rows and columns. A surveyed pixel needs no filtering again."""
         if len(places) > 1 or not (match := (self.sampled[bag] == places).all(axis=1)).any():
             return self.describer.features(self.file(bag), places)
-        if (index := match.argmax()) < self.pixels.regions.shape[1]:
-            return np.asarray(self.pixels.features[bag, [index]])
+        if (index := match.argmax()) < self.bags.mask.shape[1]:
+            return np.asarray(self.bags.features[bag, [index]])
         responses = self.describer.survey(self.file(bag)).responses[[index]]
         return self.describer.features(self.file(bag), places, responses)
 
@@ -98,7 +105,7 @@ class _Bag(NamedTuple):
     packed_map: UInt8[np.ndarray, "byte"]
     sampled: Int[np.ndarray, "surveyed 2"]
     pixel_features: Float[np.ndarray, "pixel feature"]
-    pixel_regions: Int[np.ndarray, "pixel"]
+    members: Int[np.ndarray, "pixel layer"]
     neighbours: Float[np.ndarray, "pair feature"]
 
 
@@ -110,7 +117,7 @@ def _bag(describer: PixelDescriber, image: ImageFile, count: int) -> _Bag:
     members = (regions[..., None] == np.arange(len(areas))).any(axis=0).astype(np.float32)
     means = members.T @ features[:SAMPLE] / np.maximum(members.sum(axis=0), 1)[:, None]
     neighbours = features[SAMPLE : SAMPLE + min(count // 8, PAIRS)].copy()
-    own = features[:count].copy(), regions[0, :count].astype(np.int32), neighbours
+    own = features[:count].copy(), regions[:, :count].T.astype(np.int32), neighbours
     (maps := PackedMaps()).append(layers)
     return _Bag(means, areas, np.frombuffer(maps.packed[0], np.uint8), places[:SAMPLE], *own)
 
@@ -119,7 +126,7 @@ def _by_content(files: Mapping[str, ImageFile]) -> list[PoolImage]:
     found: dict[str, PoolImage] = {}
     for name, (_, content, size) in sorted(files.items()):
         found.setdefault(content, PoolImage(content, [], size)).names.append(name)
-    return [found[content] for content in sorted(found)]
+    return list(found.values())
 
 
 def _bags_of(images: Sequence[PoolImage]) -> dict[str, int]:
@@ -142,7 +149,9 @@ def pool_of(
 
     def bag(name: str) -> _Bag:
         """A large pool keeps its bags, which are small, so that it opens quickly."""
-        if (found := own.store.load(key := own.key(files[name], "bag", *identity), _Bag)) is None:
+        if (
+            found := own.store.load(key := own.key(files[name], "pixel bag", *identity), _Bag)
+        ) is None:
             found = _bag(own, files[name], count)
             if count <= _KEPT:
                 own.store.save(key, found)
@@ -151,24 +160,36 @@ def pool_of(
     names = [image.names[0] for image in images]
     bags = each_image(bag, folder.path, names, None if quietly else "Sampling")
     features, areas, maps, sampled, *rows = zip(*bags, strict=True)
-    totals = np.array([np.prod(image.size) for image in images], np.float32)
-    is_filter = np.repeat([False, True], own.recipe.groups)
-    pixels, regions, neighbours = map(np.stack, rows)
+    pixels, members, neighbours = map(np.stack, rows)
+    places, mask = np.stack(sampled)[:, :count], np.zeros((len(images), count), bool)
+    for row, drawn in zip(mask, places, strict=True):
+        row[np.unique(drawn @ (1 << 32, 1), return_index=True)[1]] = True
+    shares = (mask / mask.sum(axis=1, keepdims=True)).astype(np.float32)
+    lots = np.array([int(image.content[:6], 16) for image in images], np.float32)
+    about = places, pack(features, areas, names), members, lots, FeatureGroups(*own.recipe.groups)
+    contents = [image.content for image in images]
     return Pool(
         folder=folder.path,
         images=images,
         bag_by_content=_bags_of(images),
-        bags=pack(features, areas, names),
-        pixels=Pixels(pixels, regions, neighbours, totals, is_filter),
+        bags=PixelBags(pixels, mask, shares, *about),
+        neighbours=neighbours,
         sampled=np.stack(sampled),
         region_maps=PackedMaps([one.tobytes() for one in maps]),
         describer=own,
         source=folder,
         basis=basis,
+        key=hashlib.sha256(str((contents, identity)).encode()).hexdigest(),
     )
 
 
-def describe_pool(folder: Path, names: Sequence[str], recipe: Recipe, cache: Path) -> Pool:
+def describe_pool(
+    folder: Path,
+    names: Sequence[str],
+    recipe: Recipe,
+    cache: Path,
+    backbone: Backbone | None = None,
+) -> Pool:
     """Describes all the images into the `cache`, and makes them one pool however many they are."""
-    source = Folder(folder, names, PixelDescriber(recipe, cache))
+    source = Folder(folder, names, PixelDescriber(recipe, cache, backbone=backbone))
     return pool_of(source, source.chosen(names))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from miml_jax.bags import NO_ANSWER, UNLABELLED
+from miml_jax.questions import RULES, About, Form, Rules
 from miml_jax.store.catalogue import Catalogue, relabel
 from miml_jax.store.drawings import pack_drawing, unpack_drawing
 
@@ -25,9 +26,20 @@ class Answer(NamedTuple):
     origin: str | None = None  # what it was imported from; a later import of that replaces it
     undone: bool = False
 
+    @property
+    def rules(self) -> Rules:
+        return RULES[self.kind]
+
+    def is_mask(self) -> bool:
+        return self.rules.form is Form.MASK
+
+    def is_pooled(self) -> bool:
+        """Whether its label is only true of most of its pixels."""
+        return self.rules.about is About.REGION
+
     def can_erase(self) -> bool:
         """Strokes from the page say "can't tell" where they take earlier labels away."""
-        return self.kind == "fix" and self.source in ("page", "strokes")
+        return self.rules.form is Form.STROKE and self.source in ("page", "strokes")
 
 
 def _relabelled(answer: Answer, table: Sequence[int | None]) -> Answer | None:
@@ -38,7 +50,7 @@ def _relabelled(answer: Answer, table: Sequence[int | None]) -> Answer | None:
     if not answer.pixels:
         return answer._replace(present=present) if present else None
     drawing = unpack_drawing(answer.pixels)
-    unknown = NO_ANSWER if answer.kind == "segmentation" or answer.can_erase() else UNLABELLED
+    unknown = NO_ANSWER if answer.is_mask() or answer.can_erase() else UNLABELLED
     labels = relabel(drawing.labels, table, unknown)
     pixels = pack_drawing(drawing._replace(labels=labels))
     return None if (labels == UNLABELLED).all() else answer._replace(present=present, pixels=pixels)

@@ -131,12 +131,15 @@ class Store:
         ids, indices = catalogue.ids_by_name(), catalogue.indices()
         return [indices[ids[fold(name)]] for name in given.names]
 
-    def contents(self) -> tuple[Catalogue, list[Answer]]:
-        """The classes and all answers in order, the undone ones too, as of one moment."""
+    def contents(self, catalogue: Catalogue | None = None) -> tuple[Catalogue, list[Answer]]:
+        """The classes and all answers in order, the undone ones too, as of one moment.
+
+        The answers are in the classes of the stored `catalogue`, or of a given one.
+        """
         with self._explained(), self.connection:
             self.connection.execute("BEGIN")
             rows = self._rows(f"SELECT {', '.join(Answer._fields)} FROM answers ORDER BY id")
-            catalogue = self.catalogue()
+            catalogue = catalogue or self.catalogue()
         stored = [
             Answer(*row[:5], *(tuple(json.loads(listed)) for listed in row[5:7]), *row[7:])  # type: ignore[arg-type]
             for row in rows

@@ -1,44 +1,37 @@
-"""Saves and loads a run's model: arrays through Orbax, and everything else in `run.json`.
+"""A run's model, as it is stored in `run.json` and applied to arrays."""
 
-Each save is a new numbered Orbax step. It is read back, and `run.json` is switched to it last, so a
-kill at any moment leaves either the old model or the new one.
-"""
-
-import dataclasses
-import json
-import shutil
-import tempfile
-import typing
+import contextlib
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Shaped, UInt8
+from jaxtyping import Float, UInt8
+from numpy.typing import ArrayLike
 
-from miml_jax import kernels
 from miml_jax.errors import InputError
 from miml_jax.io.bags_file import recipe_from_json, recipe_to_json
 from miml_jax.io.classes import Classes, named_classes
 from miml_jax.io.dataset import Dataset, Recipe
-from miml_jax.io.files import read_json, replacing
 from miml_jax.learners import LEARNERS, Model
+from miml_jax.quality import USUAL_SCALE
+from miml_jax.sources.arrays import describer_of, paint_array
+from miml_jax.sources.image_files import image_array
+from miml_jax.sources.painting import grid_features, probability_planes
+from miml_jax.store.checks import load_check
+from miml_jax.store.values import load_header, load_value, save_value
+from miml_jax.vision.pixel_features import TokenGrid
 
 FORMAT, VERSION = "miml-jax run", 2
 ANSWERS = "answers.sqlite"  # present in the runs that people have answered
-_KERNELS = {
-    "linear": kernels.Linear,
-    "polynomial": kernels.Polynomial,
-    "rbf": kernels.RBF,
-    "chi-squared": kernels.ChiSquared,
-    "scaled": kernels.Scaled,
-    "columns": kernels.Columns,
-    "mixture": kernels.Mixture,
-}
 
 
 class Run(NamedTuple):
-    """All that it takes to predict."""
+    """All that it takes to predict.
+
+    Its methods take an image as `[height, width]` or `[height, width, band]`, with the values that
+    its file would have. `weights` is a folder with DINOv2's files, as `--weights`.
+    """
 
     learner: str  # a key of `learners.LEARNERS`
     model: Model
@@ -46,6 +39,34 @@ class Run(NamedTuple):
     colours: UInt8[np.ndarray, "classes 3"]
     recipe: Recipe
     num_features: int
+    calibration: float = USUAL_SCALE  # of the probabilities, as the run's check has found it
+
+    def predict(
+        self, image: ArrayLike, weights: str | None = None
+    ) -> UInt8[np.ndarray, "height width"]:
+        """The mask that `miml predict` writes: each pixel's class, or 255 for none of them."""
+        labels = paint_array(self.model, self.recipe, image_array(image), weights).labels
+        return np.where(labels < 0, 255, labels).astype(np.uint8)
+
+    def probabilities(
+        self, image: ArrayLike, weights: str | None = None
+    ) -> Float[np.ndarray, "height width classes"]:
+        """Those that `miml predict` writes. What a pixel lacks of 1 is "none of the classes"."""
+        own = self.model, self.recipe, image_array(image), weights, self.calibration
+        labels, _, found = paint_array(*own)
+        assert found is not None
+        return np.dstack(list(probability_planes(labels, found))[:-1]) / np.float32(255)
+
+    def features(
+        self, image: ArrayLike, weights: str | None = None
+    ) -> Float[np.ndarray, "row column feature"]:
+        """What `model.posteriors` takes. A very large image has them at a smaller size."""
+        describer, own = describer_of(self.recipe, weights), image_array(image)
+        return grid_features(describer, own, describer.filtered_size(own))
+
+    def tokens(self, image: ArrayLike, weights: str | None = None) -> TokenGrid:
+        """The backbone's part of the features, for `pixel_features` and `paint`."""
+        return describer_of(self.recipe, weights).token_grid(image_array(image))
 
 
 def run_of(learner: str, model: Model, dataset: Dataset) -> Run:
@@ -62,123 +83,6 @@ def mask_classes(run: Run) -> Classes:
         indices=tuple(run.recipe.options.get("mask_values", plain.indices)),
         coloured=not np.array_equal(run.colours, plain.colours),
     )
-
-
-def _flatten(value: Any, arrays: dict[str, Shaped[np.ndarray, "..."]]) -> Any:
-    """`value` as JSON, with its arrays moved into `arrays`."""
-    if value is None or isinstance(value, bool | int | float | str):
-        return value
-    if isinstance(value, np.ndarray | np.generic | jax.Array):
-        array = np.asarray(value)
-        if array.size == 0:  # Orbax rejects these
-            return {"empty": array.shape, "dtype": array.dtype.name}
-        arrays[name := str(len(arrays))] = array
-        return {"array": name}
-    if isinstance(value, tuple):
-        parts = [_flatten(part, arrays) for part in value]
-        names = getattr(value, "_fields", None)
-        return {"fields": dict(zip(names, parts, strict=True))} if names else parts
-    for name, kind in _KERNELS.items():
-        if type(value) is kind:
-            parts = [(field.name, getattr(value, field.name)) for field in dataclasses.fields(kind)]
-            return {"kernel": name, "fields": {key: _flatten(part, arrays) for key, part in parts}}
-    raise InputError(f"Only the built-in kernels can be saved, and the model holds {value!r}.")
-
-
-def _rebuild(node: Any, kind: Any, arrays: dict[str, Shaped[np.ndarray, "..."]]) -> Any:
-    if isinstance(node, list):
-        return tuple(_rebuild(part, None, arrays) for part in node)
-    if not isinstance(node, dict):
-        return node
-    if "array" in node:
-        return jax.device_put(arrays[node["array"]])
-    if "empty" in node:
-        return np.zeros(node["empty"], node["dtype"])
-    kind = _KERNELS[node["kernel"]] if "kernel" in node else kind
-    hints = typing.get_type_hints(kind)
-    return kind(**{key: _rebuild(part, hints[key], arrays) for key, part in node["fields"].items()})
-
-
-def _copy(source: str, target: str) -> None:
-    with Path(source).open("rb") as original, replacing(target) as file:
-        shutil.copyfileobj(original, file)
-
-
-def _restore(step: Path) -> dict[str, Shaped[np.ndarray, "..."]]:
-    """Orbax globs its own path, and so fails below `Farm [2026]`. It only ever sees a copy."""
-    import orbax.checkpoint as ocp  # slow to import
-
-    handler = ocp.StandardCheckpointHandler(multiprocessing_options=(alone := _alone(ocp)))
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        ocp.Checkpointer(handler, multiprocessing_options=alone) as checkpointer,
-    ):
-        copy = shutil.copytree(step, Path(scratch, "step"))
-        stored = checkpointer.metadata(copy).item_metadata.tree
-        empty = {name: np.empty(item.shape, item.dtype) for name, item in stored.items()}
-        return checkpointer.restore(copy, empty)
-
-
-def _alone(ocp: Any) -> Any:
-    """Without these options, Orbax would wait for every process of a distributed fit."""
-    return ocp.options.MultiprocessingOptions(jax.process_index(), {jax.process_index()}, "miml")
-
-
-def save_value(path: Path, header: dict[str, Any], value: Any) -> None:
-    """Writes `header` to the JSON file `path`, and a NamedTuple of arrays and kernels beside it."""
-    import orbax.checkpoint as ocp
-
-    steps = path.resolve().with_suffix(".orbax")
-    steps.mkdir(parents=True, exist_ok=True)
-    older = list(steps.iterdir())
-    step = 1 + max((int(entry.name) for entry in older if entry.name.isdigit()), default=0)
-    arrays: dict[str, Shaped[np.ndarray, "..."]] = {}
-    tree, target = _flatten(value, arrays), steps / str(step)
-    handler = ocp.StandardCheckpointHandler(multiprocessing_options=(alone := _alone(ocp)))
-    try:
-        with (
-            tempfile.TemporaryDirectory() as scratch,
-            ocp.Checkpointer(handler, multiprocessing_options=alone) as checkpointer,
-        ):
-            checkpointer.save(Path(scratch, "step"), arrays)
-            shutil.copytree(Path(scratch, "step"), target, copy_function=_copy)
-        restored = _restore(target)
-        if any(restored[name].tobytes() != array.tobytes() for name, array in arrays.items()):
-            raise ValueError("it does not read back as it was written")
-    except Exception as error:  # TensorStore reports a full disk as a ValueError, among others
-        shutil.rmtree(target, ignore_errors=True)
-        cause = "the disk is full" if "No space left" in str(error) else error
-        raise InputError(f"The model cannot be saved in {steps}: {cause}.") from error
-    with replacing(path) as file:
-        file.write(json.dumps({**header, "step": step, "value": tree}, indent=1).encode())
-    for entry in older:
-        shutil.rmtree(entry, ignore_errors=True)
-
-
-def load_header(path: Path, name: str, version: int) -> dict[str, Any]:
-    """The JSON file of `save_value`, checked to be of format `name` and no newer than `version`."""
-    header = read_json(path)
-    if (
-        not isinstance(header, dict)
-        or header.get("format") != name
-        or type(header.get("version")) is not int
-    ):
-        raise InputError(f"{path} is not the file of a {name}.")
-    if header["version"] > version:
-        raise InputError(
-            f"{path} has version {header['version']} of its format, and this miml-jax reads up to "
-            f"{version}. Upgrade miml-jax."
-        )
-    return header
-
-
-def load_value(path: Path, header: dict[str, Any], kind: type) -> Any:
-    """The NamedTuple of `save_value`, rebuilt from the type hints of `kind`."""
-    try:
-        step = path.resolve().with_suffix(".orbax") / str(header["step"])
-        return _rebuild(header["value"], kind, _restore(step))
-    except Exception as error:  # TensorStore reports damage as a bare Exception, among others
-        raise InputError(f"{path}, or the model that it names, is missing or damaged.") from error
 
 
 def save_run(folder: str | Path, run: Run) -> None:
@@ -215,4 +119,7 @@ def load_run(folder: str | Path) -> Run:
         raise
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError, EOFError) as error:
         raise InputError(f"{path} is damaged: {error!r}.") from error
+    with contextlib.suppress(InputError):  # the masks need no check
+        if found := load_check(Path(folder)).calibration:
+            return run._replace(calibration=found.scale)
     return run

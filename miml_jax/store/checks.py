@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from miml_jax.errors import InputError
 from miml_jax.io.files import replacing
-from miml_jax.store.checkpoint import load_header
+from miml_jax.store.values import load_header
 
 FORMAT, VERSION = "miml-jax check", 1
 CHECK = "check.json"

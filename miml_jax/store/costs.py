@@ -16,7 +16,7 @@ from miml_jax.io.dataset import Dataset
 from miml_jax.io.seconds import SecondsTable, read_seconds
 from miml_jax.questions import PerQuestion
 from miml_jax.sources.regions.effort import effort_features
-from miml_jax.store.checkpoint import load_header, load_value, save_value
+from miml_jax.store.values import load_header, load_value, save_value
 
 FORMAT, VERSION = "miml-jax cost model", 1
 CACHE = "effort"  # the run's sub-folder of image features, which may be deleted

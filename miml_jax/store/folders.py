@@ -11,8 +11,9 @@ from filelock import FileLock, Timeout
 from miml_jax.errors import InputError
 from miml_jax.io.files import read_json, remove_left_overs, replacing
 from miml_jax.io.outputs import refusal
-from miml_jax.store.checkpoint import ANSWERS, load_header
+from miml_jax.store.checkpoint import ANSWERS
 from miml_jax.store.checks import CHECK
+from miml_jax.store.values import load_header
 
 FORMAT, VERSION = "miml-jax pool", 1
 _POOL = "pool.json"

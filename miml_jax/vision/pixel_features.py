@@ -6,10 +6,12 @@ Each of the two parts has a length of about 1. How much each counts is left to t
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, Shaped
-from scipy import sparse
+from jaxtyping import Float, Int, Shaped
 
+from miml_jax.numerics.arrays import Array, map_blocks
 from miml_jax.vision import filters
 from miml_jax.vision.tiles import Tokens
 
@@ -50,14 +52,20 @@ def learn_basis(images: Iterable[tuple[Tokens, Float[np.ndarray, "pixel filter+3
     return Basis(*(part.astype(np.float32) for part in parts))
 
 
-class Projected(NamedTuple):
-    """An image's tokens on the axes of a `Basis`."""
+class TokenGrid(NamedTuple):
+    """An image's tokens on the axes of a `Basis`, and how that scales the filters.
 
-    tokens: Float[np.ndarray, "patch axis"]
-    colours: Float[np.ndarray, "row column 3"]
+    The patches go row by row, and are padded so that images of similar sizes have one shape.
+    """
+
+    tokens: Float[Array, "patch axis"]
+    colours: Float[Array, "patch 3"]  # Lab
+    shape: Int[Array, "2"]  # the rows and columns of patches
+    filter_centre: Float[Array, "filter"]
+    filter_spread: Float[Array, "filter"]
 
 
-def project(tokens: Tokens, basis: Basis) -> Projected:
+def project(tokens: Tokens, basis: Basis) -> TokenGrid:
     axes, shift = basis.token_axes, -basis.token_centre @ basis.token_axes
     if len(tokens.axes):
         own = tokens.axes.astype(np.float32) @ axes
@@ -66,46 +74,53 @@ def project(tokens: Tokens, basis: Basis) -> Projected:
         (codes * steps[:, None]) @ axes + shift
         for codes, steps in zip(tokens.codes, tokens.steps, strict=True)
     ]
-    return Projected(np.concatenate(rows), tokens.colours)
+    count = tokens.steps.size
+    spare = (0, max(2048, 1 << (count - 1).bit_length()) - count), (0, 0)
+    patches = (np.pad(x, spare) for x in (np.concatenate(rows), tokens.colours.reshape(-1, 3)))
+    return jax.device_put(TokenGrid(*patches, np.array(tokens.steps.shape), *basis[2:]))  # type: ignore[call-arg]
 
 
 def _blend(
-    grid: Projected,
-    shares: tuple[Float[np.ndarray, "pixel"], Float[np.ndarray, "pixel"]],
-    lab: Float[np.ndarray, "pixel 3"],
-) -> Float[np.ndarray, "pixel axis"]:
+    grid: TokenGrid, shares: Float[Array, "pixel 2"], lab: Float[Array, "pixel 3"]
+) -> Float[Array, "pixel axis"]:
     """The mean of the 3 × 3 nearest tokens, weighted by nearness and by likeness in colour.
 
     So the tokens' outlines follow the image's, and not the patches'.
     """
-    nearest, distances = [], []
-    for share, length in zip(shares, grid.colours.shape, strict=False):
-        place = (share * length - 0.5).astype(np.float32)
-        around = np.round(place) + np.array([[-1], [0], [1]], np.float32)
-        nearest.append(around.clip(0, length - 1).astype(np.int32))
-        distances.append(((around - place) / _NEARNESS) ** 2)
-    patches = (nearest[0][:, None] * grid.colours.shape[1] + nearest[1]).reshape(9, -1)
-    squares = (distances[0][:, None] + distances[1]).reshape(9, -1)
-    for plane, own in zip(grid.colours.reshape(-1, 3).T, lab.T, strict=True):
-        squares += ((plane.take(patches) - own) / _LIKENESS) ** 2
-    weights = np.exp(np.maximum(squares.min(axis=0) - squares, -60) / 2)
-    weights /= weights.sum(axis=0)
-    rows = weights.T.ravel(), patches.T.ravel(), np.arange(0, weights.size + 1, 9)
-    return sparse.csr_array(rows, shape=(len(lab), len(grid.tokens))) @ grid.tokens
+    place = shares * grid.shape - 0.5
+    around = jnp.round(place) + (np.indices((3, 3)).reshape(2, 9, 1).transpose(1, 2, 0) - 1)
+    nearest = around.clip(0, grid.shape - 1).astype(jnp.int32)
+    patches = nearest[..., 0] * grid.shape[1] + nearest[..., 1]
+    squares = jnp.sum(((around - place) / _NEARNESS) ** 2, axis=-1)
+    squares += jnp.sum(((grid.colours[patches] - lab) / _LIKENESS) ** 2, axis=-1)
+    weights = jnp.exp(jnp.maximum(squares.min(axis=0) - squares, -60) / 2)
+    weights, patches = jax.lax.optimization_barrier((weights / weights.sum(axis=0), patches))
+    parts = (own[:, None] * grid.tokens[at] for own, at in zip(weights, patches, strict=True))
+    return sum(parts, jnp.float32(0))
 
 
-def pixel_features(
-    grid: Projected,
-    basis: Basis,
-    shares: tuple[Float[np.ndarray, "pixel"], Float[np.ndarray, "pixel"]],
-    responses: Float[np.ndarray, "pixel filter+3"],
-) -> Float[np.ndarray, "pixel axis+filter"]:
-    """The blended tokens and then the scaled filters. Takes `filters.responses_at`.
+@jax.jit
+def features_at(
+    grid: TokenGrid, shares: Float[Array, "pixel 2"], responses: Float[Array, "pixel filter+3"]
+) -> Float[jax.Array, "pixel axis+filter"]:
+    """The blended tokens and then the scaled `responses` of `filters.filters`.
 
     `shares` say how far down and across the image each pixel's centre lies, from 0 to 1.
     """
     tokens = _blend(grid, shares, responses[:, -3:])
-    tokens /= np.sqrt(np.einsum("pa,pa->p", tokens, tokens) + _SHORT)[:, None]
-    standard = (responses[:, :-3] - basis.filter_centre) / basis.filter_spread
-    # The arcsinh of a standard normal has a mean square of 0.6.
-    return np.hstack([tokens, np.arcsinh(standard) / np.float32(np.sqrt(0.6 * standard.shape[1]))])
+    tokens /= jnp.sqrt(jnp.sum(tokens**2, axis=1, keepdims=True) + _SHORT)
+    standard = (responses[:, :-3] - grid.filter_centre) / grid.filter_spread
+    arcsinh = jnp.sign(standard) * jnp.log(jnp.abs(standard) + jnp.sqrt(standard**2 + 1))
+    # That of a standard normal has a mean square of 0.6.
+    return jnp.hstack([tokens, arcsinh / (0.6 * standard.shape[1]) ** 0.5])
+
+
+@jax.jit
+def pixel_features(
+    image: filters.Image, grid: TokenGrid
+) -> Float[jax.Array, "height width feature"]:
+    """What a model of pixels takes, for every pixel of the `image` that has these tokens."""
+    responses, size = filters.filters(image), image.shape[:2]
+    shares = (jnp.indices(size).reshape(2, -1).T + 0.5) / np.array(size)
+    rows = shares, responses.reshape(len(shares), -1)
+    return map_blocks(lambda block: features_at(grid, *block), rows, 4096).reshape(*size, -1)

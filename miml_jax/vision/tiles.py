@@ -9,10 +9,9 @@ from jaxtyping import Float, Int
 from PIL import Image
 
 from miml_jax.errors import InputError
-from miml_jax.io.images import RGBImage
+from miml_jax.io.images import RGBImage, to_lab
 from miml_jax.vision.backbones import PATCH
 from miml_jax.vision.backbones.own import Backbone
-from miml_jax.vision.filters import to_lab
 
 MAX_PATCHES = 2**18
 _ONE_TILE = 2111  # the most patches that a backbone is given at once

@@ -9,9 +9,10 @@ from miml_jax.errors import InputError
 from miml_jax.labelling.check.outlook import outlook
 from miml_jax.labelling.check.session import CheckSession
 from miml_jax.labelling.holds import Seat
+from miml_jax.labelling.marking import clicks_of
 from miml_jax.labelling.progress import seconds_spent
 from miml_jax.labelling.session import Session
-from miml_jax.questions.point import SECONDS
+from miml_jax.questions import point as points
 from miml_jax.reports.check import quality_json
 from miml_jax.store.checks import Point, Target
 from miml_jax.web import messages
@@ -31,14 +32,14 @@ def _read_point(message: Any, session: Session, person: str) -> Point:
     ):
         raise InputError("That is not a point of a check.")
     if (label := field(message, "label", int)) not in (NO_ANSWER, NO_CLASS):
-        session.catalogue.index_of(label)
+        session.now.catalogue.index_of(label)
     key, seconds = text(message, "key"), messages.read_seconds(message)
     return Point(key, number, picture, (place[0], place[1]), weight, label, person, seconds)
 
 
 def _standing(session: Session, checking: CheckSession, fresh: bool) -> dict[str, Any]:
     standing, target = checking.standing(fresh), checking.check.target
-    catalogue = session.catalogue
+    catalogue = session.now.catalogue
     label = (
         None if target is None or target.class_id is None else catalogue.indices()[target.class_id]
     )
@@ -54,8 +55,7 @@ def _standing(session: Session, checking: CheckSession, fresh: bool) -> dict[str
     if found.points >= _FEWEST:
         ahead = outlook(found.quality, standing.at_half, label)
         # Labels from files have no seconds, and count as the clicks that they are worth.
-        marks = session.current.marked.marks
-        clicks = SECONDS * float(marks.weights[marks.starts].sum())
+        clicks = points.RULES.seconds * float(clicks_of(session.current.answer_rows()).sum())
         timed = all(answer.source != "file" for answer in session.history())
         seconds = seconds_spent(session.history()) if timed else clicks
         shown["next_minute"] = ahead.next_minute(seconds)
@@ -78,7 +78,7 @@ def add_routes(app: Flask, session: Session) -> None:
             "beside": [],
             "undo": last and last.key,
         }
-        return messages.show_classes(session) | {
+        return messages.show_classes(session.now.catalogue) | {
             "question": asked | blank | {"seed": checking.check.seed}
         }
 
@@ -108,7 +108,7 @@ def add_routes(app: Flask, session: Session) -> None:
     def check_target() -> Any:
         iou = field(request.json, "iou", int, float, type(None))
         if (own := field(request.json, "id", int, type(None))) is not None:
-            session.catalogue.index_of(own)
+            session.now.catalogue.index_of(own)
         if iou is not None and not 0 < iou <= 1:
             raise InputError("A target is an IoU above 0, and up to 1.")
         checking.set_target(None if iou is None else Target(iou, own))

@@ -13,6 +13,7 @@ import numpy as np
 from flask import Flask, Response, abort, request, send_file
 from PIL import Image
 
+from miml_jax.bags import UNLABELLED
 from miml_jax.io.outputs import RECORD
 from miml_jax.labelling.export import export
 from miml_jax.labelling.knowledge import in_effect
@@ -43,10 +44,17 @@ def _cards(session: Session, with_details: bool) -> list[dict[str, Any]]:
     for bag in np.argsort(-doubt, kind="stable").tolist():
         content, names, _ = current.pool.images[bag]
         answers = [a for a in in_effect(current.answers.get(bag, ())) if not a.skipped]
-        whole = any(a.kind == "segmentation" and a.pixels is not None for a in answers)
+        whole = any(a.is_mask() and a.pixels is not None for a in answers)
         card = {"picture": content, "name": names[0], "doubt": round(float(doubt[bag]), 3)}
         details = {
-            "whole": whole and bool(current.marked.covered[bag].mean() > 0.5),
+            "whole": whole
+            and bool(
+                np.mean(
+                    current.annotations.regions[bag] != UNLABELLED,
+                    where=current.pool.bags.mask[bag],
+                )
+                > 0.5
+            ),
             "answers": len(answers),
             "people": sorted({answer.person for answer in answers} - {""}),
             "classes": np.flatnonzero(likely[bag]).tolist(),
@@ -65,7 +73,7 @@ def add_routes(app: Flask, session: Session) -> None:
     @app.get("/photo/<content>")
     def photo(content: str) -> Response:
         pool, bag = anywhere(session, content)
-        return Response(session.ahead.jpeg_of(pool.file(bag)), 200, _FOREVER, "image/jpeg")
+        return Response(session.prefetcher.jpeg_of(pool.file(bag)), 200, _FOREVER, "image/jpeg")
 
     @app.get("/tile/<content>/<int:level>/<int:row>/<int:column>")
     def tile(content: str, level: int, row: int, column: int) -> Response:

@@ -16,13 +16,13 @@ from miml_jax.io.classes import MAX_CLASSES
 from miml_jax.io.images import LabelMap
 from miml_jax.labelling.holds import Seat
 from miml_jax.labelling.knowledge import resized, revision
-from miml_jax.labelling.offers import MAX_SHEET, Offer, Reply, layout, region_pixels
+from miml_jax.labelling.offers import MAX_SHEET, Offer, Reply, region_pixels, regions_checksum
 from miml_jax.labelling.run import Labelling
 from miml_jax.labelling.session import Session
-from miml_jax.questions import KINDS, PIXEL_KINDS, Question, check_kinds
+from miml_jax.questions import KINDS, PIXEL_KINDS, RULES, About, Form, Question, check_kinds
 from miml_jax.questions.values import Strokes
 from miml_jax.sources.pool import Pool
-from miml_jax.store.catalogue import relabel
+from miml_jax.store.catalogue import Catalogue, relabel
 
 Numbering = Sequence[int | None]  # from `read_numbering`
 
@@ -80,14 +80,16 @@ def read_seat(message: Any, session: Session) -> Seat:
     return Seat(session.spelling(text(message, "person")), tab)
 
 
-def read_numbering(message: Any, session: Session, shown: Sequence[int] = ()) -> list[int | None]:
+def read_numbering(
+    message: Any, catalogue: Catalogue, shown: Sequence[int] = ()
+) -> list[int | None]:
     """The index that each class of the sender's has now. None if it was removed since.
 
     A sender that names no `class_ids` means those that it was `shown`, and then any newer ones.
     """
-    ids, indices = field(message, "class_ids", list, type(None)), session.catalogue.indices()
+    ids, indices = field(message, "class_ids", list, type(None)), catalogue.indices()
     if ids is None:
-        ids = [*shown, *(own for own in session.catalogue.ids() if own not in shown)]
+        ids = [*shown, *(own for own in catalogue.ids() if own not in shown)]
     if not all(type(own) is int and 0 <= own < len(indices) for own in ids):
         raise InputError("The request's 'class_ids' are not this run's.")
     return [indices[own] for own in ids]
@@ -129,20 +131,20 @@ def read_question(message: Any, pool: Pool, numbering: Numbering = ()) -> Questi
     """The page sends its question back, so that an answer can outlive the server that asked."""
     kind, bag = field(message, "kind", str), bag_of(pool, field(message, "picture", str))
     check_kinds([kind], PIXEL_KINDS)
-    if kind == "example":
+    if (about := RULES[kind].about) is About.CLASS:
         if (sought := field(message, "sought", int)) < 0:
             raise InputError(f"There is no class {sought}.")
         return Question(kind, bag, renumbered(sought, numbering))
-    if kind == "point":
+    if about is About.INSTANCE:
         if (place := field(message, "place", list)) not in (points := pool.sampled[bag].tolist()):
             abort(409, "That point is not on offer any more.")
         return Question(kind, bag, points.index(place))
-    if kind != "region":
+    if about is About.BAG:
         return Question(kind, bag)
     region = field(message, "region", int)
-    if message.get("layout") != layout(pool, bag):
+    if message.get("layout") != regions_checksum(pool, bag):
         abort(409, "The regions have changed since this was asked.")
-    if not 0 <= region < pool.bags.mask[bag].sum():
+    if not 0 <= region < pool.bags.regions.mask[bag].sum():
         raise InputError(f"The picture has no region {region}.")
     return Question(kind, bag, region)
 
@@ -187,11 +189,11 @@ def read_reply(message: Any, question: Question, pool: Pool, numbering: Numberin
     size = pool.images[question.bag].size
     if message.get("skip") is True:
         return None
-    if question.kind in ("example", "fix"):
+    if (form := RULES[question.kind].form) in (Form.CLICK, Form.STROKE):
         if message.get("label") == NO_CLASS:
             return NO_CLASS
         return read_strokes(field(message, "strokes", list), question.bag, size, numbering)
-    if question.kind == "segmentation":
+    if form is Form.MASK:
         return read_labels(field(message, "labels", dict), size, numbering)
     return renumbered(field(message, "label", int), numbering)
 
@@ -201,9 +203,8 @@ def read_seconds(message: Any) -> float | None:
     return float(seconds) if seconds and 0 < seconds <= LONGEST else None
 
 
-def show_classes(session: Session) -> dict[str, Any]:
+def show_classes(catalogue: Catalogue) -> dict[str, Any]:
     """With each one's id, and for every id that there ever was, the index that it counts as."""
-    catalogue = session.catalogue
     shown = [{"name": name, "colour": f"#{colour}"} for name, colour, *_ in catalogue.entries]
     ids = catalogue.ids()
     return {
@@ -221,7 +222,7 @@ def show_image(pool: Pool, bag: int) -> dict[str, Any]:
 
 def _show_point(pool: Pool, point: Question) -> dict[str, Any]:
     place = pool.points(point.bag)[point.region].tolist()
-    return show_image(pool, point.bag) | {"kind": "point", "place": place}
+    return show_image(pool, point.bag) | {"kind": point.kind, "place": place}
 
 
 def show_offer(labelling: Labelling, offered: Offer) -> dict[str, Any]:
@@ -234,13 +235,17 @@ def show_offer(labelling: Labelling, offered: Offer) -> dict[str, Any]:
         "chances": np.round(offered.probabilities.astype(float), 4).tolist(),
         "guess": to_runs(offered.guess) if isinstance(offered.guess, np.ndarray) else offered.guess,
     }
-    if kind == "region":
+    if (about := RULES[kind].about) is About.REGION:
         outline = to_runs(region_pixels(labelling.pool, offered.question))
-        return shown | {"region": region, "layout": layout(labelling.pool, bag), "outline": outline}
-    if kind == "point":
+        return shown | {
+            "region": region,
+            "layout": regions_checksum(labelling.pool, bag),
+            "outline": outline,
+        }
+    if about is About.INSTANCE:
         beside = [_show_point(labelling.pool, point) for point in offered.more]
         return shown | _show_point(labelling.pool, offered.question) | {"beside": beside}
-    if kind == "example":
+    if about is About.CLASS:
         return shown | {
             "sought": region,
             "others": [show_image(labelling.pool, b) for b in offered.others],

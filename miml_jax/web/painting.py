@@ -9,11 +9,12 @@ from flask import Flask, request
 
 from miml_jax.bags import UNLABELLED
 from miml_jax.errors import InputError
-from miml_jax.labelling.knowledge import ERASED, confirmed, drawn
+from miml_jax.labelling.knowledge import ERASED, confirmed, drawn, revision
 from miml_jax.labelling.offers import Reply, offer
 from miml_jax.labelling.preview import TILE, MaskPreview, mask_sizes
+from miml_jax.labelling.run import Labelling
 from miml_jax.labelling.session import Session
-from miml_jax.questions import Question
+from miml_jax.questions import MASK, RULES, Form, Question
 from miml_jax.store.drawings import Drawing, unpack_drawing
 from miml_jax.web import messages
 from miml_jax.web.messages import Numbering, bag_of, field, to_runs
@@ -49,38 +50,32 @@ def add_routes(app: Flask, session: Session) -> None:
     def correction(content: str) -> Any:
         """The question that opens any image. `from` names an undone answer to go on from."""
         query = request.args.to_dict()
-        with session.lock:
-            bag = bag_of(session.pool, content)
-            if "tab" in query:
-                session.open_image(messages.read_seat(query, session), bag)
-            current, classes = session.current, messages.show_classes(session)
-        offered = offer(
-            current, Question("segmentation", bag), uuid.uuid4().hex, "tab" not in query
-        )
+        current, _, catalogue, _ = session.now
+        bag = bag_of(current.pool, content)
+        if "tab" in query:
+            session.open_image(messages.read_seat(query, session), content)
+        offered = offer(current, Question(MASK, bag), uuid.uuid4().hex, "tab" not in query)
         if (undone := current.history.get(query.get("from", ""))) and undone.pixels:
             offered = offered._replace(undone=unpack_drawing(undone.pixels))
         shown = messages.show_offer(current, offered) | {"correction": True, "run": session.run_id}
-        return classes | {"question": shown}
+        return messages.show_classes(catalogue) | {"question": shown}
 
     @app.get("/api/given/<content>")
     def given(content: str) -> Any:
         """The pixels that people have labelled, at the image's own size."""
-        with session.lock:
-            bag = bag_of(pool := session.pool, content)
-            answers, shown = session.current.answers.get(bag, ()), session.revision(bag)
-            ids = session.current.class_ids
-        labels = to_runs(drawn(answers, pool.images[bag].size))
-        return {"labels": labels, "revision": shown, "class_ids": ids}
+        bag = bag_of((current := session.current).pool, content)
+        answers = current.answers.get(bag, ())
+        labels = to_runs(drawn(answers, current.pool.images[bag].size))
+        return {"labels": labels, "revision": revision(answers), "class_ids": current.class_ids}
 
     @app.post("/api/mask")
     def mask() -> Any:
         """The model's labels after the `strokes`: the overview, or a `tile` by row and column."""
         message: Any = request.json
-        with session.lock:
-            current, numbering = session.current, messages.read_numbering(message, session)
-            if previews[0].pool is not current.pool:
-                previews[0] = MaskPreview(current.pool)
-            preview = previews[0]
+        now = session.now
+        current, numbering = now.labelling, messages.read_numbering(message, now.catalogue)
+        if (preview := previews[0]).pool is not current.pool:
+            previews[0] = preview = MaskPreview(current.pool)
         bag = bag_of(pool := current.pool, field(message, "picture", str))
         sizes, tile = mask_sizes(pool, bag), field(message, "tile", list, type(None))
         if tile is not None and not (
@@ -89,7 +84,7 @@ def add_routes(app: Flask, session: Session) -> None:
         ):
             raise InputError("The image has no such tile.")
         strokes = read_layer(message.get("strokes"), pool.images[bag].size, numbering)
-        labels = to_runs(preview.mask(current, bag, strokes, tile and tuple(tile)))
+        labels = to_runs(preview.mask(now, bag, strokes, tile and tuple(tile)))
         return {
             "labels": labels,
             "detail": sizes.detail,
@@ -102,14 +97,14 @@ def add_routes(app: Flask, session: Session) -> None:
         """Stores the `strokes` alone, or with `mask`, the whole image as the person saw it."""
         message: Any = request.json
         whole = field(message, "mask", dict, type(None))
-        if message.get("kind") not in (["segmentation"] if whole else ["segmentation", "fix"]):
-            raise InputError("A mask answers a segmentation, and strokes that or a fix.")
 
-        def read(asked: Question, numbering: Numbering) -> Reply:
-            size = session.pool.images[asked.bag].size
+        def read(current: Labelling, asked: Question, numbering: Numbering) -> Reply:
+            if RULES[asked.kind].form not in (Form.MASK, Form.MASK if whole else Form.STROKE):
+                raise InputError(f"That is no answer to a {asked.kind}.")
+            size = current.pool.images[asked.bag].size
             strokes = read_layer(message.get("strokes"), size, numbering)
             if whole:
-                before = drawn(session.current.answers.get(asked.bag, ()), size)
+                before = drawn(current.answers.get(asked.bag, ()), size)
                 return confirmed(messages.read_labels(whole, size, numbering), before, strokes)
             if strokes is None:
                 raise InputError("There are no strokes to save.")

@@ -5,13 +5,14 @@ from typing import Any
 from flask import Flask, Response, abort, request
 
 from miml_jax.errors import InputError
+from miml_jax.io.names import fold
 from miml_jax.labelling.knowledge import in_effect
 from miml_jax.labelling.offers import jpeg
 from miml_jax.labelling.replay import answer_image
 from miml_jax.labelling.review import answer_doubts
 from miml_jax.labelling.session import Session
 from miml_jax.store.answers import Answer
-from miml_jax.store.catalogue import CHANGES
+from miml_jax.store.catalogue import CHANGES, Catalogue
 from miml_jax.web.messages import field, show_classes, text
 
 
@@ -36,8 +37,16 @@ def add_routes(app: Flask, session: Session) -> None:
 
     @app.post("/api/classes")
     def add_class() -> Any:
-        with session.lock:
-            return {"label": session.add_class(text(request.json, "name"))} | show_classes(session)
+        """The class may exist already. A removed or merged one comes back."""
+        name = text(request.json, "name")
+
+        def added(catalogue: Catalogue) -> Catalogue:
+            catalogue = catalogue.without_former_name(name).with_new([name], [None])
+            return catalogue.changed("restore", catalogue.ids_by_name()[fold(name)])
+
+        catalogue = session.change_classes(added).catalogue
+        label = catalogue.index_of(catalogue.ids_by_name()[fold(name)])
+        return {"label": label} | show_classes(catalogue)
 
     @app.post(f"/api/classes/<any({', '.join(CHANGES)}):change>")
     def change_class(change: str) -> Any:
@@ -46,16 +55,14 @@ def add_routes(app: Flask, session: Session) -> None:
             target = text(request.json, "name" if change == "rename" else "colour")
         elif change == "merge":
             target = field(request.json, "into", int)
-        with session.lock:
-            session.set_catalogue(session.catalogue.changed(change, own, target))
-            return show_classes(session)
+        now = session.change_classes(lambda catalogue: catalogue.changed(change, own, target))
+        return show_classes(now.catalogue)
 
     @app.get("/api/history")
     def history() -> Any:
         """Every answer, the newest first."""
-        with session.lock:
-            current, answers, changes = session.current, session.history(), session.changes
-            classes, times = show_classes(session), session.store.times()
+        current, _, catalogue, changes = session.now
+        answers, times = session.store.contents(catalogue)[1], session.store.times()
         if (doubt := doubts.get(changes)) is None:
             doubts.clear()
             doubt = doubts[changes] = answer_doubts(current)
@@ -66,7 +73,7 @@ def add_routes(app: Flask, session: Session) -> None:
             | {"replaced": answer.key in current.history and answer.key not in standing}
             for answer in reversed(answers)
         ]
-        return classes | {"answers": rows}
+        return show_classes(catalogue) | {"answers": rows}
 
     @app.post("/api/history")
     def set_undone() -> Any:
@@ -81,6 +88,6 @@ def add_routes(app: Flask, session: Session) -> None:
         if (answer := current.history.get(request.args.get("key", ""))) is None:
             abort(404, "There is no such answer about the pool's pictures.")
         shown = answer_image(
-            answer._replace(undone=False), session.pool, current.classes.colours, 360
+            answer._replace(undone=False), current.pool, current.classes.colours, 360
         )
         return Response(jpeg(shown), mimetype="image/jpeg")

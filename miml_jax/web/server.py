@@ -11,6 +11,7 @@ from typing import Any
 from flask import Flask
 from waitress import create_server, wasyncore
 
+from miml_jax.active.loop import Strategy
 from miml_jax.errors import InputError
 from miml_jax.labelling.growth import Growth
 from miml_jax.labelling.run import open_run
@@ -68,6 +69,7 @@ def serve(
     host: str = "127.0.0.1",
     port: int | None = None,
     budget: float | None = None,
+    strategy: Strategy | None = None,
 ) -> Iterator[str]:
     """Serves in the background, and gives the address. Leaving saves the model."""
     with (
@@ -82,7 +84,7 @@ def serve(
         store.set({"port": own} | ({} if budget is None else {"budget": budget}))
         token = token_for(host, run)
         with (
-            contextlib.closing(Session(store, pool)) as session,
+            contextlib.closing(Session(store, pool, strategy)) as session,
             contextlib.closing(Growth(session)) as growth,
             _running(create_app(session, token, growth), listener),
         ):

@@ -45,7 +45,7 @@ def run(p, key, allowed=None, steps=4, temperature=0.5):
 def test_the_map_truncates_and_its_gradient_follows_the_subspace():
     def gram(p):
         space = miml.ridge.embed(BAGS, miml.kernels.RBF(p["gamma"]), RANK)
-        flat = space.regions.reshape(-1, RANK)
+        flat = space.instances.reshape(-1, RANK)
         return flat @ flat.T
 
     assert np.diagonal(gram(PARAMETERS)).mean() < 0.7  # it is 1 where nothing is lost

@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 
 import miml_jax as miml
-from miml_jax.active import loop, voi
-from miml_jax.active.annotator import answer, simulated_annotator, starting_tags
+from miml_jax.active import learn, loop, voi
+from miml_jax.active.annotator import simulated_annotator, starting_tags
 from miml_jax.active.batch import choose_batch
 from miml_jax.active.beliefs import pool_beliefs
+from miml_jax.active.named import STRATEGIES, named_strategy
 from miml_jax.active.simulation import simulate, states_at
-from miml_jax.active.strategies import STRATEGIES, named_strategy
 from miml_jax.active.tag_lift import tag_lift
 from miml_jax.bags import NO_ANSWER, NO_CLASS, PRESENT, Annotations, pack, take, unannotated
 from miml_jax.questions import KINDS, Question, flat_seconds, open_questions, with_answer
@@ -24,7 +24,7 @@ NOTHING = unannotated(BAGS, 3)
 
 @pytest.fixture(scope="module")
 def state():
-    return loop.start(BAGS, starting_tags(TRUTH, 0))
+    return learn.start(BAGS, starting_tags(TRUTH, 0))
 
 
 @pytest.fixture(params=STRATEGIES)
@@ -51,7 +51,7 @@ def test_hard_starts_give_scores_and_a_question(strategy, case):
         known = NOTHING
         for bag in {"no label": [], "one label": [0], "one class": [0, 3, 6]}[case]:
             known = with_answer(known, Question("region", bag, 0), 0)
-    state, allowed = loop.start(bags, known), open_questions(bags, known)
+    state, allowed = learn.start(bags, known), open_questions(bags, known)
     scores = strategy(state, flat_seconds(bags), allowed, KEY)
     for values, may in zip(scores, allowed, strict=True):
         values = np.asarray(values)[may]
@@ -60,16 +60,16 @@ def test_hard_starts_give_scores_and_a_question(strategy, case):
 
 
 def test_a_run_keeps_to_its_budget_and_can_be_resumed(strategy):
-    start = loop.start(BAGS, NOTHING)
+    start = learn.start(BAGS, NOTHING)
     steps = list(simulate(start, ANNOTATOR, strategy, 110))
     assert 0 < steps[-1].spent <= 110
     middle = steps[len(steps) // 2].state
-    resumed = loop.start(BAGS, jax.tree.map(np.array, middle.annotations))
+    resumed = learn.start(BAGS, jax.tree.map(np.array, middle.annotations))
     assert loop.ask(resumed, strategy, KEY) == loop.ask(middle, strategy, KEY)
 
 
 @pytest.mark.parametrize(
-    "name", [name for name in STRATEGIES if name not in ("random", "paper-voi")]
+    "name", [name for name in STRATEGIES if name not in ("random", "balanced-margin", "paper-voi")]
 )
 def test_it_asks_about_the_unknown_look_where_random_questions_would_not(name):
     """A tenth of the regions are a new look of class 0, between the other two classes.
@@ -87,7 +87,7 @@ def test_it_asks_about_the_unknown_look_where_random_questions_would_not(name):
     known = Annotations(
         tags.clip(0), np.where(np.arange(24)[:, None] < 6, regions, -1).astype("i4")
     )
-    start, person = loop.start(bags, known), simulated_annotator(truth, 0)
+    start, person = learn.start(bags, known), simulated_annotator(truth, 0)
     strategy, is_new = named_strategy(name, person, ["region"], 1e4), np.zeros_like(bags.mask)
     is_new[14:, 3] = True
     first = loop.ask(start, strategy, KEY, kinds=["region"])
@@ -98,9 +98,9 @@ def test_it_asks_about_the_unknown_look_where_random_questions_would_not(name):
 def test_a_run_compiles_nothing_after_its_first_answers(state, name, caplog):
     bags, truth = blobs(noise=2.0)
     strategy = named_strategy(name, ANNOTATOR, risk=1e4)
-    start, cheap = loop.start(bags, starting_tags(truth, 0)), flat_seconds(bags, [3, 3, 1e5])
+    start, cheap = learn.start(bags, starting_tags(truth, 0)), flat_seconds(bags, [3, 3, 1e5])
     for kind in KINDS:
-        loop.tell(start, Question(kind, 0, 0), answer(ANNOTATOR, NOTHING, Question(kind, 0, 0)))
+        loop.tell(start, Question(kind, 0, 0), ANNOTATOR(NOTHING, Question(kind, 0, 0)))
     steps = simulate(start, simulated_annotator(truth, 0), strategy, 60, seconds=cheap)
     next(steps)
     with jax.log_compiles():
@@ -122,7 +122,7 @@ def test_voi_buys_the_kind_that_is_cheap(state):
 
 
 def test_voi_finds_every_class_from_nothing_and_expects_less_as_it_goes():
-    start, seconds = loop.start(BAGS, NOTHING), flat_seconds(BAGS)
+    start, seconds = learn.start(BAGS, NOTHING), flat_seconds(BAGS)
     *_, last = simulate(start, ANNOTATOR, voi.voi, 60)
     assert (last.state.belief.counts[:3] > 0).all()
     first, later = (
@@ -137,7 +137,7 @@ def test_voi_learns_to_avoid_regions_that_give_no_answer():
     features[:, 3] = 6 + 1.5 * np.random.default_rng(0).normal(size=(24, 6))
     regions[:, 3] = NO_ANSWER
     truth = Annotations(TRUTH.tags, regions)
-    start = loop.start(BAGS._replace(features=features), starting_tags(truth, 0))
+    start = learn.start(BAGS._replace(features=features), starting_tags(truth, 0))
     strategy = named_strategy("voi", ANNOTATOR, risk=1e6)
     steps = list(simulate(start, simulated_annotator(truth, 0), strategy, 200, kinds=["region"]))
     assert len(steps) == 20 and sum(step.answer == NO_ANSWER for step in steps) <= 4
@@ -151,14 +151,14 @@ def test_voi_weighs_classes_by_their_risk(state):
 
 def test_gains_do_not_depend_on_the_order_of_bags(state):
     order = np.random.default_rng(0).permutation(24)
-    shuffled = voi.gains(loop.start(take(BAGS, order), take(state.annotations, order)))
+    shuffled = voi.gains(learn.start(take(BAGS, order), take(state.annotations, order)))
     for got, expected in zip(shuffled, take(voi.gains(state), order), strict=True):
         np.testing.assert_allclose(got, expected, rtol=0.02, atol=1e-3 * expected.max())
 
 
 def test_a_batch_fits_and_does_not_buy_duplicates():
     twice = np.arange(24) // 2  # every bag has a twin
-    start = loop.start(take(BAGS, twice), NOTHING)
+    start = learn.start(take(BAGS, twice), NOTHING)
     chosen = {}
     for condition in (True, False):
         batch = choose_batch(start, voi.voi, KEY, 35, kinds=["region"], condition=condition)
@@ -186,7 +186,7 @@ def test_a_mark_counts_only_the_answers_complete_by_then(state):
 def test_the_annotator_names_each_tag_once_and_errs_as_told():
     known, said = NOTHING, []
     while NO_CLASS not in said:
-        said.append(int(answer(ANNOTATOR, known, Question("tag", 1))))
+        said.append(int(ANNOTATOR(known, Question("tag", 1))))
         known = with_answer(known, Question("tag", 1), said[-1])
     assert sorted(said[:-1]) == np.flatnonzero(TRUTH.tags[1] == PRESENT).tolist()
     truth = blobs(1000)[1]
@@ -205,7 +205,7 @@ def test_choices_match_scikit_activeml_on_single_instances(name):
     bags, truth = blobs(noise=1.5)
     points, classes = bags.features.reshape(-1, 6), truth.regions.ravel()
     bags = pack(points[:, None])
-    state = loop.start(bags, unannotated(bags, 3), Settings(RBF(0.05)))
+    state = learn.start(bags, unannotated(bags, 3), Settings(RBF(0.05)))
     labels, strategy = np.full(len(points), np.nan), named_strategy(name, ANNOTATOR)
 
     class Ours(SkactivemlClassifier):
@@ -236,7 +236,7 @@ def test_tags_stay_worth_asking_while_they_keep_naming_new_classes():
         known = unannotated(BAGS, 3)
         for label, count in enumerate(sightings):
             known.tags[label : 3 * count : 3, label] = PRESENT
-        state = loop.start(BAGS._replace(features=np.ones_like(BAGS.features)), known)
+        state = learn.start(BAGS._replace(features=np.ones_like(BAGS.features)), known)
         return tag_lift(state, pool_beliefs(state))
 
     assert lift([0, 0, 0]) == lift([1, 1, 0]) == 1

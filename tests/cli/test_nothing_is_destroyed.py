@@ -81,7 +81,7 @@ def test_a_run_saves_under_brackets_and_keeps_the_old_model_until_the_new_reads_
     assert fit(out)[0] == fit(out)[0] == 0
     before = contents(out)
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoint, "_copy", lambda source, target: None)
+        patch.setattr("miml_jax.store.values._copy", lambda source, target: None)
         status, _, err = fit(out)
     assert (status, contents(out)) == (2, before) and "cannot be saved" in err
     assert checkpoint.load_run(out).classes == ("positive",)

@@ -142,7 +142,12 @@ def test_predict_takes_any_size_and_skips_a_broken_file(miml, demo, tmp_path):
     ("command", "options", "cause"),
     [
         ("simulate", ("--budget=9", "--kinds=box"), "point,example,fix"),
-        ("simulate", ("--budget=9", "--strategy=miu"), "balanced-margin"),
+        ("simulate", ("--budget=9", "--strategy=oracle"), "bags of regions"),
+        ("simulate", ("--budget=9", "--strategy=best"), "module:function"),
+        ("simulate", ("--budget=9", "--strategy=nowhere:bald"), "cannot be imported"),
+        ("simulate", ("--budget=9", "--prices=1,2"), "three numbers"),
+        ("simulate", ("--budget=9", "--prices=point=0"), "above 0"),
+        ("simulate", ("--budget=9", "--cost_model=."), "no cost model"),
         ("simulate", ("--budget=9", "--start_tags=2"), "goes with --bags"),
         ("simulate", ("--budget=9", "--scale=nan"), "between"),
         ("simulate", ("--budget=9", "--features=sift"), "module:function"),

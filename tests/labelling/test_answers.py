@@ -8,11 +8,9 @@ from miml_jax.bags import ABSENT, NO_ANSWER, NO_CLASS, PRESENT, UNKNOWN, UNLABEL
 from miml_jax.errors import InputError
 from miml_jax.io.classes import named_classes
 from miml_jax.io.images import rescale_labels
-from miml_jax.labelling.knowledge import bag_annotations, with_pixels, with_tags
+from miml_jax.labelling.knowledge import drawn, given_tags, with_pixels, with_tags
 from miml_jax.store.answers import VERSION, Answer, Store
 from miml_jax.store.drawings import pack_labels, unpack_labels
-
-HALVES = np.repeat([[[0, 0, 1, 1]]], 2, axis=1)
 
 
 @pytest.fixture
@@ -74,19 +72,14 @@ def test_later_pixels_win_but_cannot_tell_erases_nothing():
         drawing("region", [2, 2, UNLABELLED, UNLABELLED]),
         drawing("region", [NO_ANSWER] * 4),
     ]
-    annotations = bag_annotations(answers, HALVES, 3, 3)
-    assert annotations.regions.tolist() == [2, NO_ANSWER, UNLABELLED]
-    assert annotations.tags.tolist() == [UNKNOWN, UNKNOWN, PRESENT]
+    assert drawn(answers, (2, 4))[0].tolist() == [2, 2, NO_ANSWER, NO_ANSWER]
 
 
 def test_tags_outlast_a_segmentation_but_not_a_correction():
     tag = with_tags(Answer("", "", "tag", "page"), [2])
     for source, expected in (("page", PRESENT), ("gallery", ABSENT)):
-        annotations = bag_annotations(
-            [tag, drawing("segmentation", [0, 0, NO_CLASS, NO_CLASS], source)], HALVES, 2, 4
-        )
-        assert annotations.tags.tolist() == [PRESENT, ABSENT, expected, UNKNOWN]
-        assert annotations.regions.tolist() == [0, NO_CLASS]
+        answers = [tag, drawing("segmentation", [0, 0, NO_CLASS, NO_CLASS], source)]
+        assert given_tags(answers, 4).tolist() == [PRESENT, ABSENT, expected, UNKNOWN]
 
 
 def test_enlarged_outlines_are_truer_than_stairs():

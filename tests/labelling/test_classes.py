@@ -13,7 +13,16 @@ from miml_jax.labelling.knowledge import drawn
 from miml_jax.questions import Question
 from miml_jax.store.drawings import Drawing
 from miml_jax.web.app import create_app
-from tests.sessions import NAMES, bag_named, opened, read_png
+from tests.sessions import (
+    NAMES,
+    add_class,
+    bag_named,
+    change_class,
+    dealt,
+    give,
+    opened,
+    read_png,
+)
 
 SIZE = (120, 160)
 
@@ -27,8 +36,8 @@ def test_changes_by_command_reach_the_masks_and_can_be_taken_back(scenes, miml, 
     mask = read_png(scenes / "masks" / "scene_003.png")  # sky, grass, tree and sheep
     with opened(scenes) as session:
         bag = bag_named(session, "scene_003.png")
-        session.answer("ann", "whole", Question("segmentation", bag), mask)
-        session.answer("ann", "tree", Question("tag", bag - 1), 4)
+        give(session, "ann", "whole", Question("segmentation", bag), mask)
+        give(session, "ann", "tree", Question("tag", bag - 1), 4)
     assert change("--rename", "Grass", "--to", "meadow")[0] == 0
     assert change("--recolour", "meadow", "--to", "#00AA00")[0] == 0
     assert change("--merge", "sky", "--to", "water")[0] == 0
@@ -41,8 +50,8 @@ def test_changes_by_command_reach_the_masks_and_can_be_taken_back(scenes, miml, 
         assert list(session.current.classes.names) == left
         expected = np.array([1, 0, 1, 2, -1, 3, 4, 5])[mask]
         assert np.array_equal(drawn(session.current.answers[bag], SIZE), expected)
-        session.answer("ann", "later", Question("tag", bag - 1), 4)
-        session.answer("ann", "no more", Question("tag", bag - 1), NO_CLASS)
+        give(session, "ann", "later", Question("tag", bag - 1), 4)
+        give(session, "ann", "no more", Question("tag", bag - 1), NO_CLASS)
     assert change("--restore", "sky")[0] == change("--restore", "tree")[0] == 0
     with opened(scenes) as session:
         assert np.array_equal(drawn(session.current.answers[bag], SIZE), mask)
@@ -83,17 +92,17 @@ def test_an_answer_means_the_classes_that_its_sender_saw(session, names_ids):
 
 
 def test_a_former_name_can_become_a_new_class(session):
-    session.set_catalogue(session.catalogue.changed("rename", 2, "truck"))
-    assert session.add_class("water") == 8
+    change_class(session, "rename", 2, "truck")
+    assert add_class(session, "water") == 8
 
 
 def test_a_change_that_cannot_be_made_leaves_the_classes_as_they_were(scenes, session):
-    session.answer("ann", "a", Question("region", 0, 1), 2)
+    give(session, "ann", "a", Question("fix", 0), Drawing(np.full((2, 2), 2, np.int16), 0, 0, SIZE))
     session.pool.file(0).path.unlink()
     session.pool.describer.planes.cache_clear()
     with pytest.raises(InputError, match="Put it back"):
-        session.set_catalogue(session.catalogue.changed("remove", 0))
-    assert session.store.classes().names == session.catalogue.classes().names == tuple(NAMES)
+        change_class(session, "remove", 0)
+    assert session.store.classes().names == session.now.catalogue.classes().names == tuple(NAMES)
     assert (
         create_app(session)
         .test_client()
@@ -106,9 +115,10 @@ def test_a_change_that_cannot_be_made_leaves_the_classes_as_they_were(scenes, se
 def test_corrections_outlive_merges_and_removals(scenes):
     boat = Drawing(np.full((2, 2), 7, np.int16), 0, 0, SIZE)
     with opened(scenes, masks=scenes / "masks") as session:
-        session.answer("ann", "a", Question("fix", 0), boat)
-        session.add_class("ground")
-        session.set_catalogue(session.catalogue.changed("merge", 3, 8).changed("remove", 7))
+        give(session, "ann", "a", Question("fix", 0), boat)
+        add_class(session, "ground")
+        change_class(session, "merge", 3, 8)
+        change_class(session, "remove", 7)
     with opened(scenes, masks=scenes / "masks") as session:
         assert len(session.store.answers()) == 9
         assert (drawn(session.current.answers[0], SIZE) < 0).sum() == 4
@@ -116,9 +126,9 @@ def test_corrections_outlive_merges_and_removals(scenes):
 
 def test_a_client_that_names_no_classes_denies_only_those_that_it_was_shown(scenes):
     with opened(scenes, classes=None) as session:
-        offered = session.question("ann", ["tag"])
-        session.add_class("boat")
-        session.answer("ann", offered.key, offered.question, NO_CLASS)
+        offered = dealt(session, "ann", ["tag"])
+        add_class(session, "boat")
+        give(session, "ann", offered.key, offered.question, NO_CLASS)
         tags = session.current.annotations.tags[offered.question.bag]
         assert tags.tolist() == [*[ABSENT] * 7, UNKNOWN]
 

@@ -11,7 +11,14 @@ from miml_jax.bags import NO_CLASS
 from miml_jax.io.labelled import open_folder
 from miml_jax.labelling.offers import region_pixels
 from miml_jax.questions import Question
-from tests.sessions import NAMES, answer_truly, bag_named, opened, read_png
+from tests.sessions import (
+    NAMES,
+    answer_truly,
+    bag_named,
+    give,
+    opened,
+    read_png,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation:DeprecationWarning")
 
@@ -29,10 +36,10 @@ def labelled(scenes):
         for bag in bags[:2]:
             mask = read_png(scenes / "masks" / session.pool.images[bag].names[0])
             mask[:5] = NO_CLASS
-            session.answer("ann", f"whole {bag}", Question("segmentation", bag), mask)
-        session.answer("ann", "odd", region := Question("region", bags[2], 0), 7)
-        session.answer("ann", "only", Question("tag", bags[3]), 3)
-        session.answer("ann", "no more", Question("tag", bags[3]), NO_CLASS)
+            give(session, "ann", f"whole {bag}", Question("segmentation", bag), mask)
+        give(session, "ann", "odd", region := Question("region", bags[2], 0), 7)
+        give(session, "ann", "only", Question("tag", bags[3]), 3)
+        give(session, "ann", "no more", Question("tag", bags[3]), NO_CLASS)
         yield region_pixels(session.pool, region)
 
 

@@ -16,7 +16,13 @@ from miml_jax.labelling.knowledge import drawn
 from miml_jax.labelling.label_studio.tasks import CODES, labelling_config
 from miml_jax.store.answers import Store
 from miml_jax.store.drawings import unpack_labels
-from tests.sessions import NAMES, answer_truly, bag_named, opened
+from tests.sessions import (
+    NAMES,
+    answer_truly,
+    bag_named,
+    opened,
+    seconds_of,
+)
 
 REAL = Path(__file__).with_name("label_studio")
 
@@ -56,7 +62,7 @@ def test_an_export_of_a_real_label_studio(miml, scenes):
     with opened(scenes) as session:
         current = session.current
         skipped, field, lake = (bag_named(session, f"scene_00{index}.jpg") for index in (3, 5, 7))
-        assert session.expected_seconds("Label Studio 1").tag[0] > 3.5
+        assert seconds_of(session, "Label Studio 1").tag[0] > 3.5
     assert not current.annotations.tags[skipped].any() and not current.allowed.tag[skipped]
     assert [NAMES[label] for label in current.named(lake)] == ["sky", "grass", "water", "boat"]
     labels = drawn(current.answers[lake], (120, 160))

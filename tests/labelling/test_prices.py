@@ -9,7 +9,13 @@ from miml_jax.questions import KINDS, PIXEL_KINDS, Question
 from miml_jax.questions.segmentation import differing_pairs, outline_seconds
 from miml_jax.sources.scenes import write_scenes
 from miml_jax.store.costs import load_costs
-from tests.sessions import NAMES, opened, true_reply
+from tests.sessions import (
+    NAMES,
+    give,
+    opened,
+    seconds_of,
+    true_reply,
+)
 
 
 def outlines(scenes, session):
@@ -21,9 +27,9 @@ def outlines(scenes, session):
 def test_a_masks_price_follows_its_outlines_and_the_persons_times(scenes, session):
     questions, masks, true = outlines(scenes, session)
     for bag in range(6):
-        session.answer("ann", str(bag), questions[bag], masks[bag], 3 * true[bag])
+        give(session, "ann", str(bag), questions[bag], masks[bag], 3 * true[bag])
     for kinds in (KINDS, PIXEL_KINDS):
-        prices = session.expected_seconds("ann", kinds).segmentation
+        prices = seconds_of(session, "ann", kinds).segmentation
         assert np.corrcoef(prices, true)[0, 1] > 0.6
         assert prices.mean() == pytest.approx(3 * true.mean(), rel=0.3)
 
@@ -31,15 +37,15 @@ def test_a_masks_price_follows_its_outlines_and_the_persons_times(scenes, sessio
 @pytest.mark.parametrize("power", [-1, 0, 1])
 def test_how_a_small_question_depends_on_its_image_is_learned(scenes, session, power):
     questions, masks, _ = outlines(scenes, session)
-    session.answer("ann", "mask", questions[0], masks[0])
+    give(session, "ann", "mask", questions[0], masks[0])
     current, prices = session.current, Prices()
-    assert np.ptp(prices.seconds(current, "ann", KINDS).tag) == 0
+    assert np.ptp(prices.seconds(current, "ann", KINDS)["tag"]) == 0
     effort = prices.outlines(current)
     true = 5 * (effort / effort.mean()) ** power
     for turn in range(160):
         tag = answer_to(current, Question("tag", turn % 8), 0, str(turn), "ann")
         prices.note(tag._replace(seconds=float(true[turn % 8])))
-    found = prices.seconds(current, "ann", KINDS).tag
+    found = prices.seconds(current, "ann", KINDS)["tag"]
     slope = np.polyfit(np.log(effort), np.log(found), 1)[0]
     assert np.sign(round(slope, 1)) == power
     assert found.mean() == pytest.approx(true.mean(), rel=0.1)
@@ -52,7 +58,7 @@ def test_a_runs_timings_give_a_cost_model_that_prices_its_questions(tmp_path, mi
         status, _, err = miml(*learn)
         assert status == 2 and "the masks of 0 images" in err
         for question, mask, seconds in list(zip(*outlines(tmp_path, session), strict=True))[:10]:
-            session.answer("ann", str(question.bag), question, mask, 4 * seconds)
+            give(session, "ann", str(question.bag), question, mask, 4 * seconds)
     status, out, err = miml(*learn, "--out", tmp_path / "cost")
     assert status == 0 and json.loads(out)["images"] == 10, err
 
@@ -67,5 +73,5 @@ def test_a_runs_timings_give_a_cost_model_that_prices_its_questions(tmp_path, mi
 
 def test_before_any_answer_a_cluttered_image_is_the_dearer_one(scenes, session):
     true = outlines(scenes, session)[2]
-    prices = session.expected_seconds("ann", PIXEL_KINDS).segmentation
+    prices = seconds_of(session, "ann", PIXEL_KINDS).segmentation
     assert prices.max() > 1.2 * prices.min() and np.corrcoef(prices, true)[0, 1] > 0.3

@@ -1,13 +1,12 @@
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from threading import Event
 
-import jax
 import numpy as np
 import pytest
 from PIL import Image
 
-from miml_jax.active import loop, voi
-from miml_jax.bags import ABSENT, NO_ANSWER, NO_CLASS, PRESENT, UNKNOWN, UNLABELLED
+from miml_jax.bags import ABSENT, NO_ANSWER, NO_CLASS, PRESENT, UNKNOWN
 from miml_jax.errors import InputError
 from miml_jax.labelling import prefetch as ahead
 from miml_jax.labelling.knowledge import drawn
@@ -16,45 +15,84 @@ from miml_jax.labelling.progress import progress
 from miml_jax.labelling.run import open_run
 from miml_jax.labelling.session import Overtaken
 from miml_jax.labelling.sources import Sources
-from miml_jax.questions import Question, with_answer
+from miml_jax.questions import KINDS, Question
+from miml_jax.questions.values import Strokes
 from miml_jax.sources.scenes import draw_scene
-from tests.sessions import answer_truly, bag_named, opened, read_png, true_reply
+from miml_jax.web.app import create_app
+from tests.sessions import (
+    add_class,
+    answer_truly,
+    bag_named,
+    candidates,
+    dealt,
+    give,
+    opened,
+    read_png,
+    seconds_of,
+    true_reply,
+)
 
 
 def same(left, right):
     return all(map(np.array_equal, left, right))
 
 
-def test_the_page_drives_the_same_loop_as_the_simulation(scenes, session):
-    assert session.question("ann").guess is None
-    annotations = session.current.annotations
-    for kinds in (["region"], ["tag"], ["region"], ["tag"], ["tag"]):
-        offered, seconds = session.question("ann", kinds), session.expected_seconds("ann")
-        state = loop.revise(session.current.state, annotations, session.current.marked)
-        worthwhile = loop.ask(state, voi.voi, jax.random.key(0), seconds, kinds)
-        assert offered.question == worthwhile or (worthwhile is None and annotations.tags.any())
-        reply = true_reply(scenes, session, offered.question)
-        session.answer("ann", offered.key, offered.question, reply, 4.0)
-        annotations = with_answer(annotations, offered.question, reply)
-        assert same(annotations, session.current.annotations)
+def test_a_regions_class_lasts_as_long_as_its_label(session):
+    assert dealt(session, "ann").guess is None
+    for key, label in (("a", 0), ("b", 2), ("c", NO_ANSWER)):
+        give(session, "ann", key, Question("region", 0, 1), label)
+    assert session.current.named(0) == [2] and not candidates(session).region[0, 1]
+
+
+def test_others_read_and_store_while_a_refit_is_under_way(session, monkeypatch):
+    refit, begun, may_end = session.prefetcher.scored_state, Event(), Event()
+
+    def slowly(updated):
+        begun.set()
+        assert may_end.wait(60)
+        return refit(updated)
+
+    monkeypatch.setattr(session.prefetcher, "scored_state", slowly)
+    client = create_app(session).test_client()
+    with ThreadPoolExecutor(2) as threads:
+        first = threads.submit(give, session, "ann", "a", Question("tag", 0), 1)
+        assert begun.wait(60)
+        assert client.post("/api/presence", json={"person": "bob"}).json["changes"] == 1
+        assert client.get("/api/progress?person=bob").json["answers"] == 0
+        second = threads.submit(give, session, "bob", "b", Question("tag", 1), 2)
+        while len(session.history()) < 2:
+            assert not second.done()
+        may_end.set()
+        assert first.result() and second.result()
+    assert (session.current.named(0), session.current.named(1)) == ([1], [2])
+
+
+def test_a_failure_in_the_background_reaches_the_page_until_it_is_over(session):
+    def fault():
+        shown = create_app(session).test_client().post("/api/presence", json={"person": "ann"})
+        return shown.json["describing_fault"]
+
+    assert session.worker.submit("The sums are off", lambda: 1 / 0).exception()
+    assert fault() == "The sums are off: division by zero"
+    assert session.worker.submit("The sums are off", lambda: 1).result() == 1 and not fault()
 
 
 def test_a_resumed_run_asks_the_same_next_question(scenes):
     with opened(scenes) as session:
         answer_truly(scenes, session, 6, seconds=2.0)
-        before, seconds = session.question("ann"), session.expected_seconds("ann")
+        before, seconds = dealt(session, "ann"), seconds_of(session, "ann")
     with opened(scenes, images=None, classes=None) as session:
-        assert session.question("ann").question == before.question
-        assert same(session.expected_seconds("ann"), seconds)
+        assert dealt(session, "ann").question == before.question
+        assert same(seconds_of(session, "ann"), seconds)
 
 
 def test_a_confirmed_guess_was_learned_while_the_person_thought(scenes, session, monkeypatch):
     answer_truly(scenes, session, 8, ["region"])
-    offered = session.question("ann", ["region"])
-    session.ahead._next_question_thread.submit(int).result()
-    monkeypatch.setattr(ahead, "refit_and_score", None)
-    assert session.answer("ann", offered.key, offered.question, offered.guess)
-    expected = loop.revise(session.current.state, session.current.annotations)
+    offered = dealt(session, "ann", ["region"])
+    session.worker.submit("", int).result()
+    monkeypatch.setattr(ahead, "_refit_and_score", None)
+    assert give(session, "ann", offered.key, offered.question, offered.guess)
+    expected = session.current.learned().state
     np.testing.assert_allclose(session.current.state.belief.weights, expected.belief.weights)
 
 
@@ -62,48 +100,52 @@ def test_people_at_once_never_share_a_question(scenes, session):
     def work(person):
         asked = []
         for _ in range(4):
-            offered = session.question(person, ["region"])
-            assert session.question(person, ["region"]).key == offered.key
-            session.answer(person, offered.key, offered.question, 0)
+            offered = dealt(session, person, ["region"])
+            assert dealt(session, person, ["region"]).key == offered.key
+            give(session, person, offered.key, offered.question, 0)
             asked.append(offered.question)
         return asked
 
     with ThreadPoolExecutor(4) as threads:
         asked = [question for own in threads.map(work, "abcd") for question in own]
     assert len(set(asked)) == len(session.store.answers()) == 16
-    whole = [session.question(f"person {index}", ["segmentation"]) for index in range(20)]
+    whole = [dealt(session, f"person {index}", ["segmentation"]) for index in range(20)]
     bags = [offered.question.bag for offered in whole if offered]
     assert len(set(bags)) == len(bags) < 20
 
 
 @pytest.mark.parametrize("kind", ["tag", "region", "segmentation"])
 def test_skips_teach_nothing_and_undo_asks_again(scenes, session, kind):
-    blank, skipped = session.current.annotations, session.question("ann", [kind])
-    session.answer("ann", skipped.key, skipped.question, None, 1.0)
-    offered = session.question("ann", [kind])
+    blank, skipped = session.current.annotations, dealt(session, "ann", [kind])
+    give(session, "ann", skipped.key, skipped.question, None, 1.0)
+    offered = dealt(session, "ann", [kind])
     assert same(session.current.annotations, blank) and offered.question != skipped.question
-    assert same(session.expected_seconds("ann"), session.expected_seconds("bob"))
+    assert same(seconds_of(session, "ann"), seconds_of(session, "bob"))
 
     reply = true_reply(scenes, session, offered.question)
-    session.answer("ann", offered.key, offered.question, reply)
+    give(session, "ann", offered.key, offered.question, reply)
     session.undo("bob", offered.key)
     assert not same(session.current.annotations, blank)
     assert session.ask_again(session.undo("ann", offered.key))
     assert session.undo("ann", offered.key).key == offered.key  # a request that comes twice
-    again = session.question("ann")
+    again = dealt(session, "ann")
     assert same(session.current.annotations, blank) and again.question == offered.question
     assert kind != "segmentation" or np.array_equal(again.undone.labels, reply)
-    assert not session.answer("ann", offered.key, offered.question, reply)
+    assert not give(session, "ann", offered.key, offered.question, reply)
     assert session.last_answer("ann").key == skipped.key
 
 
 def test_timings_set_each_persons_seconds(scenes, session):
     answer_truly(scenes, session, 6, ["region"], "quick", 2.0)
     answer_truly(scenes, session, 6, ["region"], "slow", 25.0)
-    quick, slow = (session.expected_seconds(name).region[0, 0] for name in ("quick", "slow"))
+    quick, slow = (seconds_of(session, name).region[0, 0] for name in ("quick", "slow"))
     assert quick < 5 < 15 < slow
     shown = progress(
-        session.current, session.history(), session.expected_seconds("quick"), session.gains
+        session.current,
+        session.history(),
+        session.expected_seconds("quick"),
+        session.now.gains,
+        KINDS,
     )
     assert (shown["seconds"], shown["answers"], sum(shown["by_class"])) == (162, 12, 12)
     assert shown["lately"] and np.isfinite(shown["next_minute"])
@@ -111,13 +153,13 @@ def test_timings_set_each_persons_seconds(scenes, session):
 
 def test_nothing_more_says_nothing_of_a_later_class(scenes):
     with opened(scenes, classes=None) as session:
-        session.answer("ann", "a", Question("tag", 0), 1)
-        session.answer("ann", "b", Question("tag", 0), NO_CLASS)
-        session.answer("ann", "c", Question("tag", 1), NO_ANSWER)
-        assert (session.add_class(" big  boat"), session.add_class("Big boat")) == (7, 7)
+        give(session, "ann", "a", Question("tag", 0), 1)
+        give(session, "ann", "b", Question("tag", 0), NO_CLASS)
+        give(session, "ann", "c", Question("tag", 1), NO_ANSWER)
+        assert (add_class(session, " big  boat"), add_class(session, "Big boat")) == (7, 7)
         tags = session.current.annotations.tags
         assert tags[0].tolist() == [ABSENT, PRESENT, *[ABSENT] * 5, UNKNOWN]
-        assert (tags[1] == UNKNOWN).all() and not session.current.allowed.tag[1]
+        assert (tags[1] == UNKNOWN).all() and not candidates(session).tag[1]
     with opened(scenes, classes=None) as session:
         assert session.current.classes.names[-1] == "big boat"
         assert np.array_equal(session.current.annotations.tags, tags)
@@ -127,9 +169,9 @@ def test_answers_stay_with_their_pixels_as_files_and_regions_change(scenes, capl
     images, mask = scenes / "images", read_png(scenes / "masks" / "scene_000.png")
     with opened(scenes) as session:
         whole, part, gone = (bag_named(session, f"scene_00{index}.png") for index in range(3))
-        session.answer("ann", "a", Question("segmentation", whole), mask)
-        session.answer("ann", "b", Question("region", part, 2), 5)
-        session.answer("ann", "c", Question("tag", gone), 6)
+        give(session, "ann", "a", Question("segmentation", whole), mask)
+        give(session, "ann", "b", Question("region", part, 2), 5)
+        give(session, "ann", "c", Question("tag", gone), 6)
         pixels = region_pixels(session.pool, Question("region", part, 2))
     (images / "sub folder").mkdir()
     (images / "scene_000.png").rename(images / "sub folder" / "é.png")
@@ -142,9 +184,8 @@ def test_answers_stay_with_their_pixels_as_files_and_regions_change(scenes, capl
         whole, part = bag_named(session, "sub folder/é.png"), bag_named(session, "copy.png")
         assert session.pool.images[part].names == ["copy.png", "scene_000.png"]
         assert np.array_equal(drawn(session.current.answers[part], mask.shape) == 5, pixels)
-        regions = session.pool.region_maps[whole][0]
-        majorities = [np.bincount(mask[regions == index]).argmax() for index in range(10)]
-        assert session.current.annotations.regions[whole].tolist() == majorities
+        assert np.array_equal(drawn(session.current.answers[whole], mask.shape), mask)
+        assert not candidates(session).region[whole].any()
     (scenes / "aside.png").rename(images / "new.png")
     with opened(scenes) as session:
         assert session.pool.describer.recipe.regions == "ncuts"
@@ -166,15 +207,15 @@ def test_given_tags_and_masks_are_answers_once(scenes):
         assert (
             session.current.named(masked) == np.unique(read_png(masks / "scene_000.png")).tolist()
         )
-        assert (session.current.annotations.regions[masked] != UNLABELLED).all()
+        assert not candidates(session).point[masked].any()
 
 
 def test_an_image_that_vanishes_is_passed_over(scenes, session, caplog):
     for index in range(7):
         (scenes / "images" / f"scene_00{index}.png").unlink()
-    assert session.question("ann").question.bag == bag_named(session, "scene_007.png")
+    assert dealt(session, "ann").question.bag == bag_named(session, "scene_007.png")
     (scenes / "images" / "scene_007.png").write_bytes(b"edited")
-    assert session.question("bob", ["segmentation"]) is None
+    assert dealt(session, "bob", ["segmentation"]) is None
 
 
 def test_a_run_has_one_writer_and_never_takes_a_fitted_models_place(scenes, session, miml):
@@ -189,17 +230,18 @@ def test_a_run_has_one_writer_and_never_takes_a_fitted_models_place(scenes, sess
 
 def test_an_answer_is_kept_while_its_image_is_away_and_learned_later(scenes, session):
     (scenes / "images").rename(scenes / "away")
-    assert session.answer("ann", "a", Question("region", 0, 1), 2)
+    stroke = Strokes(0, np.array([[5, 5], [5, 6]]), np.array([2, 2]))
+    assert give(session, "ann", "a", Question("fix", 0), stroke)
     assert len(session.store.answers()) == 1 and not session.current.has_model()
     (scenes / "away").rename(scenes / "images")
-    assert session.question("ann") and session.current.named(0) == [2]
+    assert dealt(session, "ann") and session.current.named(0) == [2]
 
 
 def test_a_correction_is_not_covered_by_a_question_that_was_open(session):
-    offered = session.question("ann", ["segmentation"])
-    session.answer("bob", "a", offered.question, np.full((120, 160), 1), correction=True)
+    offered = dealt(session, "ann", ["segmentation"])
+    give(session, "bob", "a", offered.question, np.full((120, 160), 1), is_correction=True)
     with pytest.raises(Overtaken, match="bob has corrected"):
-        session.answer("ann", offered.key, offered.question, np.full((120, 160), 2))
+        give(session, "ann", offered.key, offered.question, np.full((120, 160), 2))
     assert session.current.named(offered.question.bag) == [1]
 
 
@@ -214,8 +256,8 @@ def test_a_files_labels_that_were_taken_back_stay_so(scenes):
 def test_a_question_that_was_answered_just_before_a_kill_is_not_held_again(scenes):
     holds = scenes / "run" / "holds.json"
     with opened(scenes) as session:
-        offered, before = session.question("ann", ["tag"]), holds.read_bytes()
-        session.answer("ann", offered.key, offered.question, 1)
+        offered, before = dealt(session, "ann", ["tag"]), holds.read_bytes()
+        give(session, "ann", offered.key, offered.question, 1)
     holds.write_bytes(before)
     with opened(scenes) as session:
-        assert session.question("ann", ["tag"]).key != offered.key
+        assert dealt(session, "ann", ["tag"]).key != offered.key

@@ -4,10 +4,14 @@ import shutil
 from contextlib import closing
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
+import miml_jax
 from miml_jax import load_dataset, load_run
+from miml_jax.errors import InputError
+from miml_jax.io.images import read_image
 from miml_jax.labelling.knowledge import drawn
 from miml_jax.labelling.run import load_labelling, open_run
 from miml_jax.labelling.sources import Sources
@@ -58,8 +62,13 @@ def test_answers_say_what_they_did(tmp_path):
     assert [answer.kind for answer in answers[::2]] == ["tag", "region", "segmentation"]
     assert [answer.undone for answer in answers] == [False] * 5 + [True]
     assert {(answer.person, answer.seconds) for answer in answers} == {("ann", 4.0)}
-    np.testing.assert_array_equal(annotations.tags, EXPECTED["tags"])
+    np.testing.assert_array_equal(annotations.tags[by_content(pool)], EXPECTED["tags"])
     assert (annotations.regions >= 0).sum() >= 10
+
+
+def by_content(pool):
+    """The order of the bags in the expected arrays."""
+    return [pool.bag_by_content[content] for content in sorted(pool.bag_by_content)]
 
 
 def test_the_first_answers_teach_their_pixels(tmp_path):
@@ -68,8 +77,8 @@ def test_the_first_answers_teach_their_pixels(tmp_path):
         labelling = load_labelling(pool, store)
         [mask] = [a for a in store.answers() if a.kind == "segmentation" and not a.undone]
         bag, model = pool.bag_by_content[mask.picture], labelling.state.model()
-        said = paint_pixels(pool.describer, pool.file(bag), model.posteriors, (120, 160))[0]
-    assert len(labelling.marks[mask.key].labels) > 200
+        said = paint_pixels(pool.describer, pool.file(bag), model, (120, 160))[0]
+    assert len(labelling.rows[mask.key].labels) > 200
     assert np.mean(said == drawn([mask], said.shape)) > 0.9
 
 
@@ -79,8 +88,8 @@ def test_points_examples_and_fixes_say_what_they_did(tmp_path):
         answers, labelling = store.answers(), load_labelling(pool, store)
     kinds = ["example"] * 8 + ["point"] * 8 + ["fix", "fix", "segmentation", "point"]
     assert [answer.kind for answer in answers] == kinds and answers[-1].undone
-    np.testing.assert_array_equal(labelling.annotations.tags, PIXELS["tags"])
-    for bag, expected in enumerate(PIXELS["drawn"]):
+    np.testing.assert_array_equal(labelling.annotations.tags[by_content(pool)], PIXELS["tags"])
+    for bag, expected in zip(by_content(pool), PIXELS["drawn"], strict=True):
         np.testing.assert_array_equal(drawn(labelling.answers[bag], expected.shape), expected)
 
 
@@ -89,6 +98,34 @@ def test_a_model_of_pixels_draws_the_masks_that_it_did(miml, tmp_path):
     assert miml("predict", *flags)[0] == 0
     masks = np.stack([read_png(path) for path in sorted(tmp_path.glob("*.png"))])
     assert np.mean(masks == PIXELS["masks"]) > 0.999
+
+
+@pytest.mark.parametrize("instances", ["pixels", "regions"])
+def test_a_stored_run_paints_an_array_as_the_command_does(miml, tmp_path, instances):
+    stored = SECOND / "pixels" if instances == "pixels" else tmp_path / "run"
+    if instances == "regions":
+        assert (
+            miml("fit", "--bags", FIRST / "pictures.bags", "--learner=ridge", "--out", stored)[0]
+            == 0
+        )
+    flags = "--run", stored, "--images", FIRST / "images", "--out", tmp_path
+    assert miml("predict", *flags)[0] == 0
+    run, path = load_run(stored), min((FIRST / "images").iterdir())
+    mask, probabilities = run.predict(image := read_image(path)), run.probabilities(image)
+    np.testing.assert_array_equal(mask, read_png(tmp_path / f"{path.stem}.png"))
+    np.testing.assert_array_equal(probabilities.argmax(axis=-1), mask)
+    for wrong in (image.transpose(2, 0, 1), image[None], "photo.png"):
+        with pytest.raises(InputError, match="image"):
+            run.predict(wrong)
+
+
+def test_the_jax_functions_give_a_runs_features_and_mask():
+    run, image = load_run(SECOND / "pixels"), read_image(min((FIRST / "images").iterdir()))
+    features, tokens = run.features(image), run.tokens(image)
+    np.testing.assert_allclose(miml_jax.pixel_features(image, tokens), features, atol=1e-4)
+    labels, posteriors = jax.vmap(miml_jax.paint, (None, 0, None))(run.model, image[None], tokens)
+    np.testing.assert_array_equal(labels[0], run.predict(image))
+    assert np.mean(run.model.posteriors(features).argmax(-1) == posteriors[0].argmax(-1)) > 0.99
 
 
 def test_renamed_merged_and_removed_classes_stay_so(tmp_path):

@@ -6,7 +6,7 @@ from sklearn.metrics import adjusted_rand_score
 
 from miml_jax.bags import NO_CLASS
 from miml_jax.io.dataset import Recipe
-from miml_jax.sources.regions import multimodal, textons
+from miml_jax.sources.regions import grouping, multimodal, textons
 from miml_jax.sources.regions.describe import Describer
 from miml_jax.sources.regions.paint import paint
 from miml_jax.sources.regions.pooling import histograms, patch_pooling
@@ -55,15 +55,15 @@ def test_one_colour_images_of_any_size(describe, features, size):
 
 def test_ward_is_scikit_learns():
     cues = np.random.default_rng(0).normal(size=(48, 5))
-    touching = regions.neighbours(np.arange(48).reshape(6, 8))
+    touching = grouping.neighbours(np.arange(48).reshape(6, 8))
     expected = AgglomerativeClustering(7, connectivity=touching).fit_predict(cues)
-    assert adjusted_rand_score(expected, regions.ward(cues, np.ones(48), touching, 7)) == 1
+    assert adjusted_rand_score(expected, grouping.ward(cues, np.ones(48), touching, 7)) == 1
 
 
 def test_normalised_cuts_find_planted_parts():
     planted = np.repeat([0, 1, 2], [8, 24, 16])
     cues = planted[:, None] + np.random.default_rng(0).normal(0, 0.02, (48, 2))
-    found = regions.normalised_cuts(cues, regions.neighbours(np.arange(48).reshape(12, 4)), 3)
+    found = grouping.normalised_cuts(cues, grouping.neighbours(np.arange(48).reshape(12, 4)), 3)
     assert adjusted_rand_score(planted, found) == 1
 
 

@@ -2,7 +2,10 @@
 
 import sys
 import types
+from functools import partial
+from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from PIL import Image
@@ -11,13 +14,15 @@ from skimage.feature import hessian_matrix, hessian_matrix_eigvals
 
 from miml_jax.errors import InputError
 from miml_jax.io.dataset import Recipe
-from miml_jax.io.images import resize
+from miml_jax.io.images import resize, to_lab
+from miml_jax.sources import backbones
 from miml_jax.sources.describer import PixelDescriber
 from miml_jax.sources.image_files import image_file
 from miml_jax.sources.painting import paint_pixels
-from miml_jax.vision import backbones, filters, tiles
+from miml_jax.vision import filters, tiles
 from miml_jax.vision.backbones import PATCH
-from miml_jax.vision.pixel_features import learn_basis, pixel_features, project
+from miml_jax.vision.painting import paint_window
+from miml_jax.vision.pixel_features import features_at, learn_basis, project
 
 RANDOM = np.random.default_rng(0)
 IMAGE = (255 * ndimage.gaussian_filter(RANDOM.random((600, 700, 3)), (2, 2, 0))).astype(np.uint8)
@@ -28,13 +33,28 @@ def mean_colours(tile):
 
 
 def test_curvatures_are_scikit_images():
-    lab = filters.to_lab(IMAGE[:90, :90])
+    lab = to_lab(IMAGE[:90, :90])
     smooth = ndimage.gaussian_filter(lab[..., 0], 3.2, truncate=3)
     hessian = hessian_matrix(smooth, 0, use_gaussian_derivatives=False)
     expected = 3.2**2 * np.moveaxis(hessian_matrix_eigvals(hessian), 0, -1)
     np.testing.assert_allclose(
-        filters.responses(lab)[3:-3, 3:-3, 15:17], expected[3:-3, 3:-3], atol=1e-3
+        filters.filters(IMAGE[:90, :90])[3:-3, 3:-3, 15:17], expected[3:-3, 3:-3], atol=1e-3
     )
+
+
+@pytest.mark.parametrize("size", [(1, 1), (7, 12), (270, 30)])
+def test_filters_are_scipys_up_to_the_edges_and_for_further_bands(size):
+    image = RANDOM.integers(256, size=(*size, 4), dtype=np.uint8)
+    found, lab = filters.filters(image), to_lab(image[..., :3])
+    light, *others = (
+        ndimage.gaussian_filter(plane, 6.4, truncate=3)
+        for plane in (*np.moveaxis(lab, -1, 0), image[..., 3] * 1.0)
+    )
+    slope = partial(ndimage.correlate1d, weights=[-0.5, 0, 0.5], mode="nearest")
+    laplacian = sum(slope(slope(light, axis=axis), axis=axis) for axis in (0, 1))
+    np.testing.assert_allclose(found[..., [19, 23, 24, 29]], np.dstack([light, *others]), atol=2e-3)
+    np.testing.assert_allclose(found[..., 21] + found[..., 22], 6.4**2 * laplacian, atol=2e-3)
+    np.testing.assert_allclose(found[..., -3:], lab, atol=2e-3)
 
 
 @pytest.mark.parametrize("count", [1, 300])
@@ -42,8 +62,8 @@ def test_filters_on_crops_are_those_of_the_whole_image(count):
     places = np.vstack([[511, 512], [0, 699], RANDOM.integers(IMAGE.shape[:2], size=(300, 2))])[
         :count
     ]
-    whole = filters.responses(filters.to_lab(IMAGE))[tuple(places.T)]
-    np.testing.assert_allclose(filters.responses_at(IMAGE, *places.T)[:, :-3], whole, atol=1e-3)
+    whole = filters.filters(IMAGE)[tuple(places.T)]
+    np.testing.assert_allclose(filters.responses_at(IMAGE, places), whole, atol=1e-3)
 
 
 def test_tiles_are_bounded_and_leave_no_seams(monkeypatch):
@@ -88,11 +108,11 @@ def test_tokens_change_at_the_images_outline_and_not_at_a_patchs():
     places = np.column_stack([np.full(112, 20), np.arange(112)])
     tokens, found = (
         tiles.image_tokens(mean_colours, image, (4, 8)),
-        filters.responses_at(image, *places.T),
+        filters.responses_at(image, places),
     )
     basis = learn_basis([(tokens, found)])
-    shares = tuple(((places + 0.5) / image.shape[:2]).T)
-    first = pixel_features(project(tokens, basis), basis, shares, found)[:, 0]
+    shares = (places + 0.5) / image.shape[:2]
+    first = features_at(project(tokens, basis), shares, found)[:, 0]
     assert np.abs(np.diff(first)).argmax() == 51 and np.abs(np.diff(first)).max() > 1.5
 
 
@@ -156,24 +176,27 @@ def test_many_wide_tokens_are_kept_small_and_near():
     plain = tiles._smoothed(np.sin(mean_colours(resize(IMAGE, (560, 630))) @ mixing / 9))
     assert sum(part.nbytes for part in tokens) < 450_000
     assert np.abs(tokens.values() - plain).mean() < 0.03 * np.abs(plain).mean()
-    basis = learn_basis([(tokens, filters.responses_at(IMAGE, np.arange(9), np.arange(9)))])
+    basis = learn_basis([(tokens, filters.responses_at(IMAGE, np.arange(18).reshape(9, 2)))])
     expected = (tokens.values().reshape(-1, 384) - basis.token_centre) @ basis.token_axes
-    np.testing.assert_allclose(project(tokens, basis).tokens, expected, atol=1e-3)
+    np.testing.assert_allclose(project(tokens, basis).tokens[: len(expected)], expected, atol=1e-3)
+
+
+class ByLightness(NamedTuple):
+    def posteriors(self, features):
+        is_dark = features[:, -filters.COUNT] < -0.1
+        return jnp.column_stack([~is_dark, is_dark]).astype("f4")
 
 
 def test_painting_spares_sure_pixels_but_misses_no_thin_line(tmp_path):
     image = np.full((150, 601, 3), 220, np.uint8)
     image[61], image[:, 300:341], image[90:, 514] = 0, 0, 0
     Image.fromarray(image).save(tmp_path / "a.png")
-    file, judged = image_file(tmp_path / "a.png"), []
+    file = image_file(tmp_path / "a.png")
     describer = PixelDescriber(Recipe("filters", "auto")).with_basis([file])
-
-    def by_lightness(features):
-        judged.append(len(features))
-        is_dark = features[:, -filters.COUNT] < -0.1
-        return np.column_stack([~is_dark, is_dark]).astype("f4")
-
-    np.testing.assert_array_equal(
-        paint_pixels(describer, file, by_lightness).labels, image[..., 0] == 0
+    painted = paint_pixels(describer, file, ByLightness())
+    np.testing.assert_array_equal(painted.labels, image[..., 0] == 0)
+    placed = list(filters.windows(image.shape, image.shape))
+    each = filters.over_windows(
+        paint_window, image, placed, ByLightness(), describer.token_grid(file)
     )
-    assert sum(judged) < 150 * 601 / 3
+    assert sum(judged.nearest_judged.max() for _, judged in each) < 150 * 601 / 3

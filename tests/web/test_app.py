@@ -16,7 +16,11 @@ from miml_jax.store.answers import Store
 from miml_jax.web.app import MAX_REQUEST, create_app
 from miml_jax.web.guard import token_for
 from miml_jax.web.messages import from_runs, to_runs
-from tests.sessions import NAMES, answer_truly
+from tests.sessions import (
+    NAMES,
+    answer_truly,
+    seconds_of,
+)
 
 
 @pytest.fixture
@@ -76,7 +80,7 @@ def test_bad_answers_are_refused_and_store_nothing(client, session):
 @pytest.mark.parametrize("seconds", [None, 0, -3, 3600, float("nan")])
 def test_an_impossible_time_is_never_learned(client, session, seconds):
     assert post(client, asked(client, "tag"), label=0, seconds=seconds).json["counted"]
-    assert session.expected_seconds("ann").tag[0] == pytest.approx(3)
+    assert seconds_of(session, "ann").tag[0] == pytest.approx(3)
     assert client.get("/api/progress?person=ann").json["seconds"] == 0
 
 
@@ -104,7 +108,7 @@ def test_the_gallery_starts_with_the_least_certain_and_takes_corrections(scenes,
     assert cards[0] | {"doubt": 0, "whole": True} in client.get("/api/gallery").json
     assert client.get(f"/thumbnail/{image}").data != before
     assert (from_runs(client.get(f"/api/correction/{image}").json["question"]["guess"]) == 7).all()
-    assert np.log(session.expected_seconds("ann").segmentation).mean() == pytest.approx(np.log(50))
+    assert np.log(seconds_of(session, "ann").segmentation).mean() == pytest.approx(np.log(50))
 
 
 def test_only_a_client_that_asks_is_dealt_the_new_kinds(client):

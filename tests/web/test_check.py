@@ -5,7 +5,10 @@ import json
 import numpy as np
 
 from miml_jax.store.checks import load_check
-from tests.sessions import NAMES, read_png
+from tests.sessions import (
+    NAMES,
+    read_png,
+)
 from tests.web.pages import answers, expect, serving
 
 

@@ -6,7 +6,10 @@ from PIL import Image
 from miml_jax.bags import NO_ANSWER, UNLABELLED
 from miml_jax.labelling.knowledge import drawn
 from miml_jax.store.drawings import unpack_labels
-from tests.sessions import NAMES, read_png
+from tests.sessions import (
+    NAMES,
+    read_png,
+)
 from tests.web.pages import SIZE, answers, expect, pixels, serving
 
 SKY, GRASS = NAMES.index("sky"), NAMES.index("grass")

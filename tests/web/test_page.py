@@ -8,7 +8,10 @@ import pytest
 
 from miml_jax.io.images import content_hash
 from miml_jax.store.drawings import unpack_labels
-from tests.sessions import NAMES, read_png
+from tests.sessions import (
+    NAMES,
+    read_png,
+)
 from tests.web.pages import answers, expect, pixels
 
 MARKUP = "<b>x</b> it's"

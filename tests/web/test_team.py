@@ -10,7 +10,13 @@ import numpy as np
 from miml_jax.labelling import holds
 from miml_jax.labelling.knowledge import drawn
 from miml_jax.questions import Question
-from tests.sessions import NAMES, bag_named, opened, read_png
+from tests.sessions import (
+    NAMES,
+    bag_named,
+    give,
+    opened,
+    read_png,
+)
 from tests.web.pages import SIZE, answers, expect, serving
 
 
@@ -127,7 +133,7 @@ def test_a_team_reviews_answers_and_mends_its_classes(scenes, visit):
             pixel = int(np.flatnonzero(rows < 20 if index < 12 else rows > 110)[index])
             label = int(read_png(scenes / "masks" / name)[tuple(session.pool.points(bag)[pixel])])
             who, key = ("Eve", "wrong") if index == 5 else ("Dee", str(index))
-            session.answer(who, key, Question("point", bag, pixel), 1 if index == 5 else label)
+            give(session, who, key, Question("point", bag, pixel), 1 if index == 5 else label)
     with serving(scenes) as address:
         dee = visit(address, "dee")
         expect(dee["#person"]).to_have_text("Dee")

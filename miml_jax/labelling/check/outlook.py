@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from miml_jax.active import loop
+from miml_jax.bags import take
 from miml_jax.labelling.check.subject import Subject
-from miml_jax.pixels import Marks
+from miml_jax.labelling.marking import clicks_of
 from miml_jax.quality import Interval, Quality
 
 _USUAL_GAIN = 0.1  # the share of what an IoU lacks of 1 that twice the answers add
@@ -53,12 +53,9 @@ def outlook(now: Quality, at_half: Quality, label: int | None = None) -> Outlook
 
 
 def at_half(subject: Subject) -> Subject:
-    """With the model of the earlier half of the marks."""
+    """With the model of the earlier half of the observations."""
     assert subject.labelling is not None
-    labelling, marks = subject.labelling, subject.labelling.marked.marks
-    counts = np.cumsum(marks.weights * marks.starts)
-    kept = Marks(*(column[counts <= max(counts.max(initial=0) / 2, 1)] for column in marks))
-    state = loop.revise(
-        labelling.state, labelling.annotations, labelling.marked._replace(marks=kept)
-    )
+    rows = subject.labelling.answer_rows()
+    counts = np.cumsum(clicks_of(rows))
+    state = subject.labelling.told(take(rows, counts <= max(counts.max(initial=0) / 2, 1)))
     return subject._replace(run=subject.run._replace(model=state.model()))

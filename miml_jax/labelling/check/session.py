@@ -53,9 +53,7 @@ class CheckSession:
         self.check = check
 
     def _judge(self, oldest: int) -> tuple[Checker, _Judged]:
-        with self._session.lock:
-            session = self._session
-            changes, current, catalogue = session.changes, session.current, session.catalogue
+        current, _, catalogue, changes = self._session.now
         judged = self._judged
         if (
             judged is None
@@ -148,5 +146,5 @@ class CheckSession:
                     self._keep(self.check._replace(calibration=found.calibration))
             except OSError as error:
                 logging.getLogger(__name__).warning("The calibration is not kept: %s", error)
-            age = self._session.changes - judged.changes
+            age = self._session.now.changes - judged.changes
             return Standing(found, earlier.quality, age, len(checker.pictures))

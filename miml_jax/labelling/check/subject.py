@@ -16,10 +16,11 @@ from miml_jax.labelling.check.frame import Frame
 from miml_jax.labelling.knowledge import drawn_at, is_named
 from miml_jax.labelling.run import Labelling, load_labelling
 from miml_jax.labelling.sources import Sources, open_pool
+from miml_jax.numerics.arrays import in_blocks
 from miml_jax.quality import Guesses, calibrated
 from miml_jax.sources.describer import PixelDescriber, is_of_pixels
 from miml_jax.sources.image_files import ImageFile, image_file, leaving_out
-from miml_jax.sources.painting import likeliest, pixel_posteriors
+from miml_jax.sources.painting import likeliest
 from miml_jax.sources.workers import each_image
 from miml_jax.store.answers import Store
 from miml_jax.store.catalogue import Catalogue
@@ -44,7 +45,7 @@ class Subject(NamedTuple):
     def guesses(self, pixels: Frame) -> Guesses:
         """What the masks say at these pixels."""
         found: Float[np.ndarray, "pixel outputs"] = np.asarray(
-            calibrated(pixel_posteriors(self.run.model.posteriors, pixels.features), 1)
+            calibrated(in_blocks(self.run.model.posteriors, pixels.features), 1)
         )
         for bag in () if self.labelling is None else np.unique(pixels.images).tolist():
             assert self.labelling is not None

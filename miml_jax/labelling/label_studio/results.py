@@ -27,7 +27,7 @@ from miml_jax.labelling.knowledge import (
     without_example,
 )
 from miml_jax.labelling.label_studio.tasks import CODES, VERSION
-from miml_jax.questions import PIXEL_KINDS
+from miml_jax.questions import MASK, PIXEL_KINDS, STROKES, About, Form
 from miml_jax.questions.values import Strokes
 from miml_jax.sources.pool import Pool
 from miml_jax.store.answers import Answer
@@ -35,7 +35,7 @@ from miml_jax.store.catalogue import Catalogue
 from miml_jax.store.drawings import unpack_labels
 
 _WHAT = "a Label Studio export in the format JSON (not JSON-MIN, nor the tasks themselves)"
-_DRAWN = ("example", "fix")  # kinds that are answered by strokes
+_DRAWN = (Form.CLICK, Form.STROKE)  # answers that are given by the brush
 
 
 def _digest(*values: Any) -> str:
@@ -114,12 +114,12 @@ class _Reader:
         shapes = result_shapes(results)
         are_points = all(shape.is_point for shape in shapes)
         if whole and not are_points:
-            drawn = with_pixels(blank._replace(kind="segmentation"), labels, self.classes)
+            drawn = with_pixels(blank._replace(kind=MASK), labels, self.classes)
         else:
             covered = np.zeros(size, bool)
             for pixels in filter(None, (shape.pixels for shape in shapes)):
                 covered |= pixels(size)
-            kind = blank.kind if blank.kind in _DRAWN else "fix" if are_points else "region"
+            kind = blank.kind if blank.rules.form in _DRAWN else STROKES if are_points else "region"
             drawn = with_pixels(blank._replace(kind=kind), np.where(covered, labels, UNLABELLED))
         unread = {self._label(shape.label, where) for shape in shapes if shape.unread}
         if not unread:
@@ -131,22 +131,22 @@ class _Reader:
 
     def _chosen(self, blank: Answer, asked: Json, labels: list[int], where: str) -> Answer:
         label = labels[0] if len(labels) == 1 else NO_ANSWER
-        if blank.kind == "point":
+        if blank.rules.about is About.INSTANCE:
             bag = self.pool.bag_by_content[blank.picture]
             size, place = self.pool.images[bag].size, np.array([asked["place"]], int)
             if place.shape != (1, 2) or not ((place >= 0) & (place < size)).all():
                 raise ValueError("a point lies outside its image")
             return with_strokes(blank, Strokes(bag, place, np.array([label])), size)
-        if blank.kind == "example" and label < 0:
+        if blank.rules.about is About.CLASS and label < 0:
             if (sought := self._label(asked["class"], where)) < 0:
                 return blank._replace(skipped=True)
             return without_example(blank, sought, label == NO_CLASS)
-        if blank.kind == "fix" and label < 0:
+        if blank.rules.form is Form.STROKE and label < 0:
             return blank._replace(skipped=label != NO_CLASS)
-        if blank.kind == "region":
+        if blank.is_pooled():
             inside = unpack_labels(base64.b64decode(asked["pixels"])) != UNLABELLED
             return with_pixels(blank, np.where(inside, label, UNLABELLED))
-        if blank.kind == "segmentation" and labels in ([], [NO_ANSWER]):
+        if blank.is_mask() and labels in ([], [NO_ANSWER]):
             return blank._replace(skipped=True)
         present = [label for label in labels if label >= 0]
         named = [self._label(name, where) for name in asked.get("named", ())]
@@ -155,16 +155,16 @@ class _Reader:
         return with_tags(blank._replace(kind="tag"), present, offered if complete else ())
 
     def answers(self, asked: Json, annotation: Json, where: str) -> Iterator[Answer]:
-        kind, person = asked.get("kind", "segmentation"), _person(annotation)
+        kind, person = asked.get("kind", MASK), _person(annotation)
         results = [] if annotation.get("was_cancelled") else annotation["result"] or []
         labels = [self._label(word, where) for word in choices({"result": results})]
         blank, parts = Answer("", asked["picture"], kind, "label-studio", person), {}
         # A point's image is a montage, so what is drawn on it has no place in the image.
-        if shapes := result_shapes(results) if kind != "point" else []:
-            drawing = self._drawing(blank, results, kind == "segmentation", where)
+        if shapes := result_shapes(results) if blank.rules.about is not About.INSTANCE else []:
+            drawing = self._drawing(blank, results, blank.is_mask(), where)
             absent = tuple(c for c in drawing.absent if c in self._offered(asked))
             parts["drawing"] = drawing._replace(absent=absent)
-        if not shapes or (labels and kind not in _DRAWN):
+        if not shapes or (labels and blank.rules.form not in _DRAWN):
             parts["choice"] = self._chosen(blank._replace(skipped=not labels), asked, labels, where)
         origin = _digest(asked, annotation.get("unique_id"), annotation.get("id"), person)
         for part, answer in parts.items():

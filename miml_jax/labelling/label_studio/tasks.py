@@ -25,7 +25,7 @@ from miml_jax.io.outputs import claim_file
 from miml_jax.labelling.knowledge import is_named
 from miml_jax.labelling.offers import jpeg, offer, point_image, region_pixels
 from miml_jax.labelling.run import Labelling
-from miml_jax.questions import KINDS, Question
+from miml_jax.questions import KINDS, RULES, About, Form, Question
 from miml_jax.questions.values import Values
 from miml_jax.store.drawings import pack_labels
 from miml_jax.vision.overlays import overlay
@@ -45,9 +45,7 @@ def choose(
             "A batch holds up to %d seconds. Ask again when it is answered.", LONGEST_BATCH
         )
     budget, key = min(budget, LONGEST_BATCH), jax.random.key(0)
-    return choose_batch(
-        labelling.state, voi.unceasing, key, budget, seconds, kinds, labelling.candidates(kinds)
-    )
+    return choose_batch(labelling.state, voi.unceasing, key, budget, seconds, kinds)
 
 
 def _outlined(image: RGBImage, pixels: Bool[np.ndarray, "height width"]) -> RGBImage:
@@ -72,35 +70,33 @@ def _task(labelling: Labelling, question: Question) -> dict[str, Any]:
     version = 1 if question.kind in KINDS else VERSION
     asked = {"version": version, "picture": content, "kind": question.kind, "named": named}
     asked["classes"] = labelling.class_ids[-1] + 1
-    results = []
-    if question.kind == "fix":
-        prompt = f"Brush the right class where the tint is wrong, or choose {CODES[NO_CLASS]}."
+    kind, results, subject = (
+        RULES[question.kind],
+        [],
+        f"{' other than ' * bool(named)}{', '.join(named)}",
+    )
+    if kind.form is Form.STROKE:
         assert isinstance(guess, np.ndarray)
         image = overlay(image, rescale_labels(guess, image.shape[:2]), labelling.classes.colours)
-    elif question.kind == "example":
-        asked["class"] = words[question.region]
-        prompt = f"Dab the brush on any {words[question.region]}, or choose {CODES[NO_CLASS]}."
-    elif question.kind == "point":
-        prompt = "What is at the centre of the cross? Choose one answer."
+    elif kind.about is About.CLASS:
+        asked["class"] = subject = words[question.region]
+    elif kind.about is About.INSTANCE:
         place = labelling.pool.points(question.bag)[question.region]
         asked["place"] = place.tolist()
         image = point_image(labelling.pool, question.bag, place, _SIDE)
     elif isinstance(guess, np.ndarray):
-        prompt = "Label the whole image with the brush or with polygons."
         labels = rescale_labels(guess, image.shape[:2])
         size = {"original_height": labels.shape[0], "original_width": labels.shape[1]}
         for label in np.unique(labels[is_named(labels)]).tolist():
             brush = {"format": "rle", "rle": encode_brush(labels == label)}
             value = brush | {"brushlabels": [words[label]]}
             results.append(_result("brush", "brushlabels", value, id=f"guess{label}", **size))
-    elif question.kind == "region":
-        prompt = "What is the outlined region? Choose one answer."
+    elif kind.about is About.REGION:
         pixels = region_pixels(labelling.pool, question)
         image = _outlined(image, pixels)
         packed = pack_labels(np.where(pixels, NO_ANSWER, UNLABELLED))
         asked["pixels"] = base64.b64encode(packed).decode()
-    else:
-        prompt = f"Choose one object in this image{' other than ' * bool(named)}{', '.join(named)}."
+    prompt = kind.prompt.format(subject, none=CODES[NO_CLASS])
     if isinstance(guess, int):
         results.append(_result("answer", "choices", {"choices": [words[guess]]}))
     address = f"data:image/jpeg;base64,{base64.b64encode(jpeg(image)).decode()}"

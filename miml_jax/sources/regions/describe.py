@@ -18,6 +18,7 @@ from miml_jax.io.images import (
     image_size,
     resize,
     resize_labels,
+    to_lab,
 )
 from miml_jax.sources.backbones import checked_weights
 from miml_jax.sources.regions import grouping
@@ -25,7 +26,6 @@ from miml_jax.sources.regions.multimodal import multimodal_pooling
 from miml_jax.sources.regions.pooling import PartMap, Pooling, histograms, patch_pooling
 from miml_jax.sources.regions.textons import texton_pooling
 from miml_jax.vision.backbones import dinov2
-from miml_jax.vision.filters import to_lab
 
 FEATURES = ("dinov2", "textons", "multimodal")
 REGIONS = ("auto", "ncuts", "multi", "truth")

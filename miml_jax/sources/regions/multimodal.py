@@ -8,9 +8,8 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import ndimage
 
-from miml_jax.io.images import LabImage, Plane, RGBImage
+from miml_jax.io.images import LabImage, Plane, RGBImage, to_lab
 from miml_jax.sources.regions.pooling import PartMap, Pooling, histograms, quantise, roots
-from miml_jax.vision.filters import to_lab
 from miml_jax.vision.tiles import unit
 
 GROUPS = (147, 195, 112, 49)  # colour, edges, Tamura, shape

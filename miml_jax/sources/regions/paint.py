@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int, Shaped, UInt8
 from PIL import Image
 from scipy import ndimage
 
-from miml_jax.bags import NO_CLASS
+from miml_jax.bags import NO_CLASS, Bags
 from miml_jax.io.images import LabelMap, Plane, RGBImage
-from miml_jax.numerics.arrays import Array
+from miml_jax.numerics.arrays import Array, capacity
 from miml_jax.sources.regions.describe import Description
 from miml_jax.vision.tiles import unit
 
@@ -20,6 +21,12 @@ Probabilities = UInt8[np.ndarray, "height width outputs"]
 
 _ROWS = 128  # the model always gets this many rows, so it compiles once
 _BLUR = 0.012  # as a share of the image's mean side
+
+
+class Painting(NamedTuple):
+    labels: LabelMap  # int16: classes or NO_CLASS
+    presence: Float[np.ndarray, "classes"]  # the probability that the image shows each
+    probabilities: Probabilities | None = None
 
 
 def stretch(
@@ -91,3 +98,23 @@ def region_probabilities(description: Description, posteriors: Posteriors) -> Pr
     planes = (_label_plane(description, fine, gridded, label) for label in range(fine.shape[1]))
     smooth = [ndimage.gaussian_filter(plane, _BLUR * math.sqrt(plane.size)) for plane in planes]
     return np.round(255 * np.dstack(smooth).clip(0, 1)).astype(np.uint8)
+
+
+def image_posteriors(model: Any, description: Description) -> Float[np.ndarray, "classes"]:
+    """The probability that the image shows each class."""
+    count = len(description.areas)
+    padding = capacity(count) - count
+    bag = Bags(
+        np.pad(description.features, ((0, padding), (0, 0)))[None],
+        (np.arange(count + padding) < count)[None],
+        np.pad(description.areas, (0, padding))[None],
+    )
+    return np.asarray(model.bag_posteriors(bag))[0]
+
+
+def region_painting(
+    description: Description, model: Any, size: tuple[int, int], with_probabilities: bool
+) -> Painting:
+    found = region_probabilities(description, model.posteriors) if with_probabilities else None
+    labels = paint(description, model.posteriors, size)
+    return Painting(labels, image_posteriors(model, description), found)

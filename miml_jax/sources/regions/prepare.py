@@ -4,7 +4,6 @@ import logging
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -15,9 +14,8 @@ from miml_jax.io.bags_file import PackedMaps
 from miml_jax.io.bands import folder_scaling
 from miml_jax.io.dataset import Dataset, Recipe, Superpixels
 from miml_jax.io.images import LabelMap, RegionMap, resize_labels
-from miml_jax.io.labelled import LabelledFolder, open_folder
+from miml_jax.io.labelled import LabelledFolder
 from miml_jax.io.masks import report_unknown
-from miml_jax.io.reading import Reading
 from miml_jax.sources.regions.describe import Describer, Description
 from miml_jax.sources.regions.folder import Described, describe_folder, make_recipe
 from miml_jax.sources.regions.pooling import histograms
@@ -146,20 +144,3 @@ def bags_of(
         maps,
         _stack(parts, len(names)),
     )
-
-
-def prepare(
-    images: str | Path,
-    masks: str | Path | None = None,
-    classes: str | Path | None = None,
-    *,
-    tags: str | Path | None = None,
-    features: str = "dinov2",
-    regions: str = "auto",
-    weights: str | Path | None = None,
-    cache: str | Path | None = None,
-    **reading: Any,
-) -> Dataset:
-    """What `miml prepare` writes for a folder, with the arguments of its flags."""
-    source = open_folder(images, masks, tags, classes, Reading(**reading))
-    return prepare_images(source, features, regions, weights, cache)

@@ -14,7 +14,7 @@ Backbone = Callable[[RGBImage], Float[np.ndarray, "row column channel"]]
 
 
 def load(name: str) -> Backbone:
-    """The function `module:function`, with its failures and its output checked."""
+    """The function `module:function`, `guarded`."""
     try:
         function = pkgutil.resolve_name(name)
     except Exception as error:  # importing runs the user's code
@@ -22,6 +22,11 @@ def load(name: str) -> Backbone:
             f"The backbone {name} cannot be imported ({error!r}). Install its module, or put its "
             "folder on PYTHONPATH."
         ) from error
+    return guarded(name, function)
+
+
+def guarded(name: str, function: Backbone) -> Backbone:
+    """With its failures and its output checked."""
 
     def backbone(tile: RGBImage) -> Float[np.ndarray, "row column channel"]:
         try:

@@ -9,6 +9,7 @@ import { byId, newId, toast } from "./dom.js";
 import * as drafts from "./drafts.js";
 import * as gallery from "./gallery.js";
 import * as history from "./history.js";
+import { isPainted, KINDS, MASK, viewOf } from "./kinds.js";
 import { NO_ANSWER, NO_CLASS } from "./labels.js";
 import { lasting, ofTab } from "./memory.js";
 import * as picker from "./picker.js";
@@ -24,7 +25,7 @@ let lastView = "gallery"; // to which a correction goes back
 function asking() {
   const only = byId("only").value;
   const narrowed = only === "points" ? { only: "point", several: true } : { only: only || null };
-  return { ...team.seat(), kinds: progress.KINDS, ...narrowed, other_seconds: clock.otherSeconds() };
+  return { ...team.seat(), kinds: KINDS, ...narrowed, other_seconds: clock.otherSeconds() };
 }
 
 export const undoneAnswers = () => ofTab.get("redo") ?? [];
@@ -147,7 +148,7 @@ async function answer(reply, path = "/api/answer") {
 }
 
 const confirmMask = () =>
-  answer({ kind: "segmentation", mask: editor.mask.toRuns(), strokes: editor.strokeRuns() }, "/api/painting");
+  answer({ kind: MASK, mask: editor.mask.toRuns(), strokes: editor.strokeRuns() }, "/api/painting");
 
 function saveStrokes() {
   const strokes = editor.strokeRuns();
@@ -161,11 +162,11 @@ export function choices() {
   if (editor?.isDrawingPolygon) return [["Close the polygon", () => editor.finish()], ["Drop the polygon", () => editor.drop()]];
   if (editor && !picker.isTyping()) {
     const [drawn, seen] = [editor.draft.strokes.length > 0, Boolean(editor.mask.labels)];
-    if (question.kind !== "fix") return [["Confirm this mask", seen && confirmMask], ["Save only my strokes", drawn && saveStrokes]];
+    if (viewOf(question).by !== "strokes") return [["Confirm this mask", seen && confirmMask], ["Save only my strokes", drawn && saveStrokes]];
     const first = drawn ? ["Save these strokes", saveStrokes] : ["The mask is right", seen && (() => answer({ label: NO_CLASS }))];
     return [first, ["Confirm the whole mask", seen && confirmMask]];
   }
-  if (question.kind === "example") return [["Not in this image", () => answer({ label: NO_CLASS })]];
+  if (viewOf(question).by === "click") return [["Not in this image", () => answer({ label: NO_CLASS })]];
   if (!row) return [["Choose an answer"]];
   const more = tickedBeside(row.label).length;
   const verb = editor ? "Paint with" : "Confirm";
@@ -187,7 +188,7 @@ export async function pick(label) {
   const { name, disabled, note: why } = picker.rowOf(label) ?? {};
   if (disabled) return why ? toast(`“${name}” is already named.`) : undefined;
   picker.choose(label);
-  if (!question || editor || question.kind === "example") return undefined;
+  if (!question || editor || viewOf(question).by === "click") return undefined;
   if (question.check) return answerCheck(label);
   return answer({ label, confirmed_beside: tickedBeside(label) });
 }
@@ -209,9 +210,9 @@ export async function undo() {
   const turn = await insist("/api/undo", { ...asking(), key: lastAnswer.key });
   note(turn);
   if (!turn.undone) return toast("Nothing was taken back, as your last answer had changed. Undo again for that one.");
-  const { key, picture, drawn, kind } = turn.undone;
+  const { key, picture } = turn.undone;
   ofTab.set("redo", [...undoneAnswers(), key]);
-  const painted = drawn && ["fix", "segmentation"].includes(kind);
+  const painted = isPainted(turn.undone);
   const hasStrokes = painted && drafts.takeBack(picture, key);
   if (turn.asked_again) {
     await showTurn({ ...turn, question: { ...turn.question, ...(hasStrokes && { undone: null }) } });
@@ -232,7 +233,7 @@ export async function redo() {
   note(turn);
   const { restored } = turn;
   if (!restored) return toast("That answer’s class has been removed.");
-  if (restored.drawn && ["fix", "segmentation"].includes(restored.kind)) drafts.restore(restored.picture, restored.key);
+  if (isPainted(restored)) drafts.restore(restored.picture, restored.key);
   await (restored.source === "page" ? showTurn(turn) : goBack());
   return toast(`Restored ${describeAnswer(restored, turn.class_ids)}, in ${restored.name}.`);
 }

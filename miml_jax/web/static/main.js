@@ -10,6 +10,7 @@ import { byId, toast } from "./dom.js";
 import { openExport } from "./exporting.js";
 import * as flow from "./flow.js";
 import * as gestures from "./gestures.js";
+import { viewOf, VIEWS } from "./kinds.js";
 import * as memory from "./memory.js";
 import * as picker from "./picker.js";
 import { editor, question, shownAt, watchEdits } from "./question.js";
@@ -81,12 +82,13 @@ const about = await api.insist("/api/run");
 [api, memory].forEach((module) => module.belongTo(about.run));
 classes.update(about);
 clock.restore();
+byId("only").append(...Object.entries(VIEWS).map(([kind, { only }]) => new Option(only, kind)));
 byId("only").value = memory.ofTab.get("only") ?? "";
 
 controls.listen(actions);
 gestures.listen({
   hand: () => (queued || stage.isPeeking() || settings.tool === "move" ? null : editor),
-  onTap: (place) => question?.kind === "example" && ifSeen(flow.clickExample)(place),
+  onTap: (place) => viewOf(question).by === "click" && ifSeen(flow.clickExample)(place),
   onPick: (place) => editor && editor.labelAt(place) !== null && picker.choose(editor.labelAt(place)),
 });
 picker.watch({ onPick: actions.pick, onChange: showState });

@@ -2,6 +2,7 @@
 
 import * as classes from "./classes.js";
 import { byId, fold, make, swatch } from "./dom.js";
+import { viewOf } from "./kinds.js";
 import { NO_ANSWER, NO_CLASS } from "./labels.js";
 
 const DIGITS = 9;
@@ -30,9 +31,9 @@ function fit(name, text) {
 }
 
 function matches() {
-  const { kind, sought, named = [], chances = [] } = question ?? {};
+  const { sought, named = [], chances = [] } = question ?? {};
   const found = classes.list.map(({ id, name, colour }) => {
-    const isNamed = kind === "tag" && named.includes(id);
+    const isNamed = viewOf(question).namesOnce && named.includes(id);
     const note = isNamed ? "already named" : id === question?.guess && "guess";
     const key = id < DIGITS && !isTyping() ? String(id + 1) : undefined;
     const rank = typed() ? fit(fold(name), fold(typed())) : 0;
@@ -55,13 +56,13 @@ function element({ label, name, colour, key, note, disabled }) {
 }
 
 function render(scroll = true) {
-  const { kind, named = [] } = question ?? {};
+  const [{ named = [] }, { by, namesOnce, unsure }] = [question ?? {}, viewOf(question)];
   const own = matches();
   if (typed() && !own.some((row) => row.rank === 0)) own.push({ label: NEW_CLASS, name: `Add the class “${typed()}”`, key: "⇧ Enter" });
   const others = [
-    { label: NO_CLASS, name: kind === "tag" && named.length ? "Nothing more" : "None of these classes", key: "0" },
-    { label: NO_ANSWER, name: kind === "region" ? "Mixed, or can’t tell" : "Can’t tell", key: "?" },
-  ].slice(0, { example: 0, fix: 1 }[kind]);
+    { label: NO_CLASS, name: namesOnce && named.length ? "Nothing more" : "None of these classes", key: "0" },
+    { label: NO_ANSWER, name: unsure ?? "Can’t tell", key: "?" },
+  ].slice(0, { click: 0, strokes: 1 }[by]);
   rows = [...own, ...others];
   byId("choices").replaceChildren(...own.map(element));
   byId("others").replaceChildren(...others.map(element));

@@ -5,9 +5,10 @@ import * as check from "./check.js";
 import * as classes from "./classes.js";
 import * as clock from "./clock.js";
 import { byId } from "./dom.js";
+import { KINDS } from "./kinds.js";
 import { showCounts } from "./picker.js";
 
-export const KINDS = ["tag", "region", "segmentation", "point", "example", "fix"];
+
 let latest = null;
 let before = 0; // the team's seconds, less this tab's
 let wanted = 0;

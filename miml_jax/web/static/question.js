@@ -5,6 +5,7 @@ import * as classes from "./classes.js";
 import * as clock from "./clock.js";
 import { byId, chip, make, toast } from "./dom.js";
 import { Editor } from "./editor.js";
+import { viewOf } from "./kinds.js";
 import { fromRuns, nearest, rowOf } from "./labels.js";
 import { Overlay, ink } from "./overlay.js";
 import * as picker from "./picker.js";
@@ -28,18 +29,7 @@ const KEYS = {
   editing: "[ ] tool · , . size · right-click picks a class · hold Space to pan and see the photo",
 };
 
-function wording() {
-  const { kind, correction, sought, named } = question;
-  const chipOf = (id) => (classes.byId(id) ? chip(classes.byId(id)) : "");
-  if (kind === "region") return ["What is the outlined region?", "Name what covers most of it."];
-  if (question.check) return ["Check: what is at the cross?", "Name the pixel at its very centre. The model does not learn from this."];
-  if (kind === "point") return ["What is at the cross?", "Name the pixel at its very centre."];
-  if (kind === "example") return ["Click on an example", "Of", chipOf(sought), "in this image, or in one of those below."];
-  if (kind === "fix") return ["Fix what is wrong", "Pick the right class, and draw a short stroke inside a mistake."];
-  if (kind === "segmentation") return [correction ? "Correct this mask" : "Label the whole image", "Pick a class and draw. The mask follows your strokes."];
-  if (!named.length) return ["Name an object in this image", "Any one will do."];
-  return ["Name another object", "So far:", ...named.map(chipOf)];
-}
+const chipOf = (id) => (classes.byId(id) ? chip(classes.byId(id)) : "");
 
 function withIds(asked, ids) {
   const chances = [];
@@ -120,7 +110,7 @@ export async function present({ question: next, class_ids: ids, waiting }) {
   }
   clock.turnTo(asked && (asked.correction ? asked.picture : asked.key));
 
-  const [prompt, ...hint] = asked ? wording() : WAITING[waiting];
+  const [prompt, ...hint] = asked ? viewOf(asked).words(asked, chipOf) : WAITING[waiting];
   byId("prompt").textContent = prompt;
   byId("hint").replaceChildren(...hint);
   byId("file").textContent = asked?.name ?? "";
@@ -129,7 +119,7 @@ export async function present({ question: next, class_ids: ids, waiting }) {
   byId("warning").textContent = "";
   byId("close-up").replaceChildren(...(closeUp ? [closeUp] : []));
   byId("elsewhere").replaceChildren(...(asked?.others ? otherImages(asked) : closeUp ? otherPoints(asked, closeUps) : []));
-  Object.assign(byId("work").dataset, { kind: asked?.kind ?? "", key: asked?.key ?? "", check: Boolean(asked?.check) });
+  Object.assign(byId("work").dataset, { kind: asked?.kind ?? "", by: viewOf(asked).by ?? "", key: asked?.key ?? "", check: Boolean(asked?.check) });
   byId("show-check").textContent = asked?.check ? "Back to questions" : "Check my masks";
 
   const outline = asked?.outline && spotlight(asked);

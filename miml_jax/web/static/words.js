@@ -1,10 +1,10 @@
 // Answers and strokes in words.
 
 import * as classes from "./classes.js";
+import { viewOf } from "./kinds.js";
 import { NO_ANSWER, NO_CLASS } from "./labels.js";
 
 const CODES = { [NO_CLASS]: "“none of these classes”", [NO_ANSWER]: "“can’t tell”" };
-const KINDS = { tag: "a tag", region: "a region", segmentation: "a mask", point: "a point", example: "an example", fix: "strokes" };
 
 const nameOf = (id) => CODES[id] ?? classes.byId(id)?.name ?? "a removed class";
 
@@ -16,9 +16,8 @@ export function describeStroke({ tool, label }) {
 // The answer names classes by their places in `ids`.
 export function describeAnswer({ kind, present, absent, skipped, drawn }, ids) {
   const names = (labels) => labels.slice(0, 4).map((label) => nameOf(ids[label])).join(", ") + (labels.length > 4 ? "…" : "");
-  if (skipped) return `a skip of ${KINDS[kind]}`;
-  if (present.length) return `${KINDS[kind]} of ${names(present)}`;
-  if (kind === "example") return `“no ${names(absent)} here”`;
-  if (kind === "tag") return absent.length ? "“nothing more”" : CODES[NO_ANSWER];
-  return kind === "fix" && !drawn ? "“the mask is right”" : `${KINDS[kind]} without a class`;
+  const { noun, none } = viewOf({ kind });
+  if (skipped) return `a skip of ${noun}`;
+  if (present.length) return `${noun} of ${names(present)}`;
+  return none && !drawn ? none(names(absent)) : `${noun} without a class`;
 }

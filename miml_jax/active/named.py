@@ -11,12 +11,13 @@ from miml_jax.msk import learner as msk
 from miml_jax.questions import KINDS
 from miml_jax.questions.truth import Annotator
 
-STRATEGIES = ("voi", "paper-voi", "random", "margin", "herding", "miu", "oracle")
+STRATEGIES = ("voi", "paper-voi", "random", "margin", "balanced-margin", "herding", "miu", "oracle")
+FOR_REGIONS_ALONE = ("paper-voi", "oracle")
 
 
 def named_strategy(
     name: str,
-    annotator: Annotator,
+    annotator: Annotator | None = None,
     kinds: Collection[str] = KINDS,
     risk: Risk = RISK,
     options: paper_voi.Options = paper_voi.Options(),  # noqa: B008
@@ -30,17 +31,14 @@ def named_strategy(
         ),
         "random": baselines.random,
         "margin": baselines.margin,
+        "balanced-margin": baselines.balanced_margin,
         "herding": baselines.herding,
         "miu": baselines.miu,
-        "oracle": oracle(annotator),
+        "oracle": oracle(annotator),  # type: ignore[arg-type]
     }
     return strategies[name]
 
 
-PIXEL_STRATEGIES: dict[str, Strategy] = {
-    "voi": voi.unceasing,
-    "random": baselines.random,
-    "margin": baselines.margin,
-    "balanced-margin": baselines.balanced_margin,
-    "herding": baselines.herding,
-}
+def pixel_strategy(name: str) -> Strategy:
+    """On images, a person or a budget says when to stop, and not `voi`."""
+    return voi.unceasing if name == "voi" else named_strategy(name)
