@@ -101,7 +101,7 @@ def test_an_export_overwrites_nothing_of_the_users(miml, scenes, labelled):
 def test_a_labelled_run_predicts_the_next_folder(miml, scenes):
     with opened(scenes) as session:
         assert "nothing to export" in export(miml, scenes, "csv", "tags.csv")[2]
-        answer_truly(scenes, session, 25, ["region"])
+        answer_truly(scenes, session, 30, ["region"])
     flags = "--run", scenes / "run", "--images", scenes / "images", "--out", scenes / "out"
     assert miml("predict", *flags)[0] == 0
     right = [

@@ -63,7 +63,7 @@ def test_an_export_of_a_real_label_studio(miml, scenes):
         current = session.current
         skipped, field, lake = (bag_named(session, f"scene_00{index}.jpg") for index in (3, 5, 7))
         assert seconds_of(session, "Label Studio 1").tag[0] > 3.5
-    assert not current.annotations.tags[skipped].any() and not current.allowed.tag[skipped]
+    assert not current.annotations.tags[skipped].any() and current.closed()["tag"][skipped]
     assert [NAMES[label] for label in current.named(lake)] == ["sky", "grass", "water", "boat"]
     labels = drawn(current.answers[lake], (120, 160))
     assert [NAMES[labels[y, 72]] for y in (10, 70, 102, 117)] == ["sky", "grass", "boat", "water"]

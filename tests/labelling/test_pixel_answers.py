@@ -176,7 +176,7 @@ def test_a_thin_stroke_teaches_beside_a_wide_one(session):
 def test_the_mask_that_follows_strokes_is_the_one_that_they_teach_once_stored(session):
     give(session, "ann", "a", Question("example", 0, 1), click(0, 110, 5, 1))
     labels = np.full((120, 160), UNLABELLED, np.int16)
-    labels[3, 20:25], labels[60, 60:90] = 0, NO_CLASS
+    labels[3, 20:50], labels[60, 60:90] = 0, NO_CLASS
     strokes, preview = Drawing(labels, 0, 0, labels.shape), MaskPreview(session.pool)
     whole, tile = (preview.mask(session.now, 0, strokes, at) for at in (None, (0, 0)))
     assert np.mean(whole == tile) > 0.999 and set(np.unique(whole)) == {NO_CLASS, 0, 1}

@@ -44,7 +44,7 @@ class Subject(NamedTuple):
 
     def guesses(self, pixels: Frame) -> Guesses:
         """What the masks say at these pixels."""
-        found: Float[np.ndarray, "pixel outputs"] = np.asarray(
+        found: Float[np.ndarray, "pixel outputs"] = np.array(
             calibrated(in_blocks(self.run.model.posteriors, pixels.features), 1)
         )
         for bag in () if self.labelling is None else np.unique(pixels.images).tolist():
