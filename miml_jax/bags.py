@@ -176,10 +176,8 @@ def open_tags(
 
     The last column of the first marks negative bags.
     """
-    carriers, located = (
-        mask & (annotations.regions == UNLABELLED),
-        labelled_classes(annotations, mask),
-    )
+    carriers = mask & (annotations.regions == UNLABELLED)
+    located = labelled_classes(annotations, mask)
     negative = (annotations.tags == ABSENT).all(axis=-1, keepdims=True)
     tags = jnp.concatenate([(annotations.tags == PRESENT) & ~located, negative], axis=-1)
     return tags & carriers.any(axis=-1, keepdims=True), carriers

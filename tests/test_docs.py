@@ -2,17 +2,22 @@
 
 import doctest
 import importlib
+import json
 import re
 import subprocess
 import sys
 from functools import partial
 from pathlib import Path
+from urllib.request import Request, urlopen
 
 import numpy as np
 import pytest
 
 import miml_jax
+from miml_jax.cli.strategies import own_strategy
+from miml_jax.labelling.sources import Sources
 from miml_jax.sources.scenes import write_scenes
+from miml_jax.web.server import serve
 from tests.toy import accuracy
 
 ROOT = Path(__file__).parent.parent
@@ -45,12 +50,16 @@ def test_the_library_page_runs_and_so_do_the_released_ones(page):
     assert (names["regions"] == np.array(names["classes"])).mean() > 0.9
 
 
-@now_and_as_released("runs")
-def test_the_page_on_runs_draws_its_curves(page, tmp_path, monkeypatch):
+@pytest.fixture
+def scenes(tmp_path, monkeypatch):
     write_scenes(tmp_path, count=16, seed=0)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "agg")
     monkeypatch.setattr(miml_jax, "prepare", partial(miml_jax.prepare, features="textons"))
+
+
+@now_and_as_released("runs")
+def test_the_page_on_runs_draws_its_curves(page, scenes, tmp_path):
     names = names_after(page)
     assert (tmp_path / "curves.png").exists() and names["mean"][-1] > names["mean"][0] + 0.1
     assert names["shares"][:2].tolist() == [1, 0] and "index of a class" in names["reason"]
@@ -77,9 +86,39 @@ def test_the_extensions_work(page):
         assert accuracy(model, bags, truth) > 0.85
 
 
-@pytest.mark.parametrize("name", ["costs", "bags"])
-def test_the_other_released_examples_are_still_those_that_run(name):
-    assert set(examples(f"tests/stored/2/{name}.md")) <= set(examples(f"docs/{name}.md"))
+@now_and_as_released("costs")
+def test_the_cost_model_of_the_page_on_costs_learns(page):
+    names = names_after(page)
+    np.testing.assert_allclose(names["seconds"].segmentation, names["timed"], rtol=0.15)
+
+
+@now_and_as_released("bags")
+def test_the_classifier_of_the_page_on_bags_finds_the_positive_instances(page):
+    names = names_after(page)
+    assert names["accuracy"] > 0.9 and all(own[:2].all() for own in names["instances"][1::2])
+
+
+def test_the_first_example_of_runs_takes_pixels_with_one_more_argument(scenes):
+    argument = '"classes.csv", instances="pixels")'
+    example = examples("docs/runs.md")[0].replace('"classes.csv")', argument)
+    exec(example.replace("300", "60"), names := {})
+    assert isinstance(names["empty"].bags, miml_jax.PixelBags)
+    assert names["mean"][-1] > names["mean"][0] + 0.03 and names["error"][-1] > 0
+
+
+def test_bald_from_the_page_on_extending_asks_for_the_commands(scenes, miml):
+    imports, strategy = examples("docs/extending.md")[:2]
+    Path("bald.py").write_text(imports.splitlines()[0] + "\n" + strategy.split("by_bald")[0])
+    given = "--images=images", "--masks=masks", "--classes=classes.csv", "--features=filters"
+    status, _, err = miml("simulate", *given, "--budget=30", "--out=run", "--strategy=bald:bald")
+    assert status == 0, err
+    assert Path("run/questions.csv").read_text("utf-8").count(",point,") == 10
+
+    sources = Sources("images", "classes.csv", features="filters")
+    with serve(Path("labelled"), sources, port=0, strategy=own_strategy("bald:bald")) as address:
+        asked = json.dumps({"person": "ann", "kinds": ["tag", "point", "example"]}).encode()
+        request = Request(f"{address}api/question", asked, {"Content-Type": "application/json"})
+        assert json.load(urlopen(request))["question"]["kind"] == "point"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

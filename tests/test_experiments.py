@@ -8,6 +8,8 @@ import jax
 import pytest
 from absl import flags
 
+from miml_jax.sources.scenes import write_scenes
+
 ROOT = Path(__file__).parent.parent
 SCRIPTS = sorted(
     f"{p.parent.name}.{p.stem}"
@@ -53,3 +55,14 @@ def test_tiny_run(script, out, launch):
     written = set(out.glob("tiny/*.*")) - before
     assert {".csv", ".png"} <= {path.suffix for path in written}
     assert all(len(path.read_bytes().splitlines()) > 1 for path in written)
+
+
+@pytest.mark.slow
+def test_the_curves_from_the_public_library_alone(launch, tmp_path, capsys):
+    write_scenes(tmp_path, count=8)
+    given = {"images": "images", "masks": "masks", "classes": "classes.csv", "out": "curves.png"}
+    paths = (f"--{flag}={tmp_path / name}" for flag, name in given.items())
+    script = (ROOT / "experiments/effort/library_curves.py").read_text("utf-8")
+    assert len(script.splitlines()) < 60 and "from miml_jax" not in script
+    assert not launch("effort.library_curves", *paths, "--features=filters", "--budget=90")
+    assert capsys.readouterr().out.count("±") == 6 and (tmp_path / "curves.png").exists()

@@ -20,11 +20,9 @@ def test_with_one_class_and_no_company_the_marginals_are_those_of_enumeration():
             1.2 * (2 * (0 in hidden) - 1) + 0.7
         )
         weight = np.exp(potential)
-        total, tag, regions = (
-            total + weight,
-            tag + weight * (y > 0),
-            regions + weight * np.equal(hidden, 0),
-        )
+        total = total + weight
+        tag = tag + weight * (y > 0)
+        regions = regions + weight * np.equal(hidden, 0)
     found = mlmil.marginals(field, association, np.array([[True, True, True, False]]))[-1]
     np.testing.assert_allclose(jax.nn.sigmoid(found.tags[0]), [tag / total], rtol=1e-4)
     np.testing.assert_allclose(np.exp(found.regions[0, :3, 0]), regions / total, rtol=1e-4)

@@ -18,10 +18,8 @@ KINDS = ["tag", "region", "point", "example"]
 def scanned(data, kinds, budget):
     """The kind, the image and the place of each question of `miml.run`, and its answer."""
     state = miml_jax.start(data.bags, miml_jax.unannotated(data.bags, len(data.classes)))
-    annotator, strategy = (
-        miml_jax.simulated_annotator(data.truth, 0),
-        miml_jax.strategies.unceasing_voi,
-    )
+    annotator = miml_jax.simulated_annotator(data.truth, 0)
+    strategy = miml_jax.strategies.unceasing_voi
     _, steps = miml_jax.run(state, jax.random.key(0), annotator, strategy, budget, kinds=kinds)
     for code, bag, index, answer in zip(
         *jax.device_get([*steps.question, steps.answer]), strict=True

@@ -19,7 +19,7 @@ from miml_jax.active.state import State
 from miml_jax.bags import ABSENT, UNLABELLED, unannotated
 from miml_jax.learners import LEARNERS
 from miml_jax.questions import KINDS
-from miml_jax.reports.evaluation import evaluate
+from miml_jax.reports.evaluation import scores_of
 
 SET = flags.DEFINE_string("set", "hja", "`hja`, or a table of bags with instance labels.")
 
@@ -44,7 +44,7 @@ def _passive(learner: str, supervision: str) -> dict[str, float]:
     if supervision == "tags":
         known = known._replace(regions=np.full_like(known.regions, UNLABELLED))
     model = fit(pool.bags, known, settings)
-    scores, labelled = evaluate(model, test), test.truth.regions >= 0
+    scores, labelled = scores_of(model, test).overall, test.truth.regions >= 0
     posteriors = np.asarray(model.posteriors(test.bags.features))
     among_tags = np.where(test.truth.tags[:, None] == ABSENT, -1.0, posteriors).argmax(axis=-1)
     return {

@@ -120,15 +120,11 @@ def measured(data: str) -> list[dict[str, Any]]:
     true = {time: protocol.scores(sample, one.state)["mean_iou"] for time, one in states.items()}
     images = [pool.file(bag) for bag in range(len(pool.images))]
     frame = frame_of(pool.describer, images, *[8000] * common.TINY.value)
-    labels, shares = (
-        _frame_truth(frame, source, pool),
-        truth.counts.sum(axis=0) / truth.counts.sum(),
-    )
-    keys, rows, first = (
-        jax.random.split(jax.random.key(0), 4 if common.TINY.value else REPEATS.value),
-        [],
-        None,
-    )
+    labels = _frame_truth(frame, source, pool)
+    shares = truth.counts.sum(axis=0) / truth.counts.sum()
+    keys = jax.random.split(jax.random.key(0), 4 if common.TINY.value else REPEATS.value)
+    rows = []
+    first = None
     for time in times:
         now = states[time]
         subject = Subject(now.as_run(), pool.folder, images, pool.describer, now.class_ids, now)

@@ -36,9 +36,8 @@ def main(_: Sequence[str]) -> None:
 
     def curve(seed: Any, strategy: Any) -> jax.Array:
         annotator, key = miml.simulated_annotator(pool.truth, seed), jax.random.key(seed)
-        return miml.run(empty, key, annotator, strategy, BUDGET.value, score=score)[1].score_at(
-            times
-        )
+        _, steps = miml.run(empty, key, annotator, strategy, BUDGET.value, score=score)
+        return steps.score_at(times)
 
     names = "unceasing_voi", "random", "margin", "balanced_margin", "herding"
     for name, rule in ({n: getattr(miml.strategies, n) for n in names} | {"BALD": bald}).items():

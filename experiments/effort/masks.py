@@ -14,7 +14,7 @@ from miml_jax.active.annotator import simulated_annotator, starting_tags
 from miml_jax.active.simulation import simulate, states_at
 from miml_jax.io.labelled import open_folder
 from miml_jax.learners import metrics
-from miml_jax.reports.evaluation import evaluate
+from miml_jax.reports.evaluation import scores_of
 from miml_jax.sources.regions.describe import Describer
 from miml_jax.sources.regions.folder import describe_folder
 from miml_jax.sources.regions.paint import paint
@@ -50,7 +50,7 @@ def _measure(data: str) -> list[dict]:
             right[name] += np.bincount(true[(true >= 0) & (said == true)], minlength=count)
     rows = []
     for name, model in models.items():
-        scores = evaluate(model, test)
+        scores = scores_of(model, test).overall
         drawn = metrics.mean_defined(right[name] / np.where(total > 0, total, np.nan))
         rows.append(
             {

@@ -27,7 +27,7 @@ from miml_jax.msk import learner as msk
 from miml_jax.msk.examples import capacity_for
 from miml_jax.numerics import nystrom
 from miml_jax.questions import KINDS, SECONDS, Question, flat_seconds, with_answer
-from miml_jax.reports.evaluation import evaluate
+from miml_jax.reports.evaluation import scores_of
 from miml_jax.reports.simulation import follow
 
 
@@ -128,7 +128,7 @@ def ceiling(data: str, features: str = "dinov2", regions: str = "auto") -> dict[
 
     def compute() -> dict[str, float]:
         pool, test = image_set(data, features, regions)
-        scores = evaluate(ridge.fit(pool.bags, pool.truth), test)
+        scores = scores_of(ridge.fit(pool.bags, pool.truth), test).overall
         return {**scores, "seconds": SECONDS[-1] * len(pool.names)}
 
     return cell("ceiling", {"data": data, "features": features, "regions": regions}, compute)
@@ -159,10 +159,8 @@ def resampled(statistic: Callable[..., float], *arms: Sequence[dict], digits: in
 
 def spending(results: Sequence[dict]) -> np.ndarray:
     """`[kind, time]`: the mean seconds spent on each kind by each time of the curve."""
-    times, spent = (
-        np.array(results[0]["seconds"]),
-        np.zeros((len(KINDS), len(results[0]["seconds"]))),
-    )
+    times = np.array(results[0]["seconds"])
+    spent = np.zeros((len(KINDS), len(results[0]["seconds"])))
     for result in results:
         clock = np.cumsum([asked[-1] for asked in result["asked"]])
         for (kind, *_, seconds), end in zip(result["asked"], clock, strict=True):

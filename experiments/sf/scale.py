@@ -20,10 +20,10 @@ from matplotlib.figure import Figure
 from sklearn.svm import SVC
 
 from experiments.helpers import common
+from experiments.helpers.generated_bags import generate_bags
 from miml_jax.bags import PRESENT, UNLABELLED, Annotations, Bags, labels
 from miml_jax.learners.metrics import auroc, mean_defined
 from miml_jax.mtml import learner
-from miml_jax.mtml.generated import generate_bags
 
 SIZES = flags.DEFINE_list("sizes", "30000,100000,1000000", "Numbers of instances.")
 SVC_SIZE = flags.DEFINE_integer("svc_size", 30_000, "SVC runs at the sizes up to this.")

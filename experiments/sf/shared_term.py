@@ -32,10 +32,8 @@ def related_classes(seed: int, examples: int, count: int) -> tuple[np.ndarray, n
 
 def areas(seed: int, examples: int, sharing: float) -> tuple[float, float]:
     """The mean AUROC of class 0's tasks against their own neighbours, and its classifier's."""
-    (points, labels), (new, truth) = (
-        related_classes(seed, examples, 20),
-        related_classes(seed, 200, 200),
-    )
+    points, labels = related_classes(seed, examples, 20)
+    new, truth = related_classes(seed, 200, 200)
     bags = Bags(points[:, None], np.ones((len(points), 1), bool), np.ones((len(points), 1), "f4"))
     known = Annotations(unannotated(bags, 1 + _NEIGHBOURS).tags, labels[:, None].astype(np.int32))
     settings = learner.Settings(RBF(0.5 / _FEATURES), neighbours=_NEIGHBOURS)

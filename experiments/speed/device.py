@@ -23,11 +23,11 @@ from matplotlib.figure import Figure
 
 import miml_jax as miml
 from experiments.helpers import common, timing
+from experiments.helpers.generated_bags import generate_bags
 from experiments.speed import backbone, large_folder, predict, start, svm
 from miml_jax.bags import UNLABELLED
 from miml_jax.errors import InputError
 from miml_jax.io.labelled import open_folder
-from miml_jax.mtml.generated import generate_bags
 from miml_jax.sources.scenes import draw_scene, write_scenes
 from miml_jax.vision.backbones import dinov2
 

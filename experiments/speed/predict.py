@@ -77,10 +77,8 @@ def measure(run: Run, folder: Path, names: list[str]) -> dict[str, float]:
 
     def predict() -> None:
         with tempfile.TemporaryDirectory() as out:
-            painted, files = (
-                predicted_masks(run, folder, names),
-                MaskFiles(run.classes, run.colours, ()),
-            )
+            painted = predicted_masks(run, folder, names)
+            files = MaskFiles(run.classes, run.colours, ())
             write_predictions(run, folder, names, painted, Path(out), files)
 
     describer = PixelDescriber(run.recipe)

@@ -25,7 +25,7 @@ from miml_jax.bags import ABSENT, NO_CLASS, UNLABELLED, Annotations, pack, unann
 from miml_jax.io.dataset import Dataset
 from miml_jax.io.images import find_images
 from miml_jax.questions import KINDS, Question
-from miml_jax.reports.evaluation import evaluate
+from miml_jax.reports.evaluation import scores_of
 from miml_jax.reports.region_images import question_image
 from miml_jax.reports.report import KIND_COLOURS
 from miml_jax.reports.simulation import Asked, answer_text
@@ -97,7 +97,9 @@ def _runs(trial: Trial, distractors: bool = False) -> list[dict]:
 
 def _ceiling(trial: Trial) -> float:
     pool, test = _data(trial.features, trial.regions, False)[0]
-    return evaluate(learners.LEARNERS[trial.learner].fit(pool.bags, pool.truth), test)[SCORE]
+    return scores_of(learners.LEARNERS[trial.learner].fit(pool.bags, pool.truth), test).overall[
+        SCORE
+    ]
 
 
 def _studies(active: Trial) -> dict[str, dict[str, list[dict]]]:

@@ -66,10 +66,8 @@ def _accuracy(model: Any, test: vg.Images) -> float:
 
 
 def _moments(pool: vg.Images, rule: vg.Rule, budget: float, seed: int) -> Any:
-    start, prices = (
-        starting_tags(pool.segment_truth, seed, START.value),
-        flat_seconds(pool.segments),
-    )
+    start = starting_tags(pool.segment_truth, seed, START.value)
+    prices = flat_seconds(pool.segments)
     return vg.moments(pool, start, rule, (prices, prices), budget, seed)
 
 
@@ -112,10 +110,8 @@ def _saved(share: float, active: list[dict], random: list[dict]) -> float:
 def _shortcuts(seed: int) -> dict[str, list[float]]:
     """At a run's start and after four random tags: each one's share of the best value, and time."""
     pool, found = _split(seed)[0], {name: np.zeros(2) for name in SHORTCUTS}
-    prices, keys = (
-        np.asarray(flattened(flat_seconds(pool.segments))),
-        jax.random.split(jax.random.key(seed)),
-    )
+    prices = np.asarray(flattened(flat_seconds(pool.segments)))
+    keys = jax.random.split(jax.random.key(seed))
     moments = list(islice(_moments(pool, vg.Rule(("tag",), at_random=True), 1e9, seed), 5))[::4]
     for moment in moments:
         values = vg.risk_drops(moment, vg.Rule(), keys[0]) - prices

@@ -52,10 +52,8 @@ def _draws(truth: Truth, seed: int, wrong: float) -> tuple:
 
     turns = random.random(truth.tags.shape).astype(np.float32)
     tags = slip(np.broadcast_to(np.arange(num_classes), truth.tags.shape))
-    regions, picks = (
-        slip(np.asarray(truth.region_labels)),
-        random.exponential(size=truth.regions.shape),
-    )
+    regions = slip(np.asarray(truth.region_labels))
+    picks = random.exponential(size=truth.regions.shape)
     if not isinstance(truth, PixelTruth):
         return turns, tags, regions, regions, picks.astype(np.float32)
     # The least of exponential times falls on each image in proportion to its size.

@@ -163,10 +163,8 @@ def every_gain(
     """With a `shortlist`, only so many bags are valued: the best for these `seconds`."""
     method, bags, belief, labels = state.method, state.bags, state.belief, state.annotations.regions
     useful = jnp.where(labels == NO_ANSWER, 0.0, belief.answerable(state.instances)) * bags.mask
-    unasked, posteriors = (
-        bags.mask & (labels == UNLABELLED),
-        pool_beliefs(state, constants.softness),
-    )
+    unasked = bags.mask & (labels == UNLABELLED)
+    posteriors = pool_beliefs(state, constants.softness)
     instances = _Items(state.instances, posteriors, useful, unasked, bags.areas, useful)
     importance = _importance(
         instances, jnp.where(unasked, 1.0, method.labelled_weight), risk, constants

@@ -290,11 +290,9 @@ def paper_voi(
     Leaving out `kinds` that are never allowed saves the time of scoring them.
     """
     require_regions(state, "`paper_voi`")
-    bags, annotations, kernel = (
-        state.bags.regions,
-        state.annotations,
-        state.space.feature_map.kernel,
-    )
+    bags = state.bags.regions
+    annotations = state.annotations
+    kernel = state.space.feature_map.kernel
     if settings is None:
         settings = (state.learner if isinstance(state.learner, SVM) else SVM()).settings(kernel)
     if settings.kernel is None:

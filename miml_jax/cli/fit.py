@@ -73,8 +73,7 @@ def _settings(dataset: Dataset, annotations: Annotations) -> Any:
         return learning.settings_from(FLAGS, dataset, FLAGS.learner, tune_on)
     if FLAGS.cross_validate:
         raise InputError(f"--cross_validate is for {', '.join(learning.TUNABLE)}.")
-    if FLAGS.kernel == "chi2" and (dataset.bags.features < 0).any():
-        raise InputError("The chi2 kernel is for histograms, and these features go below zero.")
+    learning.check_kernel(FLAGS, dataset)
     defaults = LEARNERS[FLAGS.learner].settings
     sharpness = defaults.sharpness * FLAGS.sharpness
     return defaults._replace(

@@ -31,15 +31,17 @@ def define_flags(values: flags.FlagValues, default: str, learners: tuple[str, ..
     flags.DEFINE_bool("normalised", True, "Set weights sum to one; off is VG's Eq. 1.", values)
 
 
+def check_kernel(values: flags.FlagValues, dataset: Dataset) -> None:
+    if values.kernel == "chi2" and (dataset.bags.features < 0).any():
+        raise InputError("The chi2 kernel is for histograms, which have no negative values.")
+
+
 def settings_from(
     values: flags.FlagValues, dataset: Dataset, learner: str, tune_on: Annotations | None = None
 ) -> Any:
     """The settings of one of `TUNABLE`, cross-validated if there are annotations to `tune_on`."""
     fit, settings, _ = LEARNERS[learner]
-    if values.kernel == "chi2" and (dataset.bags.features < 0).any():
-        raise InputError(
-            "The chi2 kernel is for histograms, and these features have negative values."
-        )
+    check_kernel(values, dataset)
     if hasattr(settings, "normalised"):
         settings = settings._replace(normalised=values.normalised)
     factors = values.sharpness, 1.0

@@ -195,10 +195,8 @@ def _on_bags(times: Sequence[float], stack: contextlib.ExitStack) -> tuple[Outco
     pool, test = _split(load_dataset(FLAGS.bags))
     expected, charged = _costs(pool, test, prices)
     annotator = simulated_annotator(pool.truth, FLAGS.seed, FLAGS.wrong)
-    strategy, out = (
-        _strategy(pool, annotator, kinds),
-        stack.enter_context(claimed(FLAGS.out, "simulate")),
-    )
+    strategy = _strategy(pool, annotator, kinds)
+    out = stack.enter_context(claimed(FLAGS.out, "simulate"))
     free_tags = starting_tags(pool.truth, FLAGS.seed, FLAGS.start_tags)
     settings, svm = learning.settings_from(FLAGS, pool, "ridge"), _svm(pool)
     start = learn.start(pool.bags, free_tags, settings, learner=svm if FLAGS.drive else None)

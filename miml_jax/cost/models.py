@@ -6,7 +6,6 @@ seconds of every question. Its numbers are leaves, so `jax.grad` reaches them. Y
 The result is what `loop.ask`, `simulate`, `choose_batch` and `online.expected_seconds` take.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -16,8 +15,6 @@ from jaxtyping import Float
 from miml_jax.numerics.arrays import Array, Scalar
 from miml_jax.pixels import AnyBags
 from miml_jax.questions import SECONDS, PerQuestion
-
-CostModel = Callable[[AnyBags, Float[Array, "bag feature"]], PerQuestion]
 
 
 class Flat(NamedTuple):

@@ -5,7 +5,7 @@ annotator, one for the two together, and noise, all Gaussian. So a newcomer star
 the others, and someone who tags quickly is expected to segment a little quickly too.
 """
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float
 
-from miml_jax.numerics.arrays import Array, Integer, Scalar, capacity, einsum
+from miml_jax.numerics.arrays import Array, Integer, Scalar, einsum
 from miml_jax.questions import KINDS, PerQuestion, Question
 
 # Prior variances of the terms of log seconds.
@@ -32,14 +32,6 @@ class Pace(NamedTuple):
     total: Float[Array, "annotator kind"]  # of log(seconds / base)
     squares: Float[Array, "annotator kind"]
     streak: Float[Array, "annotator kind"]  # long times in a row
-
-
-class Timed(NamedTuple):
-    """An answer's time as it was recorded: it may be None, zero, or hold a break."""
-
-    question: Question
-    seconds: float | None
-    annotator: Hashable = None
 
 
 def init(annotators: int = 1, kinds: int = len(KINDS)) -> Pace:
@@ -131,23 +123,3 @@ def repricer(base: PerQuestion) -> Callable[[Question, float], PerQuestion]:
         return expected_seconds(pace, base)
 
     return reprice
-
-
-def learned_seconds(base: Any, answers: Iterable[Timed], annotator: Hashable = None) -> Any:
-    """The seconds that `annotator`, known or new, should take, given everyone's `answers` in order.
-
-    `base` is `flat_seconds(bags)` or a cost model's prediction.
-
-    >>> base = PerQuestion(np.full(2, 3.0), np.full((2, 4), 10.0), np.full(2, 50.0))
-    >>> quick = [Timed(Question("segmentation", 0), 20.0, "ann")] * 10
-    >>> round(float(learned_seconds(base, quick, "ann").segmentation[1]))
-    21
-    """
-    answers, base = list(answers), jax.device_get(base)
-    names = dict.fromkeys([annotator, *(answer.annotator for answer in answers)])
-    rows = {name: row for row, name in enumerate(names)}
-    pace = init(capacity(len(rows)), len(base))
-    for question, seconds, name in answers:
-        pace = observe(pace, base, question, seconds, rows[name])
-    scales = np.asarray(factors(pace))[0]
-    return type(base)(*(scale * seconds for scale, seconds in zip(scales, base, strict=True)))

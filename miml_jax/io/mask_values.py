@@ -154,8 +154,8 @@ def _plain_way(shades: Iterable[Shade], classes: Classes) -> str:
     """Of black and white masks that are not binary ones."""
     colours = {shade.colour for shade in shades}
     codes = set(colour_codes(classes.colours).tolist())
-    is_picture = all(shade.storage != "grey" for shade in shades) and colours <= {BLACK, CLEAR}
-    return "colours" if classes.coloured and (codes & colours or is_picture) else "indices"
+    is_drawn = all(shade.storage != "grey" for shade in shades) and colours <= {BLACK, CLEAR}
+    return "colours" if classes.coloured and (codes & colours or is_drawn) else "indices"
 
 
 def decide(counts: Counter[Shade], classes: Classes, wanted: str = "auto") -> Legend:

@@ -87,8 +87,8 @@ def pair_masks(folder: Path, images: Path, names: Sequence[str]) -> dict[str, Pa
     Sub-folders must agree only where that is needed to tell namesakes apart.
     """
     files: dict[str, list[Path]] = defaultdict(list)
-    pictures = [file for file in find_files(folder) if Path(file).suffix.lower() in SUFFIXES]
-    for file in (pictures := with_slices(folder, pictures)):
+    listed = [file for file in find_files(folder) if Path(file).suffix.lower() in SUFFIXES]
+    for file in (listed := with_slices(folder, listed)):
         if file.lower().endswith(_SUFFIXES):
             key = stem(fold(file))
             for form in {key, _ENDING.sub("", key)}:
@@ -118,7 +118,7 @@ def pair_masks(folder: Path, images: Path, names: Sequence[str]) -> dict[str, Pa
                 pairs[name] = found[0]
                 break
     taken = {*pairs.values(), *(images / name for name in (pairs if folder == images else own))}
-    spare = [file for file in pictures if folder / file not in taken]
+    spare = [file for file in listed if folder / file not in taken]
     spare = [file for file in spare if folder != images or "mask" in file.lower()]
     if pairs and spare:
         logging.getLogger(__name__).warning(

@@ -6,12 +6,7 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from miml_jax.bags import ABSENT, NO_ANSWER, NO_CLASS, PRESENT, UNLABELLED
-from miml_jax.io.images import (
-    LabelMap,
-    Places,
-    rescale_labels,
-    rescale_places,
-)
+from miml_jax.io.images import LabelMap, Places, rescale_labels, rescale_places
 from miml_jax.questions.values import Strokes
 from miml_jax.store.answers import Answer
 from miml_jax.store.drawings import Drawing, pack_drawing, pack_labels, unpack_drawing

@@ -23,9 +23,7 @@ _OUTLINE_SHARE, _OUTLINE_WIDTH = 0.25, 3  # of a mask's rows, and in pixels
 _SPACING = 5  # pixels of a stroke for each row
 _CELLS, _IN_A_CELL, _MOST_OF_LONG_STROKES = 24, 4, 256  # along a side; and rows of one class
 _PIXELS_LOOKED_AT = 500_000
-_ENOUGH_SAMPLED = (
-    256  # pixels of each image, for a region to be observed through its own among them
-)
+_ENOUGH_SAMPLED = 256  # pixels of each image, for a region to be observed through those
 
 
 def rows_per_mask(masks: int) -> int:

@@ -27,10 +27,8 @@ _QUESTION_SIDE, _MASK_SIDE = 240, 640
 def _place(answer: Answer, pool: Pool) -> Int[np.ndarray, "2"]:
     """The middle one of the pixels that were marked, at the image's own size."""
     assert answer.pixels
-    drawing, size = (
-        unpack_drawing(answer.pixels),
-        pool.images[pool.bag_by_content[answer.picture]].size,
-    )
+    drawing = unpack_drawing(answer.pixels)
+    size = pool.images[pool.bag_by_content[answer.picture]].size
     places = np.argwhere(drawing.labels != UNLABELLED) + drawing.corner()
     return rescale_places(places[len(places) // 2], drawing.size, size)
 

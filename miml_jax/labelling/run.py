@@ -257,7 +257,7 @@ def load_labelling(pool: Pool, store: Store) -> Labelling:
     catalogue, answers = store.contents()
     if gone := strays(pool, store, answers):
         logging.getLogger(__name__).warning(
-            "%d pictures with answers are not in %s any more, or were edited: %s. They are left "
+            "%d images with answers are not in %s any more, or were edited: %s. They are left "
             "out. Their answers are kept, and count again when they return.",
             *(len(gone), pool.folder, ", ".join(gone[:10]) + "…" * (len(gone) > 10)),
         )

@@ -72,10 +72,8 @@ class Worker:
             try:
                 found = job.work()
             except Exception as error:
-                fault, is_foreseen = (
-                    f"{job.failure}: {error!s:.300}",
-                    isinstance(error, InputError | OSError),
-                )
+                fault = f"{job.failure}: {error!s:.300}"
+                is_foreseen = isinstance(error, InputError | OSError)
                 if self.faults.get(job.failure) != fault:
                     logging.getLogger(__name__).warning("%s", fault, exc_info=not is_foreseen)
                 self.faults = self.faults | {job.failure: fault}

@@ -82,10 +82,8 @@ def relevance(
         weights = own_weights(common, between, found.sizes)
         return found, weights, jnp.diagonal(likeness(weights, between, weights))
 
-    (own, weights, coherence), (other, others_weights, _) = (
-        clustered(x, x_mask),
-        clustered(z, z_mask),
-    )
+    own, weights, coherence = clustered(x, x_mask)
+    other, others_weights, _ = clustered(z, z_mask)
     across = cluster_similarity(own, jnp.stack([part(x, z) for part in parts]), other)
     best_match = jnp.max(likeness(weights, across, others_weights), axis=1)
     distance = jnp.maximum(1 - best_match / jnp.maximum(coherence, 1e-9), 1e-6)

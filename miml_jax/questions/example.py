@@ -9,15 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from miml_jax.bags import (
-    ABSENT,
-    NO_ANSWER,
-    NO_CLASS,
-    PRESENT,
-    UNKNOWN,
-    UNLABELLED,
-    Annotations,
-)
+from miml_jax.bags import ABSENT, NO_ANSWER, NO_CLASS, PRESENT, UNKNOWN, UNLABELLED, Annotations
 from miml_jax.numerics.arrays import Array, einsum
 from miml_jax.pixels import AnyBags
 from miml_jax.questions.kind import About, Form, Marking, Rules
@@ -29,11 +21,7 @@ from miml_jax.questions.observations import (
     only,
     tag_rows,
 )
-from miml_jax.questions.outlook import (
-    Expected,
-    PoolOutlook,
-    Sight,
-)
+from miml_jax.questions.outlook import Expected, PoolOutlook, Sight
 from miml_jax.questions.truth import Annotator, Masks
 from miml_jax.questions.values import Question, Strokes
 

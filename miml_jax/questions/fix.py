@@ -9,27 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from miml_jax.bags import (
-    NO_CLASS,
-    PRESENT,
-    UNLABELLED,
-    Annotations,
-)
+from miml_jax.bags import NO_CLASS, PRESENT, UNLABELLED, Annotations
 from miml_jax.numerics.arrays import Array
 from miml_jax.pixels import AnyBags
 from miml_jax.questions.kind import About, Form, Marking, Rules
-from miml_jax.questions.observations import (
-    Known,
-    Observations,
-    label_rows,
-    only,
-)
-from miml_jax.questions.outlook import (
-    Expected,
-    PoolOutlook,
-    Sight,
-    likeliest,
-)
+from miml_jax.questions.observations import Known, Observations, label_rows, only
+from miml_jax.questions.outlook import Expected, PoolOutlook, Sight, likeliest
 from miml_jax.questions.truth import Annotator, Masks
 from miml_jax.questions.values import Question, Strokes
 

@@ -5,26 +5,12 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Bool, Float
 
-from miml_jax.bags import (
-    ABSENT,
-    UNLABELLED,
-    Annotations,
-)
+from miml_jax.bags import ABSENT, UNLABELLED, Annotations
 from miml_jax.numerics.arrays import Array
 from miml_jax.pixels import AnyBags
 from miml_jax.questions.kind import About, Form, Marking, Rules
-from miml_jax.questions.observations import (
-    Known,
-    Observations,
-    label_rows,
-)
-from miml_jax.questions.outlook import (
-    Expected,
-    PoolOutlook,
-    Sight,
-    behind,
-    likeliest,
-)
+from miml_jax.questions.observations import Known, Observations, label_rows
+from miml_jax.questions.outlook import Expected, PoolOutlook, Sight, behind, likeliest
 from miml_jax.questions.truth import Annotator, Masks, said_at
 from miml_jax.questions.values import Question
 

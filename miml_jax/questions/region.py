@@ -5,27 +5,12 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Bool, Float
 
-from miml_jax.bags import (
-    UNLABELLED,
-    Annotations,
-    Bags,
-)
+from miml_jax.bags import UNLABELLED, Annotations, Bags
 from miml_jax.numerics.arrays import Array
 from miml_jax.pixels import AnyBags, PixelBags
 from miml_jax.questions.kind import About, Form, Marking, Rules
-from miml_jax.questions.observations import (
-    Known,
-    Observations,
-    instance_rows,
-    label_rows,
-    only,
-)
-from miml_jax.questions.outlook import (
-    BagOutlook,
-    Expected,
-    Sight,
-    likeliest,
-)
+from miml_jax.questions.observations import Known, Observations, instance_rows, label_rows, only
+from miml_jax.questions.outlook import BagOutlook, Expected, Sight, likeliest
 from miml_jax.questions.truth import Annotator, said_at
 from miml_jax.questions.values import Question
 

@@ -20,18 +20,8 @@ from miml_jax.bags import (
 from miml_jax.numerics.arrays import Array, Integer, Scalar, matmul, normalise
 from miml_jax.pixels import AnyBags, PixelBags
 from miml_jax.questions.kind import About, Form, Marking, Rules
-from miml_jax.questions.observations import (
-    Known,
-    Observations,
-    joined,
-    label_rows,
-    tag_rows,
-)
-from miml_jax.questions.outlook import (
-    BagOutlook,
-    Expected,
-    Sight,
-)
+from miml_jax.questions.observations import Known, Observations, joined, label_rows, tag_rows
+from miml_jax.questions.outlook import BagOutlook, Expected, Sight
 from miml_jax.questions.truth import Annotator, Masks, said_at
 from miml_jax.questions.values import Question
 

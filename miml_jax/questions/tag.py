@@ -5,28 +5,12 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Bool, Float
 
-from miml_jax.bags import (
-    ABSENT,
-    NO_CLASS,
-    PRESENT,
-    UNKNOWN,
-    Annotations,
-    noisy_or,
-)
+from miml_jax.bags import ABSENT, NO_CLASS, PRESENT, UNKNOWN, Annotations, noisy_or
 from miml_jax.numerics.arrays import Array, matmul, normalise
 from miml_jax.pixels import AnyBags
 from miml_jax.questions.kind import About, Form, Rules
-from miml_jax.questions.observations import (
-    Known,
-    Observations,
-    tag_rows,
-)
-from miml_jax.questions.outlook import (
-    BagOutlook,
-    Expected,
-    Sight,
-    impurity,
-)
+from miml_jax.questions.observations import Known, Observations, tag_rows
+from miml_jax.questions.outlook import BagOutlook, Expected, Sight, impurity
 from miml_jax.questions.truth import Annotator
 from miml_jax.questions.values import Question
 

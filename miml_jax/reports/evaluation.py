@@ -60,10 +60,6 @@ def scores_of(model: Model, test: Dataset) -> Scores:
     return confusion_scores(table, scores.overall)
 
 
-def evaluate(model: Model, test: Dataset) -> dict[str, float]:
-    return scores_of(model, test).overall
-
-
 def warn_of_lost_classes(dataset: Dataset) -> None:
     """Names the classes that the masks show, and that one label a region cannot."""
     owns = dataset.truth.regions[..., None] == np.arange(len(dataset.classes))
@@ -96,10 +92,7 @@ def check_classes(run: Run, classes: tuple[str, ...]) -> None:
 def check_fits(run: Run, dataset: Dataset) -> None:
     """Refuses bags that the run's model would silently misread."""
     check_classes(run, dataset.classes)
-    if (
-        len({r.options["sha256"] for r in (run.recipe, dataset.recipe) if "sha256" in r.options})
-        > 1
-    ):
+    if len({r.options.get("sha256") for r in (run.recipe, dataset.recipe)} - {None}) > 1:
         raise InputError("The run and the bags were described with different DINOv2 weights.")
     theirs = (dataset.recipe.features, dataset.bags.features.shape[-1])
     if (run.recipe.features, run.num_features) != theirs:

@@ -62,7 +62,7 @@ def images_beside(images: Path, out: Path) -> list[str]:
     """The images of a folder, less what an earlier call wrote below it."""
     source, target = images.resolve(), out.resolve()
     if source == target:
-        raise InputError(f"Masks could overwrite the pictures in {images}. Choose another --out.")
+        raise InputError(f"Masks could overwrite the images in {images}. Choose another --out.")
     names = find_images(images)
     if source in target.parents:
         return [name for name in names if target not in (source / name).parents]

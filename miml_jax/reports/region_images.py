@@ -22,10 +22,8 @@ def _image_and_regions(dataset: Dataset, bag: int) -> tuple[RGBImage, RegionMap]
     """A bag's image and its region map, at one size."""
     if dataset.folder is None or dataset.region_maps is None:
         raise InputError("These bags have no images.")
-    layers = dataset.region_maps[bag]
-    return read_for(
-        dataset.recipe, Path(dataset.folder, dataset.names[bag]), layers.shape[1:]
-    ), layers
+    layers, path = dataset.region_maps[bag], Path(dataset.folder, dataset.names[bag])
+    return read_for(dataset.recipe, path, layers.shape[1:]), layers
 
 
 def question_image(pool: Dataset, question: Question, answer: Any) -> RGBImage:
@@ -53,5 +51,5 @@ def region_images(outcome: Outcome, pool: Dataset, test: Dataset) -> ReportImage
             labels = paint(describer(image), outcome.model.posteriors, image)
             found.masks.append((test.names[bag], image, overlay(image, labels, test.colours)))
     except InputError as error:
-        logging.getLogger(__name__).warning("The report lacks some pictures. %s", error)
+        logging.getLogger(__name__).warning("The report lacks some images. %s", error)
     return found

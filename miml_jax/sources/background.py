@@ -114,10 +114,8 @@ class Background:
                     )
                     self._process = None
             else:
-                here, self._here = (
-                    self._here or _outcomes(self._describer, self._folder, self._left),
-                    None,
-                )
+                here = self._here or _outcomes(self._describer, self._folder, self._left)
+                self._here = None
                 found, self._here = list(itertools.islice(here, calls_at_once())), here
             self._left = self._left[len(found) :]
             return found

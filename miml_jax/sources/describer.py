@@ -16,14 +16,7 @@ from miml_jax.io.bags_file import recipe_to_json
 from miml_jax.io.bands import Planes, as_shown, planes_of, read_for, read_planes, scaling_in
 from miml_jax.io.dataset import Recipe
 from miml_jax.io.feature_store import FeatureStore
-from miml_jax.io.images import (
-    Places,
-    RegionMap,
-    RGBImage,
-    rescale_places,
-    resize,
-    to_lab,
-)
+from miml_jax.io.images import Places, RegionMap, RGBImage, rescale_places, resize, to_lab
 from miml_jax.numerics.arrays import in_blocks
 from miml_jax.sources.backbones import checked_weights, open_backbone
 from miml_jax.sources.image_files import (

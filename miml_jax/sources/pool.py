@@ -12,13 +12,7 @@ from jaxtyping import Bool, Float, Int, UInt8
 from miml_jax.bags import pack
 from miml_jax.io.bags_file import PackedMaps
 from miml_jax.io.dataset import Recipe
-from miml_jax.io.images import (
-    Places,
-    RegionMap,
-    RGBImage,
-    rescale_places,
-    resize_labels,
-)
+from miml_jax.io.images import Places, RegionMap, RGBImage, rescale_places, resize_labels
 from miml_jax.pixels import FeatureGroups, PixelBags
 from miml_jax.sources.describer import PAIRS, SAMPLE, PixelDescriber, size_within
 from miml_jax.sources.folder import Folder

@@ -41,26 +41,16 @@ def _as_files(
         (folder / name).mkdir()
     for index, image in enumerate(map(image_array, images)):
         name, values = f"{index:0{len(str(len(images)))}}", image.values
-        form = "rgb" if values.shape[2] == 3 else "minisblack"
-        options: Any = {
-            "photometric": form,
-            "planarconfig": "contig" if values.shape[2] > 1 else None,
-        }
+        form: Any = {"photometric": "rgb" if values.shape[2] == 3 else "minisblack"}
+        form |= {"planarconfig": "contig"} if values.shape[2] > 1 else {}
+        planes = values[..., 0] if values.shape[2] == 1 else values
         # The name keeps two equal arrays apart, where copies of a file would be one image.
-        tifffile.imwrite(
-            folder / f"images/{name}.tif",
-            values[..., 0] if values.shape[2] == 1 else values,
-            software=name,
-            **options,
-        )  # type: ignore[arg-type]
+        tifffile.imwrite(folder / f"images/{name}.tif", planes, software=name, **form)
         if masks is None or masks[index] is None:
             continue
         mask, count = np.asarray(masks[index]), len(classes.names)
-        if (
-            mask.shape != image.size
-            or mask.dtype.kind not in "bui"
-            or (mask[mask != _VOID] >= count).any()
-        ):
+        has_classes = mask.dtype.kind in "bui" and (mask[mask != _VOID] < count).all()
+        if mask.shape != image.size or not has_classes:
             raise InputError(
                 f"Mask {index} has to be of its image's shape, {image.size}, and hold classes from "
                 f"0 to {count - 1}. Void is {_VOID} or negative."
@@ -129,10 +119,8 @@ def prepare(
         if are_arrays := not isinstance(images, str | os.PathLike):
             _as_files(scratch, images, masks, known)  # type: ignore[arg-type]
             images, has_masks = scratch / "images", any((scratch / "masks").iterdir())
-            masks, known = (
-                scratch / "masks" if has_masks else None,
-                known and known._replace(indices=tuple(range(len(known.names)))),
-            )
+            masks = scratch / "masks" if has_masks else None
+            known = known and known._replace(indices=tuple(range(len(known.names))))
         elif not isinstance(masks, str | os.PathLike | None):
             raise InputError("Masks are arrays only where the images are.")
         source = open_folder(images, masks, tags, known, Reading(**reading))  # type: ignore[arg-type]

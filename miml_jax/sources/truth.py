@@ -24,10 +24,8 @@ class PoolTruth(NamedTuple):
 
 def read_truth(source: LabelledFolder, pool: Pool) -> PoolTruth:
     classes, unknown = len(source.classes.names), set[str]()
-    (tags, own), regions = (
-        unannotated(pool.bags, classes),
-        unannotated(pool.bags.regions, 0).regions,
-    )
+    tags, own = unannotated(pool.bags, classes)
+    regions = unannotated(pool.bags.regions, 0).regions
     counts, seconds, masked = np.zeros(tags.shape), np.full(len(tags), outline_seconds(0)), {}
     bags = {name: bag for bag, image in enumerate(pool.images) for name in image.names}
 

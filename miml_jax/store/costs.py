@@ -62,9 +62,9 @@ def predicted_seconds(
     """The seconds by the cost model in `folder`. `images` is the pool's folder, if it moved."""
     load_costs(folder)
     if (images := images or pool.folder) is None:
-        raise InputError("A cost model judges pictures, and these bags came from a table.")
+        raise InputError("A cost model judges images, and these bags came from a table.")
     if not Path(images).is_dir():
-        raise InputError(f"The pictures are not in {images}. Name their folder with --images.")
+        raise InputError(f"The images are not in {images}. Name their folder with --images.")
     return seconds_by_model(folder, images, pool.names, pool.bags)
 
 

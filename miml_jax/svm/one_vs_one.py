@@ -62,10 +62,8 @@ def make_pairs(
     first, second = (classes[:, None] for classes in pair_classes(num_classes))
     slots = jnp.arange(width)
     positive = slots < counts[first]
-    side, rank = (
-        jnp.where(positive, first, second),
-        jnp.where(positive, slots, slots - counts[first]),
-    )
+    side = jnp.where(positive, first, second)
+    rank = jnp.where(positive, slots, slots - counts[first])
     signs = jnp.where(positive, 1.0, jnp.where(rank < counts[second], -1.0, 0.0))
     return Pairs(table[side, rank], signs, rank * FOLDS // jnp.maximum(counts[side], 1))
 

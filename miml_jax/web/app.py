@@ -36,7 +36,7 @@ def create_app(session: Session, token: str | None = None, growth: Growth | None
         return None
 
     @app.before_request
-    def admit_the_picture() -> None:
+    def admit_the_image() -> None:
         """A client may open or answer any image of the folder, in the pool or not."""
         named = (request.view_args or {}).get("content")
         if request.endpoint in ("answer", "painting", "mask"):

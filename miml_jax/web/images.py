@@ -81,7 +81,7 @@ def add_routes(app: Flask, session: Session) -> None:
         (pool, bag), side = anywhere(session, content), _TILE << min(level, _LEVELS)
         (height, width), top, left = pool.images[bag].size, row * side, column * side
         if level > _LEVELS or top >= height or left >= width:
-            abort(404, "That tile is not in the picture.")
+            abort(404, "That tile is not in the image.")
         with decoding:
             image = full_size(pool.file(bag))
         box, file = (left, top, min(left + side, width), min(top + side, height)), io.BytesIO()
@@ -92,7 +92,7 @@ def add_routes(app: Flask, session: Session) -> None:
     def around(content: str, row: int, column: int) -> Response:
         pool, bag = anywhere(session, content)
         if row >= pool.images[bag].size[0] or column >= pool.images[bag].size[1]:
-            abort(404, "That pixel is not in the picture.")
+            abort(404, "That pixel is not in the image.")
         shown = close_up(pool, bag, np.array([row, column]), THUMBNAIL_SIDE)
         return Response(jpeg(shown), 200, _FOREVER, "image/jpeg")
 

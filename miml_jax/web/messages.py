@@ -51,7 +51,7 @@ def read_runs(runs: Any, most: int, lowest: int = NO_CLASS) -> tuple[list[int], 
         and sum(lengths) == math.prod(size) <= most
         and lowest <= min(values) <= max(values) < MAX_CLASSES
     ):
-        raise InputError("The labels are not a picture in runs of values.")
+        raise InputError("The labels are not an image in runs of values.")
     return size, values, lengths
 
 
@@ -106,7 +106,7 @@ def renumbered(label: int, numbering: Numbering) -> int:
 
 def bag_of(pool: Pool, content: str) -> int:
     if content not in pool.bag_by_content:
-        abort(404, "That picture is not in the pool.")
+        abort(404, "That image is not in the pool.")
     return pool.bag_by_content[content]
 
 
@@ -145,7 +145,7 @@ def read_question(message: Any, pool: Pool, numbering: Numbering = ()) -> Questi
     if message.get("layout") != regions_checksum(pool, bag):
         abort(409, "The regions have changed since this was asked.")
     if not 0 <= region < pool.bags.regions.mask[bag].sum():
-        raise InputError(f"The picture has no region {region}.")
+        raise InputError(f"The image has no region {region}.")
     return Question(kind, bag, region)
 
 

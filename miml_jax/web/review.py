@@ -86,7 +86,7 @@ def add_routes(app: Flask, session: Session) -> None:
     def answer_picture() -> Response:
         current = session.current
         if (answer := current.history.get(request.args.get("key", ""))) is None:
-            abort(404, "There is no such answer about the pool's pictures.")
+            abort(404, "There is no such answer about the pool's images.")
         shown = answer_image(
             answer._replace(undone=False), current.pool, current.classes.colours, 360
         )

@@ -177,10 +177,8 @@ def test_the_host_enlarges_the_table_and_a_capacity_is_reported():
 
 def test_the_order_of_the_images_changes_neither_the_model_nor_the_gains():
     order, places = RANDOM.permutation(12), [(bag, pixel) for pixel in (0, 40) for bag in range(12)]
-    state, other = (
-        clicked(start(), places),
-        miml.start(miml.take(BAGS, order), unannotated(BAGS, 4), rank=160),
-    )
+    state = clicked(start(), places)
+    other = miml.start(miml.take(BAGS, order), unannotated(BAGS, 4), rank=160)
     for bag, pixel in places:
         other = miml.tell(
             other, Question("point", order.tolist().index(bag), pixel), TRUTH[bag, pixel]

@@ -78,10 +78,8 @@ def test_it_asks_about_the_unknown_look_where_random_questions_would_not(name):
     """
     features, regions, classes = BAGS.features.copy(), TRUTH.regions.copy(), TRUTH.regions
     between = (features[classes == 1].mean(axis=0) + features[classes == 2].mean(axis=0)) / 2
-    features[14:, 3], regions[14:, 3] = (
-        between + 0.2 * features[14:, 3] - 0.2 * features[14:, 3].mean(0),
-        0,
-    )
+    features[14:, 3] = between + 0.2 * features[14:, 3] - 0.2 * features[14:, 3].mean(0)
+    regions[14:, 3] = 0
     tags = np.where((regions[..., None] == np.arange(3)).any(axis=1), PRESENT, -1).astype(np.int8)
     bags, truth = BAGS._replace(features=features), Annotations(tags, regions)
     known = Annotations(

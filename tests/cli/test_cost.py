@@ -1,5 +1,6 @@
 import csv
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -63,6 +64,22 @@ def test_it_beats_the_constant_whoever_annotates_and_whatever_breaks_they_take(m
     assert sum(report["kernel_weights"].values()) == pytest.approx(1)
     assert report["annotators"]["slow"]["pace"] == pytest.approx(2, rel=0.02)
     assert report["annotators"]["quick"]["easy_or_hard_accuracy"] > 0.75
+
+
+def test_a_run_on_images_asks_for_the_masks_that_the_stored_model_finds_cheap(
+    miml, folder, tmp_path
+):
+    for name in NAMES[:12]:
+        for part in ("images", "masks"):
+            (tmp_path / part).mkdir(exist_ok=True)
+        image = Image.open(shutil.copy(folder / "images" / name, tmp_path / "images"))
+        Image.fromarray(np.uint8(np.asarray(image)[..., 0] > 127)).save(tmp_path / "masks" / name)
+    given = [f"--{part}={tmp_path / part}" for part in ("images", "masks", "out")]
+    options = "--classes=a,b", "--features=filters", "--kinds=segmentation", "--budget=20"
+    status, _, errors = miml("simulate", *given, *options, f"--cost_model={folder}/model")
+    assert status == 0, errors
+    with (tmp_path / "out/questions.csv").open(encoding="utf-8") as file:
+        assert BLOCKS[NAMES.index(next(csv.DictReader(file))["image"])] == 2
 
 
 def test_the_stored_model_prices_a_pool(folder):

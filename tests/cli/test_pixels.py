@@ -60,10 +60,8 @@ def test_the_demo_learns_thin_and_small_things(demo):
 
 
 def test_evaluate_scores_the_masks_that_predict_drew_as_scikit_learn_does(miml, demo, given):
-    found, names = (
-        scores(miml, demo, given, demo),
-        (demo / "demo-scenes/test.txt").read_text().split(),
-    )
+    found = scores(miml, demo, given, demo)
+    names = (demo / "demo-scenes/test.txt").read_text().split()
     true, said = (
         np.ravel([Image.open(folder / name) for name in names])
         for folder in (demo / "demo-scenes" / "masks", demo / "masks")
@@ -158,6 +156,15 @@ def test_predict_takes_any_size_and_skips_a_broken_file(miml, demo, tmp_path):
 def test_bad_flags_get_a_message(miml, learning, tmp_path, command, options, cause):
     status, _, err = miml(command, *learning, *options, "--out", tmp_path)
     assert status == 2 and cause in err
+
+
+def test_prices_are_paid_as_given_and_a_batch_fills_the_budget(miml, learning, tmp_path):
+    options = "--budget=40", "--prices=point=2,example=4", "--kinds=points,examples", "--batch=20"
+    status, _, err = miml("simulate", *learning, *options, "--out", tmp_path)
+    assert status == 0, err
+    rows = table(tmp_path / "questions.csv")
+    assert {(row["kind"], float(row["seconds"])) for row in rows} == {("point", 2), ("example", 4)}
+    assert sum(float(row["seconds"]) for row in rows) == 40
 
 
 def test_a_check_holds_the_pools_score_and_measure_counts_the_masks(miml, demo, given, tmp_path):

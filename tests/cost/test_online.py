@@ -1,16 +1,26 @@
+from collections import namedtuple
+
 import numpy as np
 import pytest
 
 from miml_jax.cost import online
-from miml_jax.cost.online import Timed, learned_seconds
 from miml_jax.questions import PerQuestion, Question
 
 BASE = PerQuestion(np.full(2, 3.0), np.full((2, 4), 10.0), np.full(2, 50.0))
-TAG, REGION, SEGMENTATION = (
-    Question("tag", 0),
-    Question("region", 0, 1),
-    Question("segmentation", 0),
-)
+TAG = Question("tag", 0)
+REGION = Question("region", 0, 1)
+SEGMENTATION = Question("segmentation", 0)
+
+
+Timed = namedtuple("Timed", "question seconds annotator", defaults=[None])
+
+
+def learned_seconds(base, answers, annotator=None):
+    names, pace = [annotator, *(answer.annotator for answer in answers)], online.init(4)
+    rows = list(dict.fromkeys(names))
+    for question, seconds, name in answers:
+        pace = online.observe(pace, base, question, seconds, rows.index(name))
+    return online.expected_seconds(pace, base)
 
 
 def expected(answers, annotator=None, base=BASE):

@@ -182,11 +182,9 @@ def test_untouched_images_stay_unlabelled_unless_a_flag_says(tmp_path, caplog):
 
 
 def test_files_merge_by_size_and_a_box_is_a_tag_over_void(tmp_path, caplog):
-    small, large, boxed = (
-        coco([[60, 30, 70, 30, 70, 40, 60, 40]]),
-        coco([np.ravel(CORNERS).tolist()]),
-        coco([]),
-    )
+    small = coco([[60, 30, 70, 30, 70, 40, 60, 40]])
+    large = coco([np.ravel(CORNERS).tolist()])
+    boxed = coco([])
     small["categories"] = [
         {"id": 0, "name": "farm"},
         {"id": 3, "name": "bird", "supercategory": "farm"},

@@ -120,10 +120,8 @@ def test_the_simulation_pays_the_protocols_seconds_or_the_given_ones(scenes, ses
 @given(st.integers(0, 2**31), st.floats(0, np.pi))
 def test_a_simulated_stroke_is_short_unbroken_and_within_its_class(seed, angle):
     random = np.random.default_rng(seed)
-    mask, place = (
-        random.integers(2, size=(4, 4)).repeat(15, 0).repeat(15, 1),
-        random.integers(60, size=2),
-    )
+    mask = random.integers(2, size=(4, 4)).repeat(15, 0).repeat(15, 1)
+    place = random.integers(60, size=2)
     stroke = fix.stroke_through(mask, place, angle)
     apart = np.abs(stroke[:, None] - stroke).max(axis=-1)
     assert place.tolist() in stroke.tolist() and (mask[tuple(stroke.T)] == mask[tuple(place)]).all()

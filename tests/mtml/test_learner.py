@@ -4,12 +4,12 @@ import jax
 import numpy as np
 import pytest
 
+from experiments.helpers.generated_bags import generate_bags
 from miml_jax.bags import ABSENT, NO_CLASS, PRESENT, UNKNOWN, labels, take, unannotated
 from miml_jax.errors import InputError
 from miml_jax.learners import LEARNERS
 from miml_jax.msk import learner as msk
 from miml_jax.mtml import learner
-from miml_jax.mtml.generated import generate_bags
 from miml_jax.mtml.instances import f_scores
 from miml_jax.mtml.mixture import learn_kernel
 from miml_jax.mtml.pool import gather

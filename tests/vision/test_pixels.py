@@ -106,10 +106,8 @@ def test_tokens_change_at_the_images_outline_and_not_at_a_patchs():
     image = np.zeros((56, 112, 3), np.uint8)
     image[:, 52:] = 255
     places = np.column_stack([np.full(112, 20), np.arange(112)])
-    tokens, found = (
-        tiles.image_tokens(mean_colours, image, (4, 8)),
-        filters.responses_at(image, places),
-    )
+    tokens = tiles.image_tokens(mean_colours, image, (4, 8))
+    found = filters.responses_at(image, places)
     basis = learn_basis([(tokens, found)])
     shares = (places + 0.5) / image.shape[:2]
     first = features_at(project(tokens, basis), shares, found)[:, 0]

@@ -70,11 +70,9 @@ def _task(labelling: Labelling, question: Question) -> dict[str, Any]:
     version = 1 if question.kind in KINDS else VERSION
     asked = {"version": version, "picture": content, "kind": question.kind, "named": named}
     asked["classes"] = labelling.class_ids[-1] + 1
-    kind, results, subject = (
-        RULES[question.kind],
-        [],
-        f"{' other than ' * bool(named)}{', '.join(named)}",
-    )
+    kind = RULES[question.kind]
+    results = []
+    subject = f"{' other than ' * bool(named)}{', '.join(named)}"
     if kind.form is Form.STROKE:
         assert isinstance(guess, np.ndarray)
         image = overlay(image, rescale_labels(guess, image.shape[:2]), labelling.classes.colours)

@@ -25,10 +25,8 @@ def read_table(
     The options settle a layout that the file leaves open. A column is given by its title or by its
     number from 1, and in a MATLAB file by the name of a variable.
     """
-    path, hints = (
-        Path(path),
-        ColumnHints(bag_column, tuple(label_columns), tuple(ignore_columns)),
-    )
+    path = Path(path)
+    hints = ColumnHints(bag_column, tuple(label_columns), tuple(ignore_columns))
     if features := birdsong_features(path):
         return to_dataset(read_birdsong(features, hints), path)
     if not path.is_file():

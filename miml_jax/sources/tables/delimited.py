@@ -9,14 +9,7 @@ from pathlib import Path
 from miml_jax.errors import InputError
 from miml_jax.io.names import find_columns
 from miml_jax.io.rows import Row, column_key, is_number, plain, read_rows
-from miml_jax.sources.tables.table import (
-    ColumnHints,
-    Table,
-    from_rows,
-    numbers,
-    read_labels,
-    truth,
-)
+from miml_jax.sources.tables.table import ColumnHints, Table, from_rows, numbers, read_labels, truth
 
 _BAG = re.compile(r"(bag|molecule|group|image)(id|name|number|index)?")
 _LABEL = re.compile(r"(bag|instance)?(label|class|target|tag)s?")
