@@ -78,9 +78,14 @@ def experiment() -> None:
     spread = jax.shard_map(
         vmapped, mesh=mesh, in_specs=(jax.P(), split), out_specs=split, check_vma=False
     )
-    batches: dict[str, Any] = {"`run`, vmapped": vmapped, "with a device a core": spread}
+
+    def mapped(task: traced.Task, seeds: Any) -> Any:
+        return jax.lax.map(lambda seed: miml.take(vmapped(task, seed[None]), 0), seeds)
+
+    batches: dict[str, Any] = {"`run`, vmapped": vmapped, "under `lax.map`": mapped}
+    batches["with a device a core"] = spread
     measured = {}
-    for name, batch in list(batches.items())[: 1 if common.TINY.value else 2]:
+    for name, batch in list(batches.items())[: 1 if common.TINY.value else None]:
         compiled = jax.jit(batch).lower(unscored, seeds).compile()
         seconds, info = timing.timed(partial(compiled, unscored, seeds))
         measured[name] = seconds / count, _answers(info)[:few]
