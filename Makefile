@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-experiments lint
+.PHONY: demo test test-slow lint
 
 demo: $(VENV)/.product
 	$(BIN)/miml demo
@@ -10,7 +10,7 @@ demo: $(VENV)/.product
 test: $(VENV)/.test
 	$(BIN)/pytest -n 2 --dist loadfile
 
-test-experiments: $(VENV)/.test
+test-slow: $(VENV)/.test
 	$(BIN)/pytest -n 2 -m slow
 
 lint: $(VENV)/.lint

@@ -3,11 +3,13 @@ import os
 from pathlib import Path
 
 import jax
+import numpy as np
 import pytest
 from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
 from miml_jax.cli.main import enable_compile_cache, main
+from miml_jax.vision import filters
 
 # The tests' problems are tiny, so their time is compile time. These flags cut it to a quarter, in
 # the commands that tests start too. XLA aborts on the last one once it has been removed.
@@ -23,6 +25,16 @@ jax.config.update("jax_num_cpu_devices", 2)
 enable_compile_cache()
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=15, database=None)
 settings.load_profile("seeded")
+
+
+def optimised_on_the_host(compiled):
+    """Few programs repay optimising. JAX takes such options only outside a trace."""
+    options = {"xla_backend_optimization_level": 2}
+    own = jax.jit(compiled.__wrapped__, static_argnums=0, compiler_options=options)
+    return lambda *given: (own if isinstance(given[1], np.ndarray) else compiled)(*given)
+
+
+filters._in_each = optimised_on_the_host(filters._in_each)
 
 
 @pytest.fixture(scope="session")

@@ -98,6 +98,7 @@ def test_the_classifier_of_the_page_on_bags_finds_the_positive_instances(page):
     assert names["accuracy"] > 0.9 and all(own[:2].all() for own in names["instances"][1::2])
 
 
+@pytest.mark.slow
 def test_the_first_example_of_runs_takes_pixels_with_one_more_argument(scenes):
     argument = '"classes.csv", instances="pixels")'
     example = examples("docs/runs.md")[0].replace('"classes.csv")', argument)

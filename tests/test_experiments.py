@@ -16,7 +16,7 @@ SCRIPTS = sorted(
     for p in ROOT.glob("experiments/*/*.py")
     if "launch(" in p.read_text() and p.stem != "common"
 )
-ALWAYS = ("effort.check", "speed.runs")  # between them, they use the shared helpers
+ALWAYS = ("effort.check",)  # it uses the helpers that most share
 
 
 @pytest.fixture(scope="module")

@@ -126,6 +126,7 @@ def pool():
     return bags, Annotations(truth.tags * (order < 9), regions)
 
 
+@pytest.mark.slow
 def test_risk_and_vgs_value_of_information(pool, monkeypatch):
     # The Gibbs chain solves loosely, and finite differences would measure that noise.
     monkeypatch.setattr(gibbs, "_TOLERANCE", 1e-6)

@@ -39,7 +39,9 @@ def as_in_the_table(data, question, answer):
     ]
 
 
-@pytest.mark.parametrize("kinds, budget", [(KINDS, 170), (KINDS[:2], 60)])
+@pytest.mark.parametrize(
+    "kinds, budget", [(KINDS, 170), pytest.param(KINDS[:2], 60, marks=pytest.mark.slow)]
+)
 def test_the_page_the_command_and_a_scan_ask_the_same_questions(miml, tmp_path, kinds, budget):
     write_scenes(tmp_path, count=8)
     given = [tmp_path / name for name in ("images", "masks", "classes.csv")]

@@ -60,6 +60,7 @@ def test_scores_and_log_probabilities_along_a_run():
     check(along, PARAMETERS)
 
 
+@pytest.mark.slow
 def test_the_estimate_is_the_gradient_of_the_expected_score():
     """With three questions and two steps there are six runs, so the expectation is exact."""
     allowed = jax.tree.map(lambda price: price < 0, miml.flat_seconds(BAGS))

@@ -66,6 +66,7 @@ def test_it_beats_the_constant_whoever_annotates_and_whatever_breaks_they_take(m
     assert report["annotators"]["quick"]["easy_or_hard_accuracy"] > 0.75
 
 
+@pytest.mark.slow
 def test_a_run_on_images_asks_for_the_masks_that_the_stored_model_finds_cheap(
     miml, folder, tmp_path
 ):

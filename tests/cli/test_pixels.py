@@ -159,12 +159,12 @@ def test_bad_flags_get_a_message(miml, learning, tmp_path, command, options, cau
 
 
 def test_prices_are_paid_as_given_and_a_batch_fills_the_budget(miml, learning, tmp_path):
-    options = "--budget=40", "--prices=point=2,example=4", "--kinds=points,examples", "--batch=20"
+    options = "--budget=60", "--prices=point=2,example=4", "--kinds=points,examples", "--batch=20"
     status, _, err = miml("simulate", *learning, *options, "--out", tmp_path)
     assert status == 0, err
     rows = table(tmp_path / "questions.csv")
     assert {(row["kind"], float(row["seconds"])) for row in rows} == {("point", 2), ("example", 4)}
-    assert sum(float(row["seconds"]) for row in rows) == 40
+    assert sum(float(row["seconds"]) for row in rows) == 60
 
 
 def test_a_check_holds_the_pools_score_and_measure_counts_the_masks(miml, demo, given, tmp_path):

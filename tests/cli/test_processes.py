@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 
 from miml_jax.cli.processes import place_on_node
 from miml_jax.io.bags_file import load_dataset
@@ -27,6 +28,7 @@ def together(*arguments):
     assert [process.returncode for process in processes] == [0, 0] and said[0] and not said[1]
 
 
+@pytest.mark.slow
 def test_fit_predict_and_prepare(tmp_path, miml):
     write_scenes(tmp_path, count=8)
     images, alone, shared = ("--images", tmp_path / "images"), tmp_path / "one", tmp_path / "two"

@@ -51,6 +51,7 @@ def test_how_a_small_question_depends_on_its_image_is_learned(scenes, session, p
     assert found.mean() == pytest.approx(true.mean(), rel=0.1)
 
 
+@pytest.mark.slow
 def test_a_runs_timings_give_a_cost_model_that_prices_its_questions(tmp_path, miml):
     write_scenes(tmp_path, count=12)
     learn = "cost", "--run", tmp_path / "run", "--features=paper", "--folds=2", "--json"

@@ -104,10 +104,8 @@ def test_a_model_of_pixels_draws_the_masks_that_it_did(miml, tmp_path):
 def test_a_stored_run_paints_an_array_as_the_command_does(miml, tmp_path, instances):
     stored = SECOND / "pixels" if instances == "pixels" else tmp_path / "run"
     if instances == "regions":
-        assert (
-            miml("fit", "--bags", FIRST / "pictures.bags", "--learner=ridge", "--out", stored)[0]
-            == 0
-        )
+        options = "--learner=ridge", "--supervision=regions", "--out", stored
+        assert miml("fit", "--bags", FIRST / "pictures.bags", *options)[0] == 0
     flags = "--run", stored, "--images", FIRST / "images", "--out", tmp_path
     assert miml("predict", *flags)[0] == 0
     run, path = load_run(stored), min((FIRST / "images").iterdir())

@@ -183,6 +183,7 @@ def test_any_address_but_loopback_needs_the_runs_token(scenes, session):
     assert client.get("/api/gallery", headers={"Origin": "http://other.test"}).status_code == 403
 
 
+@pytest.mark.slow
 def test_a_killed_server_resumes_with_every_acknowledged_answer(scenes):
     command = [sys.executable, "-m", "miml_jax", "annotate", "--port=0", f"--run={scenes / 'run'}"]
     command += [f"--images={scenes / 'images'}", f"--classes={','.join(NAMES)}"]
