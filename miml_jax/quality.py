@@ -9,6 +9,9 @@ The model's own expected table counts for half a point in each column. Intervals
 Bayesian bootstrap. A few points mostly miss the rare errors that stand for a large area, so each
 bound also allows for half a point more against it, as Jeffreys' interval does.
 
+People slip, and one slip on a point that stands for much can ruin a rare class. So the points that
+sway the result most are asked again, and `settled` weighs each point's answers against its guess.
+
 Everything here is pure, and can be compiled and mapped.
 """
 
@@ -24,13 +27,19 @@ from miml_jax.bags import NO_CLASS
 from miml_jax.numerics.arrays import Array, Scalar, einsum, matmul, normalise
 
 __all__ = ["Guesses", "Interval", "Quality", "calibrated", "calibration", "draw", "estimate"]
+__all__ += ["settled", "sway"]
 
+LOOKS = 4  # the most that a point is asked
+WORTH_A_LOOK, MORE_LOOKS = 0.25, 1 / 3  # the least `sway` times the points; and for each point
+AT_ANY_TIME = 0.99  # the level of a bound that someone may look at after every point
 USUAL_SCALE = 0.7  # of the logits: what calibrates a model of pixels that has no check
 _SOFT = 0.6  # the scale by which doubt is judged
 _SURE = 0.02  # the doubt that is left where the model has none
 _EVEN = 0.3  # the share of the points that fall anywhere alike
 _HALF_A_POINT = 0.5
 _RESAMPLES = 400
+_SLIPS = np.array([0.002, 0.01, 0.025, 0.05, 0.1, 0.2], np.float32)  # rates, alike at first
+_ANY = 0.03  # the share of a point's prior that goes to all classes alike
 _GOLDEN = np.uint32(2654435769)  # 2³² over the golden ratio
 
 
@@ -92,10 +101,57 @@ def draw(
     return chosen, areas[chosen] / chances[chosen]
 
 
+@jax.jit
+def settled(
+    points: Guesses, answers: Int[Array, "point look"]
+) -> tuple[Float[Array, "point outputs+1"], Scalar]:
+    """The chance of each true class, then of none and of "can't tell"; and the rate of slips.
+
+    A slip names any other class alike. Their rate is learned from how later looks agree with the
+    first. −1 in `answers` is a look that was not taken.
+    """
+    classes, probabilities = points.probabilities.shape[1], jnp.asarray(points.probabilities)
+    said = (
+        jax.nn.one_hot(_outputs(answers, classes), classes + 2)
+        * (points.weights > 0)[:, None, None]
+    )
+    named = said[..., :-1]
+    possible = (jnp.arange(classes + 1) < classes) | named.any(axis=(0, 1)) | (classes == 1)
+    prior = (1 - _ANY) * calibrated(probabilities, _SOFT) + _ANY * possible / possible.sum()
+
+    def joint(rate: Scalar, votes: Float[Array, "point outputs"]) -> Float[Array, "point outputs"]:
+        against = votes.sum(axis=1, keepdims=True) - votes
+        return prior * (1 - rate) ** votes * (rate / (possible.sum() - 1)) ** against
+
+    every, first = (jax.vmap(joint, (0, None))(_SLIPS, x) for x in (named.sum(axis=1), named[:, 0]))
+    odds = jax.nn.softmax(jnp.log(every.sum(axis=2) / first.sum(axis=2) + 1e-30).sum(axis=1))
+    chances = einsum("r,rpk->pk", odds, every / every.sum(axis=2, keepdims=True))
+    is_void = said[:, 0, -1:]
+    return jnp.hstack([chances * (1 - is_void), is_void]), matmul(odds, _SLIPS)
+
+
+@jax.jit
+def sway(
+    pool: Guesses, points: Guesses, answers: Int[Array, "point look"]
+) -> Float[Array, "point"]:
+    """By how much the IoU of some class may be off, if a point's `answers` have misled."""
+    chances = settled(points, answers)[0][:, :-1]
+    shares = matmul(normalise(pool.weights), calibrated(jnp.asarray(pool.probabilities), _SOFT))
+    doubt = jnp.minimum(chances, 1 - chances) / (shares + 1e-3)
+    return normalise(points.weights) * doubt.max(axis=1)
+
+
 def _gammas(shape: float, count: int) -> Float[np.ndarray, "resample count"]:
     """Each column has the even quantiles of a gamma, shuffled. JAX's own sampler is far slower."""
     quantiles = gammaincinv(shape, (np.arange(_RESAMPLES) + 0.5) / _RESAMPLES).astype(np.float32)
     return np.random.default_rng(0).permuted(np.tile(quantiles[:, None], count), axis=0)
+
+
+def _said(points: Guesses, answers: Int[Array, "point *look"]) -> Float[Array, "point outputs+1"]:
+    classes = points.probabilities.shape[1]
+    if answers.ndim > 1:
+        return settled(points, answers)[0]
+    return jax.nn.one_hot(_outputs(answers, classes), classes + 2)
 
 
 def _ratio(part: Float[Array, "..."], whole: Float[Array, "..."]) -> Float[Array, "..."]:
@@ -107,8 +163,9 @@ def estimate(
     key: PRNGKeyArray,
     pool: Guesses,
     points: Guesses,
-    answers: Int[Array, "point"],
+    answers: Int[Array, "point *look"],
     level: Scalar = 0.9,
+    void_counts: bool = False,
 ) -> Quality:
     """The quality of the masks that `pool` samples, with intervals at this `level`.
 
@@ -116,15 +173,17 @@ def estimate(
 
     Args:
         points: the same masks at the drawn pixels, with the weights that `draw` gave.
-        answers: a class, NO_CLASS (−3), or NO_ANSWER (−2) where the person cannot tell.
+        answers: a class, NO_CLASS (−3), or NO_ANSWER (−2) where the person cannot tell. One for
+            each point is taken as true, and a row for each is `settled`.
+        void_counts: takes what a person cannot name for none of the classes, so that shares are
+            of the whole area.
     """
     classes = pool.probabilities.shape[1]
     outputs, real = classes + 1, points.weights > 0
     weights = normalise(points.weights)
-    guessed, said = (
-        jax.nn.one_hot(_outputs(labels, classes), width) * real[:, None]
-        for labels, width in ((points.labels, outputs), (answers, outputs + 1))
-    )
+    guessed = jax.nn.one_hot(_outputs(points.labels, classes), outputs) * real[:, None]
+    said = _said(points, answers) * real[:, None]
+    said += void_counts * said[:, -1:] * (jnp.eye(outputs + 1)[-2] - jnp.eye(outputs + 1)[-1])
     columns = jax.nn.one_hot(_outputs(pool.labels, classes), outputs).T * normalise(pool.weights)
     areas = columns.sum(axis=1)
     own = normalise(matmul(columns, calibrated(jnp.asarray(pool.probabilities), USUAL_SCALE))).T
@@ -167,7 +226,9 @@ def estimate(
     def by_class(*parts: Any) -> Interval:
         return Interval(*(end[:classes] for end in interval(*parts)))
 
-    exists = (areas > 0) | (true[0] > 1e-7)
+    exists = (
+        (areas > 0) | (matmul(1.0 * real, named > 0.5) > 0) | (expected[:-1].sum(axis=1) > 1e-7)
+    )
     counted = exists & (jnp.arange(outputs) < classes)
 
     def mean(scores: Array, count: Scalar | None = None) -> Array:
@@ -203,13 +264,12 @@ def calibration_error(
 
 
 @jax.jit
-def calibration(points: Guesses, answers: Int[Array, "point"]) -> tuple[Scalar, Scalar]:
+def calibration(points: Guesses, answers: Int[Array, "point *look"]) -> tuple[Scalar, Scalar]:
     """The `scale` under which the answers are likeliest, and the error of the probabilities then.
 
     The scale starts from `USUAL_SCALE`. Chance alone gives the error a few hundredths.
     """
-    classes, probabilities = points.probabilities.shape[1], jnp.asarray(points.probabilities)
-    said = jax.nn.one_hot(_outputs(answers, classes), classes + 1)
+    probabilities, said = jnp.asarray(points.probabilities), _said(points, answers)[:, :-1]
     weights = points.weights * said.sum(axis=1)
     counts = normalise(jnp.sqrt(weights)) * jnp.sum(weights > 0)  # between the points and the area
 
@@ -220,5 +280,5 @@ def calibration(points: Guesses, answers: Int[Array, "point"]) -> tuple[Scalar, 
     scales = USUAL_SCALE * jnp.geomspace(1 / 4, 4, 57)
     scale = scales[jnp.argmax(jax.vmap(likelihood)(scales))]
     found = calibrated(probabilities, scale)
-    right = found.argmax(axis=1) == _outputs(answers, classes)
+    right = found.argmax(axis=1) == said.argmax(axis=1)
     return scale, calibration_error(found.max(axis=1), right, weights, bins=3)

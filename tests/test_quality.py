@@ -74,9 +74,41 @@ def test_calibration_finds_the_scale_and_keeps_the_likeliest_class():
     assert (quality.calibrated(points.probabilities, scale).argmax(axis=1) == points.labels).all()
 
 
-def test_a_target_is_met_only_by_the_lower_bound():
+def test_a_target_is_met_only_by_the_bound_that_holds_at_any_time():
     ahead = Outlook(Interval(0.7, 0.65, 0.75), 0.02, 0.03)
-    verdicts = [ahead.verdict(target, 600) for target in (0.6, 0.68, 0.8, 0.9)]
+    verdicts = [ahead.verdict(target, 600, 0.62) for target in (0.6, 0.64, 0.8, 0.9)]
     assert verdicts == ["met", "probably met", "not yet", "out of reach"]
-    assert ahead.verdict(0.9, 150) == "not yet"
+    assert ahead.verdict(0.9, 150, 0.62) == "not yet"
     assert ahead.next_minute(60) == pytest.approx(0.02) and ahead.next_minute(600) < 0.003
+
+
+def test_a_few_points_asked_again_undo_one_slip_in_twenty():
+    random, held, plain = np.random.default_rng(1), [], []
+    true = jaccard_score(TRUTH[NAMED], POOL.labels[NAMED], average="macro")
+    for key in jax.random.split(jax.random.key(0), 12):
+        chosen, weights = quality.draw(key, POOL, np.arange(200))
+        points, truth = (
+            take(POOL, np.asarray(chosen))._replace(weights=weights),
+            TRUTH[chosen, None],
+        )
+        slips = (random.random((200, 4)) < 0.05) & (truth >= 0)
+        said, looks = (
+            np.where(slips, (truth + random.integers(1, 3, (200, 4))) % 3, truth),
+            np.ones(200),
+        )
+        for _ in range(40):
+            answers = np.where(np.arange(4) < looks[:, None], said, -1)
+            looks[np.argmax(quality.sway(POOL, points, answers) * (looks < 4))] += 1
+        for found, given in ((held, answers), (plain, said[:, 0])):
+            _, low, high = quality.estimate(key, POOL, points, given).mean_iou
+            found.append(low <= true <= high)
+    assert sum(held) >= 10 and sum(plain) <= 4
+
+
+def test_a_blank_border_is_in_no_area():
+    key, truth = jax.random.key(0), np.where(np.arange(20_000) < 7000, -2, CLASSES)
+    chosen, weights = quality.draw(key, POOL, np.arange(2000))
+    points = take(POOL, np.asarray(chosen))._replace(weights=weights)
+    for void_counts, among in ((False, truth[truth >= 0]), (True, truth)):
+        found = quality.estimate(key, POOL, points, truth[chosen], void_counts=void_counts)
+        assert found.share.estimate[1] == pytest.approx(np.mean(among == 1), rel=0.12)

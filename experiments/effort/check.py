@@ -7,7 +7,7 @@ intervals stand the forecast of the next minute, and the error of the exported p
 
 import itertools
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +20,7 @@ from experiments.helpers import common
 from experiments.helpers import pixel_protocol as protocol
 from miml_jax import quality
 from miml_jax.active import loop, voi
-from miml_jax.bags import NO_ANSWER, take
+from miml_jax.bags import NO_ANSWER, UNLABELLED, take
 from miml_jax.io.labelled import LabelledFolder
 from miml_jax.labelling.check.frame import Frame, frame_of
 from miml_jax.labelling.check.outlook import at_half, outlook
@@ -37,32 +37,64 @@ from miml_jax.sources.pool import Pool
 from miml_jax.sources.truth import PoolTruth, read_truth
 
 REPEATS = flags.DEFINE_integer("repeats", 200, "Checks of each model.", lower_bound=2)
-POINTS, _MINUTE, _BINS = 200, 60.0, 10
+POINTS, _MINUTE, _BINS, _FIRST_LOOK = 200, 60.0, 10, 30
 
 
-@jax.jit
+class Outcome(NamedTuple):
+    found: Quality
+    scale: Array  # that the check calibrates by
+    more: Array  # answers, for each point
+    met: Array  # the highest target that it would ever have called met
+
+
+@partial(jax.jit, static_argnames="every")
 def _checks(
     keys: PRNGKeyArray,
     drawn_for: Guesses,
     judged: Guesses,
     truth: Int[Array, "pixel"],
     wrong: float,
-) -> tuple[Quality, Array]:
-    """Each check's findings, and the scale that it calibrates by."""
+    every: int = 0,
+) -> Outcome:
+    """The person looks at the verdict after `every` few answers, or never."""
     classes = judged.probabilities.shape[1]
 
-    def one(key: PRNGKeyArray) -> tuple[Quality, Array]:
+    def one(key: PRNGKeyArray) -> Outcome:
         chosen, weights = quality.draw(key, drawn_for, np.arange(POINTS))
         slips, shifts = jax.random.split(jax.random.fold_in(key, 1))
-        errs = jax.random.bernoulli(slips, wrong, (POINTS,)) & (truth[chosen] >= 0)
-        other = (truth[chosen] + jax.random.randint(shifts, (POINTS,), 1, classes)) % classes
+        true, shape = truth[chosen, None], (POINTS, quality.LOOKS)
+        errs = jax.random.bernoulli(slips, wrong, shape) & (true >= 0)
+        said = jnp.where(
+            errs, (true + jax.random.randint(shifts, shape, 1, classes)) % classes, true
+        )
         points = take(judged, chosen)._replace(weights=weights)
-        answers = jnp.where(errs, other, truth[chosen])
-        return quality.estimate(key, judged, points, answers), quality.calibration(points, answers)[
-            0
-        ]
 
-    return jax.vmap(one)(keys)
+        def so_far(looks: Int[Array, "point"]) -> tuple[Guesses, Int[Array, "point look"]]:
+            answers = jnp.where(jnp.arange(quality.LOOKS) < looks[:, None], said, UNLABELLED)
+            return points._replace(weights=weights * (looks > 0)), answers
+
+        def ask(looks: Int[jax.Array, "point"], _: None) -> tuple[jax.Array, jax.Array]:
+            """As the page does: an earlier point again if that is worth it, or else a new one."""
+            count = jnp.sum(looks > 0)
+            sways = count * quality.sway(some, *so_far(looks)) * (looks < quality.LOOKS)
+            has_room = looks.sum() + 1 <= count * (1 + quality.MORE_LOOKS)
+            again = has_room & (sways.max() > quality.WORTH_A_LOOK) & (count < POINTS)
+            looks = looks.at[jnp.where(again, sways.argmax(), count)].add(1, mode="drop")
+            return looks, looks
+
+        looks, history = jax.lax.scan(ask, jnp.zeros(POINTS, int), length=POINTS * 4 // 3)
+        bounds = jax.lax.map(
+            lambda own: quality.estimate(key, some, *so_far(own), quality.AT_ANY_TIME).mean_iou.low,
+            history[_FIRST_LOOK::every] if every else history[:0],
+        )
+        found, scale = (
+            quality.estimate(key, judged, *so_far(looks)),
+            quality.calibration(*so_far(looks))[0],
+        )
+        return Outcome(found, scale, looks.sum() / POINTS - 1, bounds.max(initial=0))
+
+    some = take(judged, slice(None, None, 1 + len(truth) // 20_000))
+    return jax.lax.map(one, keys)
 
 
 def _even_estimates(judged: Guesses, truth: Int[np.ndarray, "pixel"], count: int) -> np.ndarray:
@@ -132,16 +164,18 @@ def measured(data: str) -> list[dict[str, Any]]:
             s._replace(labelling=None).guesses(frame) for s in (subject, at_half(subject))
         )
         first = first or judged
-        (found, scales), (careless, _), (earlier, _), (old, _) = jax.device_get(
-            [
-                _checks(keys, drawn_for, masks, labels, wrong)
-                for drawn_for, masks, wrong in (
-                    (judged, judged, 0.0),
-                    (judged, judged, 0.05),
-                    (judged, half, 0.0),
-                    (first, judged, 0.0),
-                )
-            ]
+        (found, scales, more, met), (careless, _, slips, _), (earlier, *_), (old, *_) = (
+            jax.device_get(
+                [
+                    _checks(keys, drawn_for, masks, labels, wrong, every)
+                    for drawn_for, masks, wrong, every in (
+                        (judged, judged, 0.0, 4),
+                        (judged, judged, 0.05, 0),
+                        (judged, half, 0.0, 0),
+                        (first, judged, 0.0, 0),
+                    )
+                ]
+            )
         )
         ahead = [outlook(take(found, at), take(earlier, at)) for at in range(len(keys))]
         seconds = Prices(now.history.values()).seconds(now, PERSON, PIXEL_KINDS)
@@ -155,6 +189,9 @@ def measured(data: str) -> list[dict[str, Any]]:
             row
             | {
                 "careless, bias": careless.mean_iou.estimate.mean() - true[time],
+                "more answers": more.mean(),
+                "careless, more answers": slips.mean(),
+                "ever met at the truth": np.mean(met >= true[time]),
                 "even error": np.abs(even[0] - true[time]).mean(),
                 "even error, our estimator": np.abs(even[1] - true[time]).mean(),
                 "width": np.mean(found.mean_iou.high - found.mean_iou.low),

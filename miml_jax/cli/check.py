@@ -15,12 +15,12 @@ from miml_jax.cli.reading import define_reading, reading_from
 from miml_jax.errors import InputError
 from miml_jax.io.labelled import open_folder
 from miml_jax.labelling.check.checker import MOST_POINTS, Checker, Findings, stored_findings
-from miml_jax.labelling.check.simulated import answered_from_masks
+from miml_jax.labelling.check.simulated import simulated_check
 from miml_jax.labelling.check.subject import Subject, open_subject
 from miml_jax.reports.check import quality_json, quality_text
 from miml_jax.reports.evaluation import check_classes
 from miml_jax.store.checkpoint import ANSWERS
-from miml_jax.store.checks import Check, load_check, save_check
+from miml_jax.store.checks import load_check, save_check
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("run", None, "The run's folder.", FLAGS, required=True)
@@ -28,6 +28,7 @@ flags.DEFINE_string("masks", None, "True masks of its pool: a folder or an expor
 flags.DEFINE_string("classes", None, "How to read the masks. Default: as the run did.", FLAGS)
 flags.DEFINE_integer("points", 200, "How many points are drawn.", 1, MOST_POINTS, FLAGS)
 flags.DEFINE_integer("seed", 0, "Draws the points.", 0, 2**31 - 1, FLAGS)
+flags.DEFINE_float("wrong", 0.0, "Share of the simulated answers that are wrong.", 0, 1, FLAGS)
 flags.DEFINE_bool("keep", False, "Keep the points, for `measure` and for calibration.", FLAGS)
 flags.DEFINE_string("weights", None, "Folder with DINOv2's files, in place of a download.", FLAGS)
 flags.DEFINE_string("cache", None, "Folder of the images' features. Default: the run's.", FLAGS)
@@ -51,8 +52,7 @@ def _simulated(subject: Subject) -> Findings | None:
         )
     checker = Checker(subject, pictures)
     pool = subject.guesses(checker.frame)
-    points = checker.draw(subject, pool, FLAGS.seed, range(FLAGS.points))
-    check = Check(FLAGS.seed, pictures, answered_from_masks(subject, truth, points))
+    check = simulated_check(checker, subject, pool, truth, FLAGS.points, FLAGS.seed, FLAGS.wrong)
     if (found := checker.findings(subject, pool, check)) and FLAGS.keep:
         save_check(Path(FLAGS.run), check._replace(calibration=found.calibration))
     return found
@@ -63,7 +63,7 @@ def run() -> None:
     if FLAGS.keep and (folder / ANSWERS).exists():
         raise InputError(f"People check {folder} on its page, and --keep would replace that.")
     if not FLAGS.masks:
-        refuse(FLAGS, ("classes", "points", "seed", "keep"), "--masks")
+        refuse(FLAGS, ("classes", "points", "seed", "wrong", "keep"), "--masks")
         if not (stored := load_check(folder)).points:
             raise InputError(f"{folder} has no check. Pass --masks, or check it on its page.")
     with open_subject(folder, FLAGS.weights, FLAGS.cache) as subject:

@@ -54,7 +54,9 @@ def _pool_masks(subject: Subject, scale: float) -> Iterator[tuple[str, Painting]
 def _checked(subject: Subject, check: Check, found: Findings) -> Checked:
     images = sum(image.content in check.pictures for image in subject.images)
     simulated = check.points[0].person == PERSON
-    return Checked(found.quality, found.points, simulated, images == len(subject.images))
+    return Checked(
+        found.quality, found.areas, found.points, simulated, images == len(subject.images)
+    )
 
 
 def run() -> None:

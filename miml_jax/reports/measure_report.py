@@ -10,9 +10,9 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from miml_jax.io.bands import read_for
 from miml_jax.io.outputs import OutputFolder
-from miml_jax.quality import Quality
+from miml_jax.quality import Interval, Quality
 from miml_jax.reports.check import interval_text, quality_json
-from miml_jax.reports.measurements import MeasuredImage, Survey, totals
+from miml_jax.reports.measurements import MeasuredImage, Shares, Survey, totals
 from miml_jax.reports.report import data_address
 from miml_jax.store.drawings import unpack_labels
 from miml_jax.vision.overlays import overlay
@@ -22,12 +22,13 @@ _SHOWN = 3  # images at each end
 
 class Checked(NamedTuple):
     quality: Quality
+    areas: Interval  # shares of all pixels
     points: int
     simulated: bool
     covers_all: bool  # or else images have been added since it began
 
-    def covering(self) -> Quality | None:
-        return self.quality if self.covers_all else None
+    def covering(self) -> Shares | None:
+        return Shares(self.quality.share, self.areas) if self.covers_all else None
 
 
 def _distributions(survey: Survey, label: int) -> Figure:

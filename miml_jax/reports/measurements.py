@@ -13,7 +13,7 @@ from miml_jax.io.images import resize_labels
 from miml_jax.io.outputs import OutputFolder
 from miml_jax.io.spreadsheet import write_csv
 from miml_jax.io.tiff import PixelSize, pixel_size
-from miml_jax.quality import Quality
+from miml_jax.quality import Interval
 from miml_jax.reports.mask_files import doubt_of
 from miml_jax.sources.painting import Painting
 from miml_jax.store.checkpoint import Run
@@ -116,7 +116,14 @@ def measure(
     )
 
 
-def totals(survey: Survey, checked: Quality | None) -> Iterator[dict[str, Any]]:
+class Shares(NamedTuple):
+    """Each class's, by a check."""
+
+    of_nameable: Interval
+    of_all: Interval
+
+
+def totals(survey: Survey, checked: Shares | None) -> Iterator[dict[str, Any]]:
     """For each class: what the masks show, and what the check makes of that."""
     areas, whole = sum(image.counts * image.pixel_area for image in survey.images), survey.area()
     labels = [one.label for image in survey.images for one in image.objects]
@@ -127,11 +134,11 @@ def totals(survey: Survey, checked: Quality | None) -> Iterator[dict[str, Any]]:
         zip(survey.run.classes, np.ravel(areas).tolist(), strict=True)
     ):
         row = {"class": name, "area": area, "share": area / whole, "objects": counts[label]}
-        shares = [float(end[label]) for end in checked.share] if checked else [None] * 3
-        for end, share in zip(("", "_low", "_high"), shares, strict=True):
-            row[f"checked_share{end}"] = share
-        for end, share in zip(("", "_low", "_high"), shares, strict=True):
-            row[f"checked_area{end}"] = share * whole if share is not None and is_even else None
+        for at, end in enumerate(("", "_low", "_high")):
+            row[f"checked_share{end}"] = checked and float(checked.of_nameable[at][label])
+        for at, end in enumerate(("", "_low", "_high")):
+            share = checked.of_all[at][label] if checked and is_even else None
+            row[f"checked_area{end}"] = None if share is None else float(share) * whole
         yield row
 
 
@@ -139,7 +146,7 @@ def _cells(row: Sequence[Any]) -> list[Any]:
     return [float(f"{x:.10g}") if isinstance(x, float) else x for x in row]
 
 
-def write_tables(folder: OutputFolder, survey: Survey, checked: Quality | None) -> None:
+def write_tables(folder: OutputFolder, survey: Survey, checked: Shares | None) -> None:
     classes, unit = survey.run.classes, survey.unit
     by_image: list[tuple] = []
     by_object: list[tuple] = []

@@ -8,7 +8,7 @@ from miml_jax.errors import InputError
 from miml_jax.io.files import replacing
 from miml_jax.store.values import load_header
 
-FORMAT, VERSION = "miml-jax check", 1
+FORMAT, VERSION = "miml-jax check", 2
 CHECK = "check.json"
 
 
@@ -21,6 +21,7 @@ class Point(NamedTuple):
     label: int  # a class's id, NO_CLASS or NO_ANSWER
     person: str
     seconds: float | None = None
+    look: int = 0  # how often it had been asked before
 
 
 class Target(NamedTuple):

@@ -6,7 +6,7 @@ from flask import Flask, abort, request
 
 from miml_jax.bags import NO_ANSWER, NO_CLASS
 from miml_jax.errors import InputError
-from miml_jax.labelling.check.outlook import outlook
+from miml_jax.labelling.check.outlook import iou_of, outlook
 from miml_jax.labelling.check.session import CheckSession
 from miml_jax.labelling.holds import Seat
 from miml_jax.labelling.marking import clicks_of
@@ -34,7 +34,8 @@ def _read_point(message: Any, session: Session, person: str) -> Point:
     if (label := field(message, "label", int)) not in (NO_ANSWER, NO_CLASS):
         session.now.catalogue.index_of(label)
     key, seconds = text(message, "key"), messages.read_seconds(message)
-    return Point(key, number, picture, (place[0], place[1]), weight, label, person, seconds)
+    look = field(message, "look", int, type(None)) or 0
+    return Point(key, number, picture, (place[0], place[1]), weight, label, person, seconds, look)
 
 
 def _standing(session: Session, checking: CheckSession, fresh: bool) -> dict[str, Any]:
@@ -59,7 +60,9 @@ def _standing(session: Session, checking: CheckSession, fresh: bool) -> dict[str
         timed = all(answer.source != "file" for answer in session.history())
         seconds = seconds_spent(session.history()) if timed else clicks
         shown["next_minute"] = ahead.next_minute(seconds)
-        shown["verdict"] = target and ahead.verdict(target.iou, seconds)
+        shown["verdict"] = target and ahead.verdict(
+            target.iou, seconds, float(iou_of(found.at_any_time, label).low)
+        )
     return shown
 
 
@@ -69,8 +72,17 @@ def add_routes(app: Flask, session: Session) -> None:
     def turn(seat: Seat) -> dict[str, Any]:
         point, last = checking.question(seat), checking.last_point(seat.person)
         image = messages.show_image(*messages.anywhere(session, point.picture))
-        asked = {"kind": "point", "check": True, "key": f"check-{point.number}"} | image
-        asked |= {"place": point.place, "number": point.number, "weight": point.weight}
+        asked = {
+            "kind": "point",
+            "check": True,
+            "key": f"check-{point.number}-{point.look}",
+        } | image
+        asked |= {
+            "place": point.place,
+            "number": point.number,
+            "weight": point.weight,
+            "look": point.look,
+        }
         blank: Any = {
             "guess": None,
             "chances": [],

@@ -3,15 +3,21 @@
 import json
 
 import numpy as np
+import pytest
 
+from miml_jax.questions import Question
 from miml_jax.store.checks import load_check
+from miml_jax.web.app import create_app
 from tests.sessions import (
     NAMES,
+    give,
     read_png,
+    true_reply,
 )
 from tests.web.pages import answers, expect, serving
 
 
+@pytest.mark.slow
 def test_a_check_hides_the_guess_trains_nothing_and_judges_a_target(scenes, visit, miml):
     few = scenes / "few"
     few.mkdir()
@@ -25,14 +31,17 @@ def test_a_check_hides_the_guess_trains_nothing_and_judges_a_target(scenes, visi
         assert (
             asked["guess"] is None and not ann[".guess"].count() and ann["#confirm"].is_disabled()
         )
-        for _ in range(31):
+        while len({point.number for point in load_check(scenes / "run").points}) < 31:
             label = read_png(scenes / "masks" / asked["name"])[tuple(asked["place"])]
             with ann.page.expect_response("**/api/check/answer") as reply:
                 ann.click(f"#choice{label}")
             last, asked = asked, reply.value.json()["question"]
         ann.press("ArrowLeft")
         ann.reload()
-        assert ann.key() == last["key"] and len(load_check(scenes / "run").points) == 30
+        assert (
+            ann.key() == last["key"]
+            and len({p.number for p in load_check(scenes / "run").points}) == 30
+        )
         expect(ann["#quality-basis"]).to_have_text("From 30 points")
 
         ann.click("#show-findings")
@@ -59,3 +68,21 @@ def test_a_check_hides_the_guess_trains_nothing_and_judges_a_target(scenes, visi
     )
     doubts = [read_png(path).max() for path in sorted((scenes / "out/doubt").iterdir())]
     assert "calibrated on the 30 points" in out and max(doubts[:4]) == 0 < min(doubts[4:])
+
+
+def test_a_few_points_come_again_and_count_once(scenes, session):
+    for bag in range(2):
+        question = Question("segmentation", bag)
+        give(session, "ann", str(bag), question, true_reply(scenes, session, question))
+    client, sender = create_app(session).test_client(), {"person": "ann"}
+    asked, numbers = client.post("/api/check/question", json=sender).json["question"], []
+    for _ in range(24):
+        label = int(read_png(scenes / "masks" / asked["name"])[tuple(asked["place"])])
+        numbers.append(asked["number"])
+        reply = client.post("/api/check/answer", json=asked | sender | {"label": label})
+        asked = reply.json["question"]
+    again = max(numbers, key=numbers.count)
+    assert 18 <= len(set(numbers)) < 24
+    assert client.get("/api/check").json["points"] == len(set(numbers))
+    looks = [one.look for one in load_check(scenes / "run").points if one.number == again]
+    assert looks == list(range(numbers.count(again)))

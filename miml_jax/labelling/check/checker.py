@@ -1,6 +1,8 @@
 """Draws a check's points, and says what their answers make of the masks as they are now."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -8,11 +10,11 @@ import numpy as np
 from jaxtyping import Int
 
 from miml_jax import quality
-from miml_jax.bags import NO_ANSWER
+from miml_jax.bags import NO_ANSWER, UNLABELLED
 from miml_jax.labelling.check.frame import Frame, frame_of
 from miml_jax.labelling.check.subject import Subject
 from miml_jax.numerics.arrays import capacity
-from miml_jax.quality import Guesses, Quality
+from miml_jax.quality import Guesses, Interval, Quality
 from miml_jax.store.checks import Calibration, Check, Point
 
 MOST_POINTS = 5000
@@ -22,10 +24,18 @@ class Findings(NamedTuple):
     quality: Quality
     calibration: Calibration
     points: int  # that count: those whose images are in the pool
+    at_any_time: Quality  # with bounds that hold however often someone looks at them
+    areas: Interval  # each class's share of all pixels, also of those that nobody can name
 
 
-def _padded(rows: np.ndarray, size: int) -> np.ndarray:
-    return np.pad(rows, [(0, size - len(rows))] + [(0, 0)] * (rows.ndim - 1))
+class _Answered(NamedTuple):
+    points: list[Point]  # as they were first asked
+    pixels: Frame
+    answers: Int[np.ndarray, "point look"]  # padded
+
+    def guesses(self, subject: Subject) -> Guesses:
+        spare = [(0, len(self.answers) - len(self.points)), (0, 0)]
+        return Guesses(*(np.pad(x, spare[: x.ndim]) for x in subject.guesses(self.pixels)))
 
 
 class Checker:
@@ -68,37 +78,59 @@ class Checker:
             )
         return self._features[key]
 
-    def answered(
-        self, subject: Subject, check: Check
-    ) -> tuple[Frame, Int[np.ndarray, "point"]] | None:
-        """The points that count, and their answers. A removed class is left out as void is."""
-        if not (points := [point for point in check.points if point.picture in self.pictures]):
+    def _answered(self, subject: Subject, check: Check) -> _Answered | None:
+        """The points that count. A removed class is left out as void is."""
+        looks: dict[tuple, list[Point]] = defaultdict(list)
+        for point in (point for point in check.points if point.picture in self.pictures):
+            looks[point.number, point.picture, point.place].append(point)
+        if not (points := [own[0] for own in looks.values()]):
             return None
-        labels = (
-            point.label if point.label < 0 else subject.indices[point.label] for point in points
-        )
+        answers = np.full((capacity(len(points), 256), quality.LOOKS), UNLABELLED)
+        for row, own in zip(answers, looks.values(), strict=False):
+            labels = [x.label if x.label < 0 else subject.indices[x.label] for x in own[: len(row)]]
+            row[: len(labels)] = [NO_ANSWER if label is None else label for label in labels]
         pixels = Frame(
             np.array([self.pictures[point.picture] for point in points]),
             np.array([point.place for point in points]),
             np.array([self._features_at(subject, point) for point in points]),
             np.array([point.weight for point in points]),
         )
-        return pixels, np.array([NO_ANSWER if label is None else label for label in labels])
+        return _Answered(points, pixels, answers)
+
+    def to_ask_again(
+        self, subject: Subject, pool: Guesses, check: Check, busy: Collection[int] = ()
+    ) -> Point | None:
+        """The point that sways the findings most, if that is worth it. `busy` numbers are not."""
+        if (answered := self._answered(subject, check)) is None:
+            return None
+        points, _, answers = answered
+        if len(check.points) + 1 > len(points) * (1 + quality.MORE_LOOKS):
+            return None
+        looks = np.sum(answers != UNLABELLED, axis=1)
+        sways = np.array(quality.sway(pool, answered.guesses(subject), answers))
+        sways[[at for at, point in enumerate(points) if point.number in busy]] = 0
+        best = np.argmax(sways := sways * (looks < quality.LOOKS) * len(points))
+        return (
+            points[best]._replace(look=int(looks[best]))
+            if sways[best] > quality.WORTH_A_LOOK
+            else None
+        )
 
     def findings(self, subject: Subject, pool: Guesses, check: Check) -> Findings | None:
         """None without a point. The points are judged anew, whichever model they were drawn for."""
-        if (answered := self.answered(subject, check)) is None:
+        if (answered := self._answered(subject, check)) is None:
             return None
-        pixels, answers = answered
-        own = subject._replace(labelling=None).guesses(pixels)
-        room = capacity(len(answers), 256)
-        points, own, answers = jax.tree.map(
-            lambda rows: _padded(rows, room), (subject.guesses(pixels), own, answers)
+        answers, count = answered.answers, len(answered.points)
+        if (answers[:, 1] == UNLABELLED).all():  # nothing then says how often the person slips
+            answers = answers[:, 0]
+        estimate = partial(
+            quality.estimate, jax.random.key(check.seed), pool, answered.guesses(subject)
         )
-        found = quality.estimate(jax.random.key(check.seed), pool, points, answers)
+        found = jax.device_get([estimate(answers), estimate(answers, quality.AT_ANY_TIME)])
+        of_all = jax.device_get(estimate(answers, void_counts=True).share)
+        own = answered.guesses(subject._replace(labelling=None))
         scale, error = map(float, quality.calibration(own, answers))
-        count = len(pixels.areas)
-        return Findings(jax.device_get(found), Calibration(scale, error, count), count)
+        return Findings(found[0], Calibration(scale, error, count), count, found[1], of_all)
 
 
 def stored_findings(subject: Subject, check: Check) -> Findings | None:

@@ -30,8 +30,9 @@ class Outlook(NamedTuple):
         """What any number of such answers should stay below."""
         return float(self.now.high + self.doubling_at_best / (1 - _FADING))
 
-    def verdict(self, target: float, seconds: float) -> str:
-        if self.now.low >= target:
+    def verdict(self, target: float, seconds: float, at_least: float) -> str:
+        """`at_least` is a bound that holds however often someone looks at it."""
+        if at_least >= target:
             return "met"
         if self.now.estimate >= target:
             return "probably met"

@@ -15,6 +15,7 @@ from miml_jax.labelling.session import Session
 from miml_jax.quality import Guesses, Quality
 from miml_jax.store.checks import Check, Point, Target, load_check, save_check
 
+_BETWEEN = 3  # points
 _OLDEST = 10  # changes of the model, after which the findings are made anew
 
 
@@ -81,20 +82,31 @@ class CheckSession:
             if not checker.pictures.keys() <= set(self.check.pictures):
                 self._set_aside(tuple(checker.pictures))
             if seat not in self._dealt:
-                taken = {point.number for point in (*self.check.points, *self._dealt.values())}
-                number = min(set(range(len(taken) + 1)) - taken)
-                [point] = checker.draw(judged.subject, judged.pool, self.check.seed, [number])
-                self._dealt[seat] = point
+                self._dealt[seat] = self._next(checker, judged)
             return self._dealt[seat]
+
+    def _next(self, checker: Checker, judged: _Judged) -> Point:
+        """An earlier point again, once a few others have come between, or else a new one."""
+        masks, points = (judged.subject, judged.pool), self.check.points
+        busy = {point.number for point in (*points[-_BETWEEN:], *self._dealt.values())}
+        taken = busy | {point.number for point in points}
+        number = min(set(range(len(taken) + 1)) - taken)
+        again = checker.to_ask_again(*masks, self.check, busy)
+        return again or checker.draw(*masks, self.check.seed, [number])[0]
 
     def answer(self, seat: Seat, point: Point) -> None:
         with self._lock:
             if point.picture not in self.check.pictures:
                 raise InputError("That point is not of this check.")
-            same = (point.number, point.picture, point.place)
-            if not any(one.key == point.key or one[1:4] == same for one in self.check.points):
+            if any(one.key == point.key for one in self.check.points):
+                return
+            if is_dealt := seat in self._dealt and self._dealt[seat].number == point.number:
+                point = point._replace(look=self._dealt[seat].look)
+            if not any(
+                (one[1:4], one.look) == (point[1:4], point.look) for one in self.check.points
+            ):
                 self._keep(self.check._replace(points=(*self.check.points, point)))
-            if seat in self._dealt and self._dealt[seat].number == point.number:
+            if is_dealt:
                 del self._dealt[seat]
 
     def last_point(self, person: str) -> Point | None:

@@ -1,32 +1,51 @@
 """A check whose points are answered from true masks."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-
 import numpy as np
 
 from miml_jax.bags import NO_ANSWER
 from miml_jax.io.labelled import LabelledFolder
 from miml_jax.io.masks import report_unknown
+from miml_jax.labelling.check.checker import Checker
 from miml_jax.labelling.check.subject import Subject
-from miml_jax.store.checks import Point
+from miml_jax.quality import Guesses
+from miml_jax.store.checks import Check, Point
 
 PERSON = "simulated"
 
 
-def answered_from_masks(
-    subject: Subject, truth: LabelledFolder, points: Sequence[Point]
-) -> tuple[Point, ...]:
-    """On void, and in an image whose mask is broken, the answer is "can't tell"."""
-    by_picture, answered, unknown = defaultdict(list), [], set[str]()
-    for point in points:
-        by_picture[point.picture].append(point)
+def _true_labels(subject: Subject, truth: LabelledFolder, points: list[Point]) -> dict[int, int]:
+    """By number. They are negative on void, and in an image whose mask is broken."""
+    found, unknown = dict[int, int](), set[str]()
     for name, image in zip(subject.names(), subject.images, strict=True):
-        if own := by_picture.pop(image.content, None):
+        if own := [
+            one for one in points if one.picture == image.content and one.number not in found
+        ]:
             labels = truth.read_mask(name, image.size, unknown)
-            for point in own:
-                index = -1 if labels is None else int(labels[point.place])
-                label = NO_ANSWER if index < 0 else subject.indices.index(index)
-                answered.append(point._replace(key=str(point.number), label=label, person=PERSON))
+            found |= {one.number: -1 if labels is None else int(labels[one.place]) for one in own}
     report_unknown(unknown)
-    return tuple(answered[at] for at in np.argsort([point.number for point in answered]))
+    return found
+
+
+def simulated_check(
+    checker: Checker,
+    subject: Subject,
+    pool: Guesses,
+    truth: LabelledFolder,
+    count: int,
+    seed: int,
+    wrong: float = 0.0,
+) -> Check:
+    """A share `wrong` of the answers name a random other class, and some points then come again."""
+    points, random = checker.draw(subject, pool, seed, range(count)), np.random.default_rng(seed)
+    labels, classes = _true_labels(subject, truth, points), len(subject.run.classes)
+
+    def answered(point: Point) -> Point:
+        index, slips = labels[point.number], random.random() < wrong
+        other = (index + slips * random.integers(1, max(classes, 2))) % classes
+        label = NO_ANSWER if index < 0 else subject.indices.index(other)
+        return point._replace(key=f"{point.number}-{point.look}", label=label, person=PERSON)
+
+    check = Check(seed, tuple(checker.pictures), tuple(map(answered, points)))
+    while wrong and (again := checker.to_ask_again(subject, pool, check)):
+        check = check._replace(points=(*check.points, answered(again)))
+    return check
