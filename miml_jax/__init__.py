@@ -25,6 +25,7 @@ _HOMES = {
     "active.paper_voi": "paper_voi",
     "active.batch": "choose_batch",
     "active.annotator": "simulated_annotator starting_tags",
+    "active.hand": "hand",
     "active.simulation": "simulate",
     "sources.prepare": "prepare",
     "vision.filters": "filters",

@@ -37,6 +37,7 @@ class PixelBags(NamedTuple):
     members: Int[Array, "bag pixel layer"]  # the regions that a pixel lies in
     lots: Float[Array, "bag"]  # drawn from an image's content, so that its name never matters
     groups: FeatureGroups
+    sizes: Int[Array, "bag 2"]  # heights and widths
 
     @property
     def order(self) -> Int[jax.Array, "bag"]:
@@ -61,6 +62,15 @@ class PixelBags(NamedTuple):
         return jnp.sum(inside * values[..., None], axis=1)
 
 
+class Outlines(NamedTuple):
+    """What the true masks say of the work of answering."""
+
+    nearby: Int[Array, "bag pixel 5 5"]  # the labels around each sampled pixel
+    mask_seconds: Float[Array, "bag"]  # to draw each mask
+    row_seconds: Float[Array, "bag pixel"]  # to draw it from the top, down to each pixel's row
+    window_seconds: Float[Array, "bag pixel"]  # to draw the window around each pixel
+
+
 class PixelTruth(NamedTuple):
     """What is true of `PixelBags`. It serves wherever `Annotations` do."""
 
@@ -68,6 +78,7 @@ class PixelTruth(NamedTuple):
     regions: Int[Array, "bag pixel"]  # each sampled pixel's class, or NO_ANSWER where it is void
     region_labels: Int[Array, "bag region"]  # the commonest class, or NO_ANSWER if most is void
     totals: Float[Array, "bag"]  # how many pixels each image has
+    outlines: Outlines | None = None
 
 
 AnyBags = Bags | PixelBags

@@ -6,7 +6,7 @@ with more noise the more those instances differ. All classes share one posterior
 any answer would change has a closed form, and time and memory are linear in the pool.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -61,6 +61,7 @@ class Labels(NamedTuple):
     means: Float[Array, "label rank"]  # zero in the padding
     classes: Int[Array, "label"]  # a class, the negative one last; NO_ANSWER; or UNLABELLED
     weights: Float[Array, "label"]  # what each counts for, where one label counts 1
+    trust: Float[Array, "label"] | float = 1.0  # the chance that it is right; the rest is as void
 
 
 class Belief(NamedTuple):
@@ -169,7 +170,7 @@ def tag_observation(
     return mean, jnp.maximum(power - jnp.sum(mean**2, axis=-1), 0.0) / (power + 1e-9)
 
 
-def _covariance(
+def covariance_of(
     precision: Float[Array, "rank rank"], prior: float = 1.0
 ) -> Float[Array, "rank rank"]:
     """`(prior · I + precision)⁻¹`."""
@@ -190,7 +191,7 @@ def _conditioned(
     return covariance - matmul(half.T, half)
 
 
-class _Sums(NamedTuple):
+class Sums(NamedTuple):
     """All that the posterior needs of the labels."""
 
     precision: Float[Array, "rank rank"]  # Σ φ φᵀ / noise
@@ -203,23 +204,28 @@ class _Sums(NamedTuple):
     void_rate: Scalar
 
 
+def crowding_of(counts: Float[Array, "outputs"]) -> Float[Array, "outputs"]:
+    """`noise / base = √(the class's count / a typical count)`, so that rare classes count."""
+    typical = jnp.maximum(counts.sum(), 1) / jnp.maximum(jnp.sum(counts > 0), 1)
+    return jnp.sqrt(jnp.maximum(counts, 1) / typical)
+
+
 @jax.jit
-def _summed(
+def summed_labels(
     labels: Labels, annotations: Annotations, mask: Bool[Array, "bag region"], noise: Scalar
-) -> _Sums:
+) -> Sums:
     means, tags = labels.means, open_tags(annotations, mask)[0].sum(axis=0)
     targets = jax.nn.one_hot(labels.classes, len(tags))
 
-    # noise = base · √(the class's count / a typical count), so that rare classes are not drowned.
-    own = matmul(labels.weights, targets)
-    typical = jnp.maximum(jnp.sum(own + tags), 1) / jnp.maximum(jnp.sum(own + tags > 0), 1)
-    crowding = jnp.sqrt(jnp.maximum(own + tags, 1) / typical)
-    weighted = means.T * labels.weights * matmul(targets, 1 / (noise * crowding))
+    own = matmul(labels.weights * labels.trust, targets)
+    crowding = crowding_of(own + tags)
+    weighted = means.T * labels.weights * labels.trust * matmul(targets, 1 / (noise * crowding))
 
-    asked, is_void = labels.weights * (labels.classes != UNLABELLED), labels.classes == NO_ANSWER
+    asked = labels.weights * (labels.classes != UNLABELLED)
+    is_void = jnp.where(labels.classes == NO_ANSWER, 1.0, 1 - labels.trust)
     rate = (jnp.sum(asked * is_void) + _VOID_RATE * 4) / (asked.sum() + 4)
     void = matmul(means.T * asked, means), matmul(asked * (is_void - rate), means), rate
-    return _Sums(matmul(weighted, means), matmul(weighted, targets), own, crowding, *void)
+    return Sums(matmul(weighted, means), matmul(weighted, targets), own, crowding, *void)
 
 
 @partial(jax.jit, static_argnames="capacity")
@@ -254,14 +260,14 @@ def _open_tags(space: Space, annotations: Annotations, capacity: int) -> _Tags:
 
 @partial(jax.jit, static_argnames="capacity")
 def _with_tags(
-    space: Space, annotations: Annotations, sums: _Sums, base: Scalar, fading: Scalar, capacity: int
+    space: Space, annotations: Annotations, sums: Sums, base: Scalar, fading: Scalar, capacity: int
 ) -> Belief:
     """A tag's `φ` is a weighted mean over its bag, so the posterior and the weights take turns."""
     outputs, (precision, evidence, *_) = len(sums.counts), sums
     tags = _open_tags(space, annotations, capacity)
     counts = sums.counts + tags.targets.sum(axis=0)
     tag_crowding = (sums.crowding * (1 + fading * sums.counts))[tags.classes]
-    without_tags = _covariance(precision) if capacity < len(precision) // 2 else None
+    without_tags = covariance_of(precision) if capacity < len(precision) // 2 else None
     candidates = possible(counts, annotations.tags[tags.bags])[:, None]
 
     def locate(_: Integer, before: tuple) -> tuple:
@@ -269,7 +275,7 @@ def _with_tags(
         means, spread = tag_observation(tags.regions, before[0])
         noise = (base + spread) * tag_crowding
         if without_tags is None:
-            covariance = _covariance(precision + matmul(means.T / noise, means))
+            covariance = covariance_of(precision + matmul(means.T / noise, means))
         else:
             covariance = _conditioned(without_tags, means, noise)
         weights = matmul(covariance, evidence + matmul(means.T / noise, tags.targets))
@@ -291,7 +297,7 @@ def _with_tags(
     first = normalise(tags.prior), evidence, precision, jnp.zeros(len(tags.classes))
     rounds = _ROUNDS + 1 if len(tags.classes) else 1
     _, weights, covariance, recognised = jax.lax.fori_loop(0, rounds, locate, first)
-    void = matmul(_covariance(sums.void_precision, _VOID_NOISE), sums.void_evidence)
+    void = matmul(covariance_of(sums.void_precision, _VOID_NOISE), sums.void_evidence)
     return Belief(
         weights=weights,
         covariance=covariance,
@@ -307,7 +313,7 @@ def _with_tags(
 def posterior(
     space: Space,
     annotations: Annotations,
-    labels: Callable[[int], Labels],
+    sums: Sums,
     needed: Capacity,
     room: Capacity,
     noise: Scalar,
@@ -319,15 +325,10 @@ def posterior(
 
     Args:
         space, annotations: the tags, and the instances among which they may be located.
-        labels: gives the labels, padded or cut to any length.
+        sums: of the labels, from `summed_labels`.
         needed, room: how many labels and tags there are, and how many may be learned.
         tag_fading: each label of a class makes its tags noisier by this share.
     """
-
-    def summed(size: int) -> _Sums:
-        return _summed(labels(size), annotations, space.mask, noise)
-
-    sums = with_room(summed, needed.labels, 256, room.labels)
     located = partial(_with_tags, space, annotations, sums, noise, tag_fading)
     belief = with_room(located, needed.tags, 0, room.tags)
     overflows = (needed.labels > room.labels) | (needed.tags > room.tags)
@@ -352,7 +353,13 @@ def fit(
     space, settings = embed(bags, settings.kernel), settings._replace(kernel=None)
     everything = Capacity.of_everything(bags.mask, annotations.tags)
     room = everything.at_most(checked_capacity(capacity) or everything)
-    labels, needed = partial(_answered_regions, space, annotations), count(bags.mask, annotations)
-    belief = posterior(space, annotations, labels, to_host(needed), room, settings.noise)
+    needed = to_host(count(bags.mask, annotations))
+
+    def summed(size: int) -> Sums:
+        labels = _answered_regions(space, annotations, size)
+        return summed_labels(labels, annotations, space.mask, settings.noise)
+
+    sums = with_room(summed, needed.labels, 256, room.labels)
+    belief = posterior(space, annotations, sums, needed, room, settings.noise)
     warn(belief.status)
     return as_model(space, belief, settings)

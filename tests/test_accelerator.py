@@ -74,6 +74,7 @@ def results():
     }
 
 
+@pytest.mark.slow
 def test_both_branches_give_the_same_results(tmp_path):
     """In a process of its own, since compiled programs remember their branch."""
     program = f"""

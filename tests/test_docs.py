@@ -107,6 +107,7 @@ def test_the_first_example_of_runs_takes_pixels_with_one_more_argument(scenes):
     assert names["mean"][-1] > names["mean"][0] + 0.03 and names["error"][-1] > 0
 
 
+@pytest.mark.slow
 def test_bald_from_the_page_on_extending_asks_for_the_commands(scenes, miml):
     imports, strategy = examples("docs/extending.md")[:2]
     Path("bald.py").write_text(imports.splitlines()[0] + "\n" + strategy.split("by_bald")[0])

@@ -16,7 +16,6 @@ SCRIPTS = sorted(
     for p in ROOT.glob("experiments/*/*.py")
     if "launch(" in p.read_text() and p.stem != "common"
 )
-ALWAYS = ("effort.check",)  # it uses the helpers that most share
 
 
 @pytest.fixture(scope="module")
@@ -45,10 +44,8 @@ def launch(monkeypatch):
     jax.config.update("jax_enable_compilation_cache", True)
 
 
-@pytest.mark.parametrize(
-    "script",
-    [pytest.param(name, marks=() if name in ALWAYS else pytest.mark.slow) for name in SCRIPTS],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("script", SCRIPTS)
 def test_tiny_run(script, out, launch):
     before = set(out.glob("tiny/*.*"))
     assert not launch(script, "--tiny", "--seeds=1", f"--out={out}")

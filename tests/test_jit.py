@@ -8,6 +8,7 @@ import pytest
 
 import miml_jax as miml
 from miml_jax import Question, quality, scores, strategies
+from miml_jax.pixels import Outlines
 from miml_jax.vision.pixel_features import TokenGrid
 from tests.toy import blobs, pixel_blobs
 
@@ -109,12 +110,12 @@ OF_AN_IMAGE = {
 }
 # What differs most between the two kinds of pool.
 ON_PIXELS_TOO = (
-    "start",
+    pytest.param("start", marks=pytest.mark.slow),
     "revise",
     "refit_kernel",
     "tell",
     "ask",
-    "step",
+    pytest.param("step", marks=pytest.mark.slow),
     "herding",
     "held_out_score",
 )
@@ -157,6 +158,12 @@ def test_on_an_image(name):
     )
 
 
+def test_the_hand():
+    truth, nearby = pixel_blobs()[1], np.random.default_rng(0).integers(4, size=(12, 64, 5, 5))
+    outlines = Outlines(nearby, np.full(12, 70.0), *np.full((2, 12, 64), 9.0))
+    same_under_jit(lambda *given: miml.hand(*given)[1:], truth._replace(outlines=outlines), 3)
+
+
 def test_only_the_answer_may_be_traced():
     state, _ = pool("regions")
     assert (
@@ -167,4 +174,4 @@ def test_only_the_answer_may_be_traced():
 def test_no_public_function_is_left_out():
     public = {*miml.__all__, *strategies.__all__} - {"strategies"}
     functions = {name for name in public if name.islower()} - ON_THE_HOST
-    assert functions == {*OF_A_POOL, *OF_REGIONS, *OF_AN_IMAGE}
+    assert functions == {*OF_A_POOL, *OF_REGIONS, *OF_AN_IMAGE, "hand"}

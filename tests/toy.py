@@ -48,5 +48,6 @@ def pixel_blobs():
         np.tile(np.arange(64)[:, None] // 16, (12, 1, 1)),
         random.random(12),
         FeatureGroups(4, 2),
+        np.full((12, 2), 8),
     )
     return bags, PixelTruth(tagged(bags, labels.tolist(), 4).tags, labels, regions, np.ones(12))

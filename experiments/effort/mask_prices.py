@@ -32,13 +32,17 @@ class _Fixed(Prices):
         super().__init__()
         self._masks = masks.astype(np.float32)
 
-    def seconds(self, labelling: Labelling, *rest: Any) -> Any:  # type: ignore[override]
+    def seconds(self, labelling: Labelling, *rest: Any, wary: bool = False) -> Any:  # type: ignore[override]
         return super().seconds(labelling, *rest) | {"segmentation": self._masks}
 
 
 def _run(data: str, kinds: str, arm: str, seed: int, times: list[float]) -> dict[str, Any]:
     source, _, pool, truth, test = protocol.problem(data, tuning=True)
-    true, current = truth.mask_seconds, labelling_of(pool, source.classes)
+    assert truth.sampled.outlines is not None
+    true, current = (
+        np.asarray(truth.sampled.outlines.mask_seconds),
+        labelling_of(pool, source.classes),
+    )
     # `voi` draws nothing at random, and a mask is answered one way, so a seed hides some images.
     hidden = np.random.default_rng(seed).random((len(true), 1)) < 0.3 * (kinds == "masks")
     shown = truth.sampled._replace(regions=np.where(hidden, UNLABELLED, truth.sampled.regions))

@@ -1,6 +1,6 @@
-"""Does `voi` beat the baselines under the pixel protocol? All share the learner and the features.
+"""Does `voi` beat the baselines with the hand? All share the learner and the features.
 
-Each baseline runs with all kinds, and with the single kind that has the largest area up to 600 s
+Each strategy runs with all kinds, and with the single kind that has the largest area up to 600 s
 in one run on held-out pool images.
 """
 
@@ -20,19 +20,22 @@ BASELINES = ("random", "margin", "balanced-margin", "herding")
 def best_kind(data: str, strategy: str) -> str:
     def area(kind: str) -> float:
         # Nothing can be fixed before there is a mask, so fixes start from examples.
-        trial = Trial(data, strategy, ("example", kind) if kind == "fix" else (kind,), tuning=True)
+        trial = Trial(
+            data, strategy, ("example", kind) if kind == "fix" else (kind,), hand=True, tuning=True
+        )
         return np.mean(protocol.run(trial, 0, protocol.times()[:3])["mean_iou"])
 
     return max(("point", "region") if common.TINY.value else PIXEL_KINDS, key=area)
 
 
 def trials(data: str) -> dict[str, Trial]:
-    kinds = {strategy: best_kind(data, strategy) for strategy in BASELINES}
-    found = {"voi": Trial(data)}
+    kinds = {strategy: best_kind(data, strategy) for strategy in ("voi", *BASELINES)}
+    found = {"voi": Trial(data, hand=True)}
     for strategy, kind in kinds.items():
         own = ("example", kind) if kind == "fix" else (kind,)
-        found[f"{strategy}, one kind"] = Trial(data, strategy, own)
-        found[f"{strategy}, all kinds"] = Trial(data, strategy)
+        found[f"{strategy}, one kind"] = Trial(data, strategy, own, hand=True)
+        if strategy != "voi":
+            found[f"{strategy}, all kinds"] = Trial(data, strategy, hand=True)
     return found
 
 
@@ -49,7 +52,7 @@ def experiment() -> None:
             style = "k-" if name == "voi" else "--" if kind else ":"
             axes.plot(protocol.times(), curves.mean(axis=0), style, label=name)
         lead = areas.pop("voi") - max(areas.values(), key=np.mean)
-        rows.setdefault("voi less the best baseline", {})[data] = common.mean_and_error(lead)
+        rows.setdefault("voi less the best other", {})[data] = common.mean_and_error(lead)
         axes.set(title=data, xlabel="simulated seconds", ylabel="mean IoU")
     figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)
     common.write_table("pixel_strategies", [{"area": name} | row for name, row in rows.items()])

@@ -1,6 +1,6 @@
 """How good are the masks after 150 to 1,200 simulated seconds, by the pixel protocol?
 
-Beside `voi` stand a careless person and the fully labelled score. Curves are scored on a sample of
+Beside `voi` stand the hand and the fully labelled score. Curves are scored on a sample of
 the test pixels, so the first seed's last model is also scored on all of them, and its masks drawn.
 """
 
@@ -66,17 +66,19 @@ def on_all_pixels(data: str) -> dict[str, float]:
 def _row(data: str, curves: Float[np.ndarray, "seed time"]) -> dict[str, Any]:
     pairs = zip(protocol.times(), curves.T, strict=True)
     row: dict[str, Any] = {f"{time:.0f} s": common.mean_and_error(x) for time, x in pairs}
-    careless = protocol.curves(Trial(data, careless=True))
-    row["careless, area lost"] = curves.mean() - careless.mean()
-    row["careless, lost at the end"] = curves[:, -1].mean() - careless[:, -1].mean()
+    by_hand = protocol.curves(Trial(data, hand=True))
+    row |= {
+        f"hand, {t:.0f} s": common.mean_and_error(x)
+        for t, x in zip(protocol.times(), by_hand.T, strict=True)
+    }
     for labels in ("masks", "tags"):
         key = {"data": data, "labels": labels}
         row[f"all {labels}"] = common.cell("pixels", key, partial(fully_labelled, data, labels))
     row |= common.cell("pixels", {"data": data, "exact": True}, partial(on_all_pixels, data))
-    runs = [protocol.run(Trial(data), seed, protocol.full_marks()) for seed in common.seeds()]
+    runs = [protocol.run(Trial(data, hand=True), seed) for seed in common.seeds()]
     row["filters' share"] = np.mean([run["filter_share"] for run in runs])
     for kind in protocol.PIXEL_KINDS:
-        row[f"{kind} s"] = np.mean([run["seconds"].get(kind, 0.0) for run in runs])
+        row[f"hand, {kind} s"] = np.mean([run["seconds"].get(kind, 0.0) for run in runs])
     return {"set": data} | row
 
 

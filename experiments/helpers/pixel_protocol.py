@@ -44,7 +44,8 @@ class Trial(NamedTuple):
     data: str
     strategy: str = "voi"
     kinds: tuple[str, ...] = PIXEL_KINDS
-    careless: bool = False  # one answer in twenty is wrong, and every click is a pixel off
+    hand: bool = False
+    dearness: float = 1.0  # of masks and windows, against what is expected
     tuning: bool = False  # a third of the pool is held out, and the test images are never read
     changed: tuple[tuple[str, Any], ...] = ()  # fields of the `Method`, or of its `constants`
 
@@ -61,8 +62,7 @@ def test_pixels(tuning: bool = False) -> int:
     return 20_000 if common.TINY.value else 80_000 if tuning else 250_000
 
 
-def described_pool(data: str, tuning: bool = False) -> tuple[LabelledFolder, LabelledFolder, Pool]:
-    """The pool's images, those that are held out, and the pool."""
+def _parted(data: str, tuning: bool = False) -> tuple[LabelledFolder, LabelledFolder]:
     images, masks, classes, test_list = common.image_files(data)
     folder = open_folder(images, masks, None, classes)
     held_out = read_list(test_list, folder.names)
@@ -70,10 +70,25 @@ def described_pool(data: str, tuning: bool = False) -> tuple[LabelledFolder, Lab
     if tuning:
         held_out = np.sort(np.random.default_rng(0).permutation(kept)[: len(kept) // 3])
         kept = np.setdiff1d(kept, held_out)
-    source, test = folder.only(kept), folder.only(held_out)
+    return folder.only(kept), folder.only(held_out)
+
+
+def _pool_of(source: LabelledFolder) -> Pool:
     recipe = recipe_for(source, Sources(features="filters" if common.TINY.value else None))
-    pool = describe_pool(source.folder, source.names, recipe, common.output("cache"))
-    return source, test, pool
+    return describe_pool(source.folder, source.names, recipe, common.output("cache"))
+
+
+def described_pool(data: str, tuning: bool = False) -> tuple[LabelledFolder, LabelledFolder, Pool]:
+    """The pool's images, those that are held out, and the pool."""
+    source, test = _parted(data, tuning)
+    return source, test, _pool_of(source)
+
+
+def some_images(data: str, count: int, seed: int) -> tuple[LabelledFolder, Pool]:
+    """A few of the pool's images, as a pool of their own."""
+    every = _parted(data)[0]
+    source = every.only(np.sort(np.random.default_rng(seed).permutation(len(every.names))[:count]))
+    return source, _pool_of(source)
 
 
 @functools.lru_cache(1)
@@ -97,7 +112,7 @@ def steps_of(trial: Trial, seed: int, budget: float) -> tuple[State, Iterator[St
         FOR_PIXELS, constants=FOR_PIXELS.constants._replace(**own), **others
     )
     start = labelling_of(pool, source.classes, (), method)
-    flags = Protocol(budget, seed, trial.kinds, 0.05 * trial.careless, trial.careless)
+    flags = Protocol(budget, seed, trial.kinds, hand=trial.hand, dearness=trial.dearness)
     person = SimulatedPerson(start, source, truth, flags)
     return start.state, person.steps(pixel_strategy(trial.strategy))
 

@@ -19,7 +19,7 @@ from matplotlib.figure import Figure
 from experiments.effort.annotate_accuracy import PERSON, SET, Truth, fetch, reply_to, serving
 from experiments.helpers import common
 from miml_jax.bags import NO_ANSWER, NO_CLASS
-from miml_jax.questions.fix import stroke_through
+from miml_jax.questions.strokes import straight
 
 ANSWERS = flags.DEFINE_integer("answers", 120, "Questions to answer.", lower_bound=1)
 THOUGHT = flags.DEFINE_float("thought", 0.7, "Seconds before each answer.", lower_bound=0)
@@ -103,7 +103,7 @@ def _strokes(page: Any, address: str, truth: Truth, thought: float) -> Iterator[
         mask, box = truth[card["name"]], page.locator("#picture").bounding_box()
         for label in random.choice(np.unique(mask[mask >= 0]), _STROKES):
             place = random.choice(np.argwhere(mask == label))
-            line = stroke_through(mask, place, random.uniform(0, np.pi))
+            line = straight(mask, place, random.uniform(0, np.pi))
             ends = (line[[0, -1], ::-1] + 0.5) * box["width"] / mask.shape[1] + (box["x"], box["y"])
             page.keyboard.type(classes[label]["name"])
             time.sleep(thought)

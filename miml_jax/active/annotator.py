@@ -70,7 +70,8 @@ def simulated_annotator(truth: Truth, seed: Integer, wrong: Scalar = 0.0) -> Sim
     shapes = tuple(
         np.empty(rows.shape, f"{kind}4") for rows, kind in zip(like, "fiiif", strict=True)
     )
-    return SimulatedAnnotator(truth, *from_host(_draws, shapes, truth, seed, wrong))
+    draws = from_host(_draws, shapes, truth, seed, wrong)
+    return SimulatedAnnotator._make([truth, *draws, draws[3], np.ones(truth.regions.shape, bool)])
 
 
 @jax.jit
@@ -78,6 +79,7 @@ def can_answer(truth: Truth, questions: Values, method: Method) -> Values:
     """The `questions` that the truth covers: a bag without a mask has an answer for tags alone."""
     found, labelled = dict(questions), truth.regions != UNLABELLED
     own = {About.REGION: truth.region_labels != UNLABELLED, About.INSTANCE: labelled}
+    own[About.WINDOW] = labelled
     for kind in method.kinds:
         if not kind.is_own:
             in_bag = (truth.tags != UNKNOWN if kind.form is Form.LABEL else labelled).any(axis=1)

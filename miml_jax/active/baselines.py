@@ -1,9 +1,9 @@
 """The strategies that `voi` is measured against. None of them sees the truth.
 
 All but `random` are made for single instances. A region, a tag and a fix have the mean value of
-their instances, an example that of its class's, and a segmentation the sum of its regions'. Kinds
-then compete per second. `margin` and `herding` discount instances that are likely to give no
-answer, which is where they would waste most.
+their instances, an example that of its class's, a window three times its centre's, and a
+segmentation the sum of its regions'. Kinds then compete per second. `margin` and `herding`
+discount instances that are likely to give no answer, which is where they would waste most.
 """
 
 from functools import partial
@@ -25,6 +25,7 @@ from miml_jax.questions import About, Form, Observations, Rules, Values
 from miml_jax.questions.values import view
 
 _FLOOR = 1e-12  # keeps every score above zero: a baseline never stops early
+_WINDOW_CLICKS = 3  # that a window counts for
 _REFERENCE = 2048  # instances whose coverage `herding` measures
 
 
@@ -61,6 +62,8 @@ def _per_second(
         if kind.about is About.CLASS:
             sums = partial(einsum, "bpk,bp->k", pool_beliefs(state)[..., :-1])
             return sums(values) / (sums(1.0 * valued) + 1e-9)
+        if kind.about is About.WINDOW:
+            return _WINDOW_CLICKS * values
         if kind.form is Form.MASK:
             return by_region.sum(axis=1)
         by_bag = values.sum(axis=1) / jnp.maximum(valued.sum(axis=1), 1)

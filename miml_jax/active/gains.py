@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Bool, Float, Int
 
+from miml_jax.active import pixel_kernel
 from miml_jax.active.beliefs import pool_beliefs, region_beliefs
 from miml_jax.active.method import Constants
 from miml_jax.active.risk import Risk
@@ -19,7 +20,8 @@ from miml_jax.active.state import State
 from miml_jax.active.tag_lift import tag_lift
 from miml_jax.bags import NO_ANSWER, UNKNOWN, UNLABELLED, take
 from miml_jax.numerics.arrays import Array, einsum, map_blocks, matmul, normalise
-from miml_jax.questions import About, Rules, Values
+from miml_jax.pixels import PixelBags
+from miml_jax.questions import RULES, About, Rules, Values
 from miml_jax.questions.outlook import (
     BagOutlook,
     Outlook,
@@ -31,6 +33,8 @@ from miml_jax.questions.outlook import (
 )
 
 _DRAWN = 768  # instances that stand for `M`
+# A class is lost while it has under so many labels, and the usual class so many times as many.
+_FOUND, _BEHIND = 3.5, 4.0
 _WIDEST = 128  # regions of a bag that are valued
 
 
@@ -107,7 +111,9 @@ def _prospects(state: State, regions: _Items) -> Prospects:
     each = method.discovery / len(counts) / (len(counts) + state.belief.counts.sum())
     lift = tag_lift(state, regions.posteriors) / (1 + method.tag_fading * jnp.mean(counts - tags))
     discovery = unseen * method.discovery / len(counts)
-    return Prospects(discovery, each * unseen.sum(), each * jnp.sum(counts == 0), lift)
+    is_lost = counts - tags < jnp.minimum(_FOUND, counts.sum() / len(counts) / _BEHIND)
+    recovery = is_lost * (counts - tags >= 1e-3) * method.discovery / len(counts) / 2
+    return Prospects(discovery, recovery, each * unseen.sum(), each * jnp.sum(counts == 0), lift)
 
 
 def _promising(doubt: Float[Array, "bag region"], rates: Values, size: int) -> Int[Array, "size"]:
@@ -210,12 +216,16 @@ def every_gain(
         kinds = seen_from(Sight.INSTANCES)
         found |= _in_bags(state, kinds, instances, valued[:4], method.widest, outlook_of)
     if kinds := seen_from(Sight.POOL):
+        assert isinstance(bags, PixelBags)
         sigma_phi = matmul(reference.embedding, belief.covariance)
         variance = jnp.sum(sigma_phi * reference.embedding, axis=1)
         effect = jnp.sum(jnp.multiply(*factors(sigma_phi, reference.posteriors)), axis=1)
         exactly = Outlook(variance, effect, *reference[1:4], belief.noise)  # type: ignore[call-arg]
         rough = instances.doubt * exactly.gain().sum() / (reference.doubt.sum() + 1e-30)
-        pool = PoolOutlook(posteriors, useful * unasked, rough, drawn, exactly, prospects)
+        share = pixel_kernel.filter_share(state.space.feature_map.kernel, method.learns_kernel)
+        pool = PoolOutlook(
+            posteriors, useful * unasked, rough, drawn, exactly, prospects, bags, share
+        )
         found |= {kind.name: kind.gain(pool) for kind in kinds}
-    factors = {"tag": constants.tag, "segmentation": constants.segmentation}
-    return {name: factors.get(name, 1.0) * gain for name, gain in found.items()}
+    worth = {name: x for name, x in constants._asdict().items() if name in RULES}
+    return {name: worth.get(name, 1.0) * gain for name, gain in found.items()}

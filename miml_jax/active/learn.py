@@ -13,27 +13,24 @@ from miml_jax import ridge
 from miml_jax.active import pixel_kernel
 from miml_jax.active.method import Method, method_for
 from miml_jax.active.state import Learner, State
+from miml_jax.active.weighing import summed_rows
 from miml_jax.bags import (
-    NO_CLASS,
     UNKNOWN,
     UNLABELLED,
     Annotations,
     Bags,
     open_tags,
-    take,
     unannotated,
 )
 from miml_jax.errors import InputError
 from miml_jax.kernels import as_pytree
-from miml_jax.numerics import nystrom
 from miml_jax.numerics.arrays import Array, Integer
-from miml_jax.numerics.capacity import Capacity, checked_capacity, doubled
+from miml_jax.numerics.capacity import Capacity, checked_capacity, doubled, with_room
 from miml_jax.numerics.tracing import is_concrete, largest_in_batch, switch, to_host
 from miml_jax.pixels import AnyBags, PixelBags
 from miml_jax.questions import PIXEL_KINDS, Kind, Observations, still_open
 from miml_jax.questions.observations import (
     Known,
-    group_starts,
     instance_rows,
     joined,
     known_of,
@@ -53,22 +50,6 @@ def first_fault(earlier: Integer, later: Integer) -> Integer:
     return jnp.where(earlier != int(Status.OK), earlier, later).astype(jnp.int32)
 
 
-@partial(jax.jit, static_argnames="size")
-def _labels(space: ridge.Space, table: Observations, classes: Integer, size: int) -> ridge.Labels:
-    """The first `size` rows in `φ`, each group as its mean."""
-    rows = take(table, slice(size))
-    starts, weights = group_starts(rows), rows.weights * (rows.bags >= 0)
-    if rows.features.shape[1]:
-        mapped = nystrom.embed(space.feature_map, rows.features)
-    else:
-        mapped = space.instances[rows.bags, rows.places[:, 1]]
-    groups = jnp.where(rows.bags >= 0, jnp.cumsum(starts) - 1, size)
-    sums, lengths = (jax.ops.segment_sum(x, groups, size) for x in (mapped, jnp.ones(size)))
-    means = (sums / jnp.maximum(lengths, 1)[:, None])[groups] * starts[:, None]
-    labels = jnp.where(rows.labels == NO_CLASS, classes, rows.labels)
-    return ridge.Labels(means, jnp.where(starts, labels, UNLABELLED), weights * starts)
-
-
 @jax.jit
 def _unlocated(
     known: Known, mask: Bool[Array, "bag instance"], method: Method
@@ -86,22 +67,24 @@ def _first_of_each(space: ridge.Space, count: int) -> ridge.Space:
 
 def refitted(state: State, rows: Integer) -> State:
     """`state` with the models of its observations, which are so many `rows`."""
-    method, table, (classes,) = state.method, state.observations, state.named.shape[1:]
+    method, table, noise = state.method, state.observations, state.settings.noise
     unlocated, count = _unlocated(state.known, state.bags.mask, method)
     everything = Capacity(len(table.bags), unlocated.tags.size)
     room, needed = everything.at_most(method.capacity or everything), Capacity(rows, count)  # type: ignore[arg-type]
     carriers = _first_of_each(state.space, method.carriers) if method.carriers else state.space
-    labels = partial(_labels, state.space, table, classes)
-    belief = ridge.posterior(
-        carriers, unlocated, labels, to_host(needed), room, state.settings.noise, method.tag_fading
+    summed, needed = (
+        partial(summed_rows, state.space, table, unlocated, noise, method),
+        to_host(needed),
     )
+    sums, weighing = with_room(summed, needed.labels, 256, room.labels)
+    belief = ridge.posterior(carriers, unlocated, sums, needed, room, noise, method.tag_fading)
     status, fitted = first_fault(state.status, belief.status), None
     if state.learner is not None:
         capacity = method.capacity or (None if is_concrete(count) else everything)
         kernel = state.space.feature_map.kernel
         fitted = state.learner(Bags(*state.bags[:3]), state.annotations, kernel, capacity)
         status = first_fault(status, getattr(fitted, "status", 0))
-    return state._replace(belief=belief, fitted=fitted, status=status)
+    return state._replace(belief=belief, weighing=weighing, fitted=fitted, status=status)
 
 
 @jax.jit
@@ -258,6 +241,7 @@ def blank_state(
         belief=None,  # type: ignore[arg-type]
         status=np.int32(Status.OK),
         spent=np.float32(0),
+        answers=np.int32(0),
         asked_without_result={name: np.zeros(x.shape, bool) for name, x in shapes.items()},
         learner=None if learner is None else as_pytree(learner),
     )

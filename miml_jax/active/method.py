@@ -38,6 +38,7 @@ class Method:
     rank: int = ridge.RANK
     noise: Scalar = ridge.Settings().noise
     learns_kernel: bool = False
+    weighs_rows: bool = False  # whether strokes are located, and people's errors allowed for
     carriers: int | None = None  # instances of a bag among which its tags are located
     tag_fading: float = 0.0  # each label of a class makes its tags noisier by this share
     guessed_labels: float = 0.0  # clicks that the final model's own labels count for, in all
@@ -62,6 +63,7 @@ FOR_PIXELS = Method(
     rank=384,
     noise=0.2,
     learns_kernel=True,
+    weighs_rows=True,
     carriers=64,
     tag_fading=0.5,  # a sample of an image may miss a thin class, so labels soon outweigh tags
     guessed_labels=200.0,

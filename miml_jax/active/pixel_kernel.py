@@ -20,9 +20,10 @@ from miml_jax.numerics import nystrom
 from miml_jax.numerics.arrays import Array, Scalar, matmul
 from miml_jax.numerics.linalg import cholesky, solve_triangular
 from miml_jax.pixels import PixelBags, first_instances
-from miml_jax.questions.observations import Observations, group_starts, only
+from miml_jax.questions.observations import PLAIN, STROKE, Observations, group_starts, only
 
 EXAMPLES = 256  # labelled pixels that the choice rests on
+_FEW, _CODES = 4, 512  # labels of a class; and more than there can be classes
 _SHARES = np.array([0.03, 0.08, 0.2, 0.45, 0.8], np.float32)
 _GAMMAS = np.array([0.1, 0.25, 0.6, 1.5], np.float32)
 
@@ -40,6 +41,11 @@ def mixed_kernel(mix: Mix, is_filter: Bool[Array, "feature"]) -> Kernel:
     share, gamma = mix
     scale = jnp.where(is_filter, share, 1 - share) ** -0.5
     return Scaled(RBF(gamma), jnp.zeros(len(is_filter)), scale)
+
+
+def filter_share(kernel: Kernel, is_mixed: bool) -> Scalar:
+    """That of a `mixed_kernel`. Any other is taken to have the usual one."""
+    return kernel.scale[-1] ** -2 if is_mixed and isinstance(kernel, Scaled) else PRIOR.share
 
 
 def log_evidence(
@@ -87,8 +93,13 @@ def learn_mix(rows: Observations, base_noise: Scalar, is_filter: Bool[Array, "fe
 
 @jax.jit
 def kernel_training_rows(table: Observations) -> Observations:
-    """An even choice from the first 16, 32, 64… observations, so that it seldom changes."""
-    named = group_starts(table) & (table.labels != NO_ANSWER)
+    """An even choice from the first 16, 32, 64… observations, so that it seldom changes.
+
+    Strokes are no fair sample of their class, so they serve only where it has few other labels.
+    """
+    starts, codes = group_starts(table) & (table.labels != NO_ANSWER), table.labels - NO_CLASS
+    plain = jnp.zeros(_CODES, int).at[codes].add(starts & (table.roles == PLAIN), mode="drop")
+    named = starts & ((table.roles == PLAIN) | (table.roles == STROKE) & (plain[codes] < _FEW))
     sizes, slots = 16 << np.arange(24), jnp.arange(EXAMPLES)
     count = jnp.max(sizes * (sizes <= named.sum()))
     chosen = jnp.searchsorted(jnp.cumsum(named), slots * jnp.maximum(count // EXAMPLES, 1) + 1)

@@ -6,6 +6,7 @@ from jaxtyping import Float, Int
 
 from miml_jax import ridge
 from miml_jax.active.method import Method
+from miml_jax.active.weighing import Weighing
 from miml_jax.bags import UNLABELLED
 from miml_jax.numerics.arrays import Array, Integer, Scalar, matmul, normalise
 from miml_jax.numerics.linalg import solve
@@ -13,6 +14,7 @@ from miml_jax.pixels import AnyBags, first_instances
 from miml_jax.questions.observations import Observations
 
 _UNLABELLED_PIXELS = 4096  # that refine the model
+_ROUNDS = 2
 _CONFIDENT = 30.0  # scales the logits of their guessed labels
 
 
@@ -30,13 +32,15 @@ def refined_model(
     space: ridge.Space,
     belief: ridge.Belief,
     settings: ridge.Settings,
+    weighing: Weighing,
     method: Method,
     masks: Scalar,
 ) -> ridge.Model:
     """The posterior mean after self-training, tilted towards rare classes.
 
     Unlabelled pixels are observed with the model's own labels, which teaches it how each class
-    varies. The covariance that chooses questions never sees them.
+    varies. The covariance that chooses questions never sees them. Strokes count in full only at the
+    end, so they cannot turn the bulk of the pool that the other answers agree on.
 
     The tilt is there since a missed pixel of a rare class costs more mean IoU than a false one. It
     falls with the `share_of_masks`: those are drawn by the root of a class's area, and weighted by
@@ -51,15 +55,23 @@ def refined_model(
     def guesses(weights: Float[Array, "rank outputs"]) -> Float[Array, "pixel outputs"]:
         return ridge.among(_CONFIDENT * matmul(pixels, weights), possible)
 
-    def retrain(_: Integer, weights: Float[Array, "rank outputs"]) -> Float[Array, "rank outputs"]:
+    def retrain(
+        turn: Integer, weights: Float[Array, "rank outputs"]
+    ) -> Float[Array, "rank outputs"]:
         labels = guesses(weights)
         balance = matmul(labels, (labels.sum(axis=0) + 1) ** -0.5)
         trust = normalise(answerable * labels.max(axis=1) * balance) * method.guessed_labels
-        weighted, error = pixels.T * trust / settings.noise, labels - matmul(pixels, belief.weights)
-        system = jnp.eye(len(weights)) + matmul(belief.covariance, matmul(weighted, pixels))
-        return belief.weights + solve(system, matmul(belief.covariance, matmul(weighted, error)))
+        weighted, is_last = pixels.T * trust / settings.noise, turn == _ROUNDS - 1
+        precision = matmul(weighted, pixels) + is_last * weighing.precision
+        pull = (
+            matmul(weighted, labels)
+            + is_last * weighing.evidence
+            - matmul(precision, belief.weights)
+        )
+        system = jnp.eye(len(weights)) + matmul(belief.covariance, precision)
+        return belief.weights + solve(system, matmul(belief.covariance, pull))
 
-    weights = jax.lax.fori_loop(0, 2, retrain, belief.weights)
+    weights = jax.lax.fori_loop(0, _ROUNDS, retrain, belief.weights)
     shares = (matmul(answerable, guesses(weights)) + 2) / count
     model = ridge.as_model(space, belief._replace(weights=weights), settings)
-    return model._replace(offsets=(0.75 * masks - method.tilt) * jnp.log(shares))
+    return model._replace(offsets=(0.75 * masks - method.tilt) * jnp.log(shares) + weighing.offsets)

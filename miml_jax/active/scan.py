@@ -15,7 +15,7 @@ from miml_jax.active import loop
 from miml_jax.active.annotator import AnyAnnotator
 from miml_jax.active.learn import refitted, row_count, with_table_of
 from miml_jax.active.state import State
-from miml_jax.active.step import Info, Score, Seconds, checked_seconds, step
+from miml_jax.active.step import Info, Score, Seconds, charged_by, checked_seconds, step
 from miml_jax.bags import NO_ANSWER
 from miml_jax.errors import InputError
 from miml_jax.kernels import as_pytree
@@ -32,9 +32,11 @@ _CHANGING = (
     "observations",
     *Known._fields,
     "belief",
+    "weighing",
     "status",
     "fitted",
     "spent",
+    "answers",
     "asked_without_result",
 )
 _OF_THE_KERNEL = ("kernel_rows", "space", "embedding")
@@ -141,7 +143,7 @@ def run(
     Args:
         steps: the length of the scan. By default it follows from the budget and the least seconds.
     """
-    kinds = loop.default_kinds(state, kinds)
+    kinds, charged = loop.default_kinds(state, kinds), charged_by(annotator, charged)
     questions = loop.candidates(state, kinds)
     shapes = {name: np.empty(rows.shape, bool) for name, rows in questions.items()}
     with jax.ensure_compile_time_eval():  # so that constant seconds give the steps under `jit` too

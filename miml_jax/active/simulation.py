@@ -11,7 +11,15 @@ from miml_jax.active import loop
 from miml_jax.active.annotator import AnyAnnotator
 from miml_jax.active.batch import choose_batch
 from miml_jax.active.state import State
-from miml_jax.active.step import Seconds, Tell, answerable_questions, checked_seconds, receive, step
+from miml_jax.active.step import (
+    Seconds,
+    Tell,
+    answerable_questions,
+    charged_by,
+    checked_seconds,
+    receive,
+    step,
+)
 from miml_jax.errors import InputError
 from miml_jax.questions import Question
 from miml_jax.questions.choice import Choice
@@ -49,7 +57,8 @@ def simulate(
     The `budget` counts from here. `reprice` is told each answer's time and returns new `seconds`.
     With `batch`, that many seconds of questions are chosen at a time, by `choose_batch`.
     """
-    kinds, state = loop.default_kinds(state, kinds), state._replace(spent=np.float32(0))
+    kinds, charged = loop.default_kinds(state, kinds), charged_by(annotator, charged)
+    state = state._replace(spent=np.float32(0), answers=np.int32(0))
     questions = loop.candidates(state, kinds)
     expected = checked_seconds(state, questions, seconds)
     paid = expected if charged is None else checked_seconds(state, questions, charged)

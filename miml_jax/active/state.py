@@ -8,6 +8,7 @@ from jaxtyping import Bool, Float, Int
 from miml_jax import ridge
 from miml_jax.active import refine
 from miml_jax.active.method import Method
+from miml_jax.active.weighing import Weighing
 from miml_jax.bags import Annotations, Bags
 from miml_jax.kernels import Kernel
 from miml_jax.numerics.arrays import Array, Integer, Scalar
@@ -40,9 +41,11 @@ class State(NamedTuple):
     belief: ridge.Belief
     status: Integer  # the first thing that went wrong under a trace
     spent: Scalar  # the seconds that `step` has paid
+    answers: Integer  # and how many answers for
     asked_without_result: Values  # they are not asked again
     learner: Learner | None = None  # None: `ridge` alone
     fitted: Any = None  # that learner's model
+    weighing: Weighing | None = None  # of a pool of pixels
 
     @property
     def known(self) -> Known:
@@ -80,7 +83,9 @@ class State(NamedTuple):
         if not (self.method.guessed_labels or self.method.tilt):
             return ridge.as_model(*learned)
         masks = refine.share_of_masks(self.observations, self.annotations.regions)
-        return refine.refined_model(self.bags, self.annotations.tags, *learned, self.method, masks)
+        return refine.refined_model(
+            self.bags, self.annotations.tags, *learned, self.weighing, self.method, masks
+        )
 
     def without_rows(self) -> "State":
         """For compiled code that needs no row, and would compile again whenever the table grew."""

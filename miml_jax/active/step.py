@@ -12,13 +12,14 @@ from jaxtyping import Float, Int, PRNGKeyArray
 from miml_jax.active import checks, loop
 from miml_jax.active.annotator import AnyAnnotator, can_answer
 from miml_jax.active.beliefs import expected_of
+from miml_jax.active.hand import Hand
 from miml_jax.active.learn import first_fault
 from miml_jax.active.state import State
 from miml_jax.bags import NO_ANSWER
 from miml_jax.errors import InputError
 from miml_jax.numerics.arrays import Array, Flag, Integer, Scalar
 from miml_jax.numerics.tracing import is_concrete, switch, to_host
-from miml_jax.questions import Question, Rules, Values
+from miml_jax.questions import STROKES, Question, Rules, Values
 from miml_jax.questions.choice import Choice, only_if
 from miml_jax.questions.truth import Annotator
 from miml_jax.questions.values import NO_QUESTION, named, view
@@ -67,6 +68,11 @@ def checked_seconds(state: State, questions: Values, seconds: Seconds) -> Values
     if is_concrete(are_positive := _are_positive(values, questions)) and not are_positive:
         raise InputError("Every open question has to take some seconds above 0.")
     return values
+
+
+def charged_by(annotator: AnyAnnotator, charged: Seconds) -> Seconds:
+    """Unless told otherwise, a run pays the hand's own seconds."""
+    return annotator.seconds if charged is None and isinstance(annotator, Hand) else charged
 
 
 @jax.jit
@@ -145,6 +151,17 @@ def _asked_without_result(before: State, after: State, question: Question) -> Va
     return found
 
 
+@jax.jit
+def _unless_interrupted(state: State, choice: Choice, hand: Hand, key: PRNGKeyArray) -> Choice:
+    own = hand.unasked(key)
+    own, now = own._replace(kind=state.kinds.index(own.kind)), hand.interrupts(state.answers)
+    parts = (
+        jnp.where(now & (choice.status == int(Status.OK)), *pair)
+        for pair in zip(own, choice.question, strict=True)
+    )
+    return Choice(Question(*parts), choice.status, choice.log_probability * ~now)
+
+
 def receive(
     state: State,
     choice: Choice,
@@ -156,6 +173,11 @@ def receive(
     tell: Tell = loop.tell,
 ) -> tuple[State, Info]:
     """Pays for the chosen question and takes in its answer, unless that overruns the `budget`."""
+    if isinstance(annotator, Hand):
+        choice, kinds = (
+            _unless_interrupted(state.without_rows(), choice, annotator, key),
+            {*kinds, STROKES},
+        )
     paid = _paid(choice, view(charged, state.kinds), state.spent, budget)
     (question, status, log_probability), seconds, spent = to_host(paid)
     if on_host := is_concrete(question):
@@ -168,7 +190,8 @@ def receive(
     else:
         after = state
     closed = _asked_without_result(state.without_rows(), after.without_rows(), question)
-    after = after._replace(spent=spent, asked_without_result=closed)
+    answers = state.answers + np.int32(1) * (question.kind != NO_QUESTION)
+    after = after._replace(spent=spent, answers=answers, asked_without_result=closed)
     status, answer = to_host(first_fault(after.status, status)), labels.astype(np.int32)
     return after, Info(question, answer, seconds, spent, status, log_probability)  # type: ignore[arg-type]
 
@@ -204,13 +227,13 @@ def step(
         budget: for `state.spent`. An answer that would overrun it is not received.
         kinds: those that may be asked; by default all.
         seconds: what the strategy expects each question to take; by default each kind's flat price.
-        charged: what the budget pays; by default the same.
+        charged: what the budget pays; by default the same, or the hand's own seconds.
         allowed: the questions that may be asked, if they are open.
         score: any function of the state, such as `held_out_score(...)`.
         temperature: draws the question by `score^(1 / temperature)`, in place of taking the best.
         tell: what takes the answer in.
     """
-    kinds = loop.default_kinds(state, kinds)
+    kinds, charged = loop.default_kinds(state, kinds), charged_by(annotator, charged)
     questions = answerable_questions(state, annotator, kinds, allowed)
     expected = checked_seconds(state, questions, seconds)
     paid = expected if charged is None else checked_seconds(state, questions, charged)

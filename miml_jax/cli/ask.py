@@ -12,20 +12,22 @@ from miml_jax.io.outputs import claim_file
 from miml_jax.labelling.label_studio.tasks import choose, write_tasks
 from miml_jax.labelling.prices import Prices
 from miml_jax.labelling.run import load_labelling, open_run
-from miml_jax.questions import KINDS, PIXEL_KINDS
+from miml_jax.questions import KINDS, PIXEL_KINDS, WINDOW
 from miml_jax.questions.values import view
+
+_OFFERED = [kind for kind in PIXEL_KINDS if kind != WINDOW]
 
 FLAGS = flags.FlagValues()
 define_sources(FLAGS)
 define_positive(FLAGS, "budget", None, "Seconds of work that the batch should take.")
 flags.mark_flag_as_required("budget", FLAGS)
 flags.DEFINE_list(
-    "kinds", list(KINDS), f"The kinds of question to ask, of {','.join(PIXEL_KINDS)}.", FLAGS
+    "kinds", list(KINDS), f"The kinds of question to ask, of {','.join(_OFFERED)}.", FLAGS
 )
 flags.register_validator(
     "kinds",
-    lambda kinds: kinds and set(kinds) <= set(PIXEL_KINDS),
-    f"Use {','.join(PIXEL_KINDS)}.",
+    lambda kinds: kinds and set(kinds) <= set(_OFFERED),
+    f"Use {','.join(_OFFERED)}.",
     FLAGS,
 )
 flags.DEFINE_string(

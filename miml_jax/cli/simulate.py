@@ -54,6 +54,7 @@ flags.DEFINE_list("kinds", None, "The kinds of question to ask. Default: all.", 
 flags.DEFINE_integer("seed", 0, "Draws the start and the annotator.", 0, 2**31 - 1, FLAGS)
 flags.DEFINE_float("wrong", 0.0, "Share of the simulated labels that are wrong.", 0, 1, FLAGS)
 flags.DEFINE_bool("misplace", False, "Every simulated click lands one pixel off.", FLAGS)
+flags.DEFINE_bool("hand", False, "A lifelike person, who slips and draws unasked, answers.", FLAGS)
 flags.DEFINE_list(
     "prices", None, f"Seconds for {','.join(KINDS)}, for all kinds, or as `point=2,fix=8`.", FLAGS
 )
@@ -186,7 +187,7 @@ def _strategy(pool: Dataset, annotator: Annotator, kinds: list[str]) -> loop.Str
 def _on_bags(times: Sequence[float], stack: contextlib.ExitStack) -> tuple[Outcome, Path]:
     describing.refuse(
         FLAGS,
-        ("masks", "classes", "misplace", *describing.NAMES, *reading.defined(FLAGS)),
+        ("masks", "classes", "misplace", "hand", *describing.NAMES, *reading.defined(FLAGS)),
         "--images alone",
     )
     if not FLAGS.test:
@@ -235,7 +236,7 @@ def run() -> None:
     elif FLAGS.images:
         describing.refuse(FLAGS, sorted(set(FLAGS) - _FOR_BOTH_OR_IMAGES), "--bags")
         own = FLAGS.budget, FLAGS.seed, _kinds(PIXEL_KINDS), FLAGS.wrong, FLAGS.misplace
-        protocol = Protocol(*own, _prices(PIXEL_KINDS), FLAGS.cost_model, FLAGS.batch)
+        protocol = Protocol(*own, _prices(PIXEL_KINDS), FLAGS.cost_model, FLAGS.batch, FLAGS.hand)
         outcome, report = pixels.simulate(FLAGS, protocol, times)
     else:
         raise InputError("Pass either --images with --masks, or --bags with --test.")

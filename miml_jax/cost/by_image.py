@@ -25,13 +25,14 @@ class Timing(NamedTuple):
 class Line(NamedTuple):
     level: float = 0.0
     slope: float = 0.0
+    variance: float = _LEVEL + _PERSON  # of the level
 
 
 def line_for(person: Hashable, timings: Sequence[Timing]) -> Line:
     """The posterior mean for this `person`, given everyone's `timings` in order.
 
     >>> timings = [Timing(x, 0.5 * x + 1, "ann") for x in (-2, -1, 0, 1, 2) * 9]
-    >>> [round(value, 1) for value in line_for("ann", timings)]
+    >>> [round(value, 1) for value in line_for("ann", timings)[:2]]
     [1.0, 0.5]
     """
     if not timings:
@@ -47,4 +48,5 @@ def line_for(person: Hashable, timings: Sequence[Timing]) -> Line:
         weighted = design.T * weights
         terms = np.linalg.solve(weighted @ design + precision, weighted @ excess)
         weights = fading / np.maximum(np.abs(excess - design @ terms) / _FARTHEST, 1)
-    return Line(float(terms[0] + terms[2]), float(terms[1]))
+    covariance = np.linalg.inv(weighted @ design + precision)[np.ix_([0, 2], [0, 2])]
+    return Line(float(terms[0] + terms[2]), float(terms[1]), float(covariance.sum()))

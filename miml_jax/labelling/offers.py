@@ -13,7 +13,7 @@ from miml_jax.active import loop
 from miml_jax.active.beliefs import bag_summaries, expected_of
 from miml_jax.bags import NO_ANSWER, NO_CLASS, UNLABELLED
 from miml_jax.errors import InputError
-from miml_jax.io.images import LabelMap, RGBImage, rescale_places, resize
+from miml_jax.io.images import LabelMap, Places, RGBImage, rescale_labels, rescale_places, resize
 from miml_jax.labelling.knowledge import (
     ERASED,
     drawn,
@@ -28,6 +28,7 @@ from miml_jax.labelling.run import Labelling
 from miml_jax.pixels import presence
 from miml_jax.questions import RULES, STROKES, About, Form, Question
 from miml_jax.questions.values import Strokes
+from miml_jax.questions.window import box_around, corner_and_sides
 from miml_jax.sources.pool import Pool
 from miml_jax.sources.regions.pooling import PartMap
 from miml_jax.store.answers import Answer
@@ -157,7 +158,10 @@ def question_of(pool: Pool, answer: Answer) -> Question | None:
     drawing = unpack_drawing(answer.pixels)
     if answer.is_pooled():
         return question._replace(region=pool.region_of(question.bag, drawing.labels != UNLABELLED))
-    same = (pool.points(question.bag) == drawing.corner()).all(axis=1)
+    corners = pool.points(question.bag)
+    if answer.rules.about is About.WINDOW and not answer.skipped:
+        corners = corner_and_sides(corners, np.array(drawing.size))[0]
+    same = (corners == drawing.corner()).all(axis=1)
     return question._replace(region=int(same.argmax())) if same.any() else None
 
 
@@ -171,6 +175,17 @@ def was_right(guess: Reply, reply: Reply) -> bool | None:
     if not (named.any() and is_named(np.asarray(guess)).any()):
         return None
     return bool(np.mean(np.equal(guess, reply), where=named) >= _CLOSE_ENOUGH)
+
+
+def _with_window(answer: Answer, place: Places, labels: LabelMap, size: tuple[int, int]) -> Answer:
+    """The `labels` are of the window, or of the whole image. A skip marks the centre alone."""
+    if answer.skipped:
+        return with_strokes(answer, Strokes(0, place[None], labels[None]), size)
+    rows, columns = box_around(place, size)
+    if labels.shape != (rows.stop - rows.start, columns.stop - columns.start):
+        labels = rescale_labels(labels, size)[rows, columns]
+    pixels = pack_drawing(Drawing(labels, rows.start, columns.start, size))
+    return with_tags(answer._replace(pixels=pixels), shown_classes(labels))
 
 
 def answer_to(
@@ -194,6 +209,8 @@ def answer_to(
     if kind.about is About.INSTANCE:
         place = labelling.pool.sampled[bag, [question.region]]
         return with_strokes(answer, Strokes(bag, place, labels[None]), size)
+    if kind.about is About.WINDOW:
+        return _with_window(answer, labelling.pool.sampled[bag, question.region], labels, size)
     if kind.about is About.REGION:
         return with_pixels(
             answer, np.where(region_pixels(labelling.pool, question), labels, UNLABELLED)

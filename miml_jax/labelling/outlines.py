@@ -15,9 +15,9 @@ from miml_jax.numerics import nystrom
 from miml_jax.numerics.arrays import Array, matmul
 from miml_jax.questions.segmentation import differing_pairs
 from miml_jax.sources.pool import Pool
-from miml_jax.store.drawings import unpack_labels
+from miml_jax.store.drawings import unpack_drawing
 
-_USUAL = 10.0  # differing pairs in a mask, over the root of its area
+USUAL_PAIRS = 10.0  # differing pairs in a mask, over the root of its area
 _NEAR = 3  # sampled pixels with which each is compared
 # An image's outlines go by its clutter to this power, and by half that given a model.
 _CLUTTER = 1.5
@@ -60,7 +60,7 @@ def _pairs(
     shares = (parted + 0.5 * parted.mean() + 1e-6) / (1.5 * parted.mean() + 1e-6)
     # While classes are unseen, the model's masks lack their outlines.
     trust = jnp.mean(seen[:-1]) ** 2 * (seen.sum() > 1)
-    usual = trust * adjacent * 2 * totals + (1 - trust) * _USUAL * jnp.sqrt(totals)
+    usual = trust * adjacent * 2 * totals + (1 - trust) * USUAL_PAIRS * jnp.sqrt(totals)
     known = jnp.sqrt(jnp.mean(seen[:-1])) * (seen.sum() > 1)
     return usual * shares**known * surroundings.clutter ** (_CLUTTER * (1 - known / 2))
 
@@ -82,8 +82,13 @@ class OutlinePredictor:
 
 
 @functools.lru_cache(4096)
-def drawn_pairs(pixels: bytes, size: tuple[int, int]) -> float | None:
-    """The same in a person's mask, for an image of this `size`. None if it names no pixel."""
-    labels = unpack_labels(pixels)
-    scale = np.sqrt(size[0] * size[1] / labels.size)
-    return differing_pairs(labels) * float(scale) if is_named(labels).any() else None
+def drawn_pairs(pixels: bytes, size: tuple[int, int]) -> tuple[float, float] | None:
+    """The same in a person's drawing, for an image of this `size`. None if it names no pixel.
+
+    With them comes the share of its rows that were begun, as a mask may have been given up.
+    """
+    drawing = unpack_drawing(pixels)
+    if not (begun := is_named(drawing.labels).any(axis=1)).any():
+        return None
+    scale = np.sqrt(np.prod(size) / np.prod(drawing.size))
+    return differing_pairs(drawing.labels[begun]) * float(scale), float(begun.mean())

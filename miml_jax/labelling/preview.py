@@ -12,20 +12,21 @@ import numpy as np
 from jaxtyping import Float
 
 from miml_jax import ridge
-from miml_jax.bags import NO_ANSWER, NO_CLASS, PRESENT, UNLABELLED
+from miml_jax.bags import NO_ANSWER, NO_CLASS
 from miml_jax.io.images import LabelMap, Places
-from miml_jax.labelling.knowledge import in_effect, is_named
-from miml_jax.labelling.marking import all_rows, drawn_rows, standing_rows, stroke_places
+from miml_jax.labelling.marking import sample_of
+from miml_jax.labelling.offers import answer_to
 from miml_jax.labelling.run import Labelling
 from miml_jax.labelling.session import Moment
 from miml_jax.numerics.arrays import Array, in_blocks
 from miml_jax.numerics.nystrom import FeatureMap
-from miml_jax.questions import RULES, STROKES
+from miml_jax.questions import STROKES, Question
 from miml_jax.sources.painting import grid_features, likeliest
 from miml_jax.sources.pool import Pool
 from miml_jax.store.drawings import Drawing
 
 TILE = 256  # the side of the parts in which a large image's mask comes at full detail
+_DRAFT = ""  # the key of the strokes in hand, which no stored answer has
 _OVERVIEW = 180_000  # pixels
 _IMAGES_KEPT, _MODELS_KEPT, _PLACES_KEPT = 3, 8, 20_000
 
@@ -62,7 +63,7 @@ class MaskPreview:
     def __init__(self, pool: Pool) -> None:
         self.pool, self._lock = pool, threading.Lock()
         self._overview = functools.lru_cache(_IMAGES_KEPT)(self._overview_features)
-        self._models: OrderedDict[tuple, ridge.Model | None] = OrderedDict()
+        self._models: OrderedDict[tuple, tuple[ridge.Model | None, FeatureMap]] = OrderedDict()
         self._kernels: OrderedDict[int, tuple[FeatureMap, Float[np.ndarray, "pixel point"]]] = (
             OrderedDict()
         )
@@ -94,31 +95,27 @@ class MaskPreview:
             self._features.update(zip((keys[at] for at in new), found, strict=True))
         return np.stack([self._features[key] for key in keys])
 
-    def _with_strokes(self, current: Labelling, bag: int, strokes: Drawing) -> Labelling:
-        own, size = in_effect(current.answers.get(bag, ())), self.pool.images[bag].size
-        standing = standing_rows(own, current.samples, size, current.per_mask(), strokes)
-        parts = [current._replace(rows=current.rows | dict(standing)).answer_rows()]
-        tags, kind = current.annotations.tags.copy(), RULES[STROKES]
-        named = np.where(is_named(strokes.labels), strokes.labels, UNLABELLED)
-        places, labels = stroke_places(
-            strokes._replace(labels=named), kind, np.random.default_rng(0)
-        )
-        if len(places):
-            features = self._features_at(bag, places)
-            parts.append(drawn_rows(bag, places, labels, features, kind.marking.weight))
-            tags[bag, labels[labels >= 0]] = PRESENT
-        drawn = current._replace(annotations=current.annotations._replace(tags=tags))
-        rows = all_rows(parts, self.pool.bags.row_width)
-        return drawn._replace(state=drawn.told(rows, keep_kernel=True))
+    def _with_strokes(
+        self, current: Labelling, bag: int, strokes: Drawing, person: str
+    ) -> Labelling:
+        """Just what storing them would give."""
+        answer = answer_to(current, Question(STROKES, bag), strokes, _DRAFT, person)
+        rows = sample_of(self.pool, answer, current.per_mask(), self._features_at)
+        current = current._replace(samples=current.samples | {_DRAFT: rows})
+        return current.with_answers([answer]).learned()
 
-    def _model(self, now: Moment, bag: int, strokes: Drawing | None) -> ridge.Model | None:
+    def _model(
+        self, now: Moment, bag: int, strokes: Drawing | None, person: str
+    ) -> tuple[ridge.Model | None, FeatureMap]:
         drawn = strokes and (zlib.crc32(np.ascontiguousarray(strokes.labels).data), *strokes[1:])
         with self._lock:
-            if (key := (now.changes, bag, drawn)) not in self._models:
+            if (key := (now.changes, bag, drawn, drawn and person)) not in self._models:
                 taught = (
-                    self._with_strokes(now.labelling, bag, strokes) if strokes else now.labelling
+                    self._with_strokes(now.labelling, bag, strokes, person)
+                    if strokes
+                    else now.labelling
                 )
-                self._models[key] = taught.model_for(bag)
+                self._models[key] = taught.model_for(bag), taught.state.space.feature_map
                 if len(self._models) > _MODELS_KEPT:
                     self._models.popitem(last=False)
             return self._models[key]
@@ -129,11 +126,13 @@ class MaskPreview:
         bag: int,
         strokes: Drawing | None = None,
         tile: tuple[int, int] | None = None,
+        person: str = "",
     ) -> LabelMap:
         """The model's own labels, had it learned the `strokes`: an overview, or one `tile`."""
-        model, sizes = self._model(now, bag, strokes), mask_sizes(self.pool, bag)
+        model, feature_map = self._model(now, bag, strokes, person)
+        sizes = mask_sizes(self.pool, bag)
         if tile is None:
-            values = self._kernel_values(bag, now.labelling.state.space.feature_map)
+            values = self._kernel_values(bag, feature_map)
             return _labels(model, values).reshape(sizes.overview)
         top, left = TILE * tile[0], TILE * tile[1]
         shape = min(TILE, sizes.detail[0] - top), min(TILE, sizes.detail[1] - left)

@@ -11,18 +11,19 @@ from jaxtyping import Float
 
 from miml_jax.cost import online
 from miml_jax.cost.by_image import Timing, line_for
+from miml_jax.cost.by_pixel import point_factors
 from miml_jax.io.names import fold
-from miml_jax.labelling.outlines import OutlinePredictor, drawn_pairs
+from miml_jax.labelling.mask_prices import Lengths, Price, corrected, mask_prices
+from miml_jax.labelling.outlines import OutlinePredictor
 from miml_jax.labelling.run import Labelling
 from miml_jax.numerics.arrays import capacity
-from miml_jax.questions import KINDS, MASK, PIXEL_KINDS, RULES, About, PerQuestion, Values
-from miml_jax.questions.segmentation import outline_seconds
+from miml_jax.questions import KINDS, MASK, PIXEL_KINDS, RULES, WINDOW, About, PerQuestion, Values
 from miml_jax.sources.pool import Pool
 from miml_jax.store.answers import Answer
 from miml_jax.store.costs import seconds_by_model
 
-_REMEMBERED = 300  # timings of a kind; older ones have faded
-_COARSE_SLOPE = 0.5  # a mask that is put together from regions depends less on its outlines
+_REMEMBERED = 256  # timings of a kind; older ones have faded
+_STAKE, _AT_LEAST = 0.2, 300.0  # the share of the time so far that a question may take at worst
 
 
 def is_timed(answer: Answer) -> bool:
@@ -49,12 +50,12 @@ class Prices:
         given: Mapping[str, float] | None = None,
     ) -> None:
         self._flat = {name: kind.seconds for name, kind in RULES.items()} | dict(given or {})
-        self._by_outlines = () if MASK in (given or {}) else (MASK,)
-        self._cost_model, self._rows = cost_model, dict[str, int]()
+        self._by_outlines = [kind for kind in (MASK, WINDOW) if kind not in (given or {})]
+        self._cost_model, self._rows, self._spent = cost_model, dict[str, int](), 0.0
         self._pace = online.init(capacity(0), len(PIXEL_KINDS))
         self._timed: dict[str, list[Answer]] = defaultdict(list)
         self._of_pools: dict[str, _OfPool] = {}  # the last two, by their keys
-        self._outlines: tuple[Any, Float[np.ndarray, "bag"]] | None = None
+        self._outlines: tuple[Any, dict[str, Lengths]] | None = None
         self._note_pace("point", np.nan, 0)  # teaches nothing, but spares an answer the compiling
         for answer in answers:
             self.note(answer)
@@ -66,9 +67,12 @@ class Prices:
         return row
 
     def note(self, answer: Answer) -> None:
-        if not is_timed(answer):
+        if not (answer.seconds and answer.seconds > 0):
             return
-        assert answer.seconds is not None
+        self._spent += answer.seconds * (answer.seconds <= online.LONGEST)
+        is_given_up = answer.skipped and answer.kind in self._by_outlines
+        if not (is_timed(answer) or is_given_up):
+            return
         self._timed[answer.kind] = [*self._timed[answer.kind][-_REMEMBERED:], answer]
         if answer.kind not in self._by_outlines:
             self._note_pace(answer.kind, min(answer.seconds, 1e30), self._row(answer.person))
@@ -86,54 +90,15 @@ class Prices:
             self._of_pools = dict([*self._of_pools.items(), (pool.key, found)][-2:])
         return found
 
-    def _drawn(self, pool: Pool, answer: Answer) -> float | None:
-        bag = pool.bag_by_content.get(answer.picture)
-        if bag is None or not answer.pixels:
-            return None
-        pairs = drawn_pairs(answer.pixels, pool.images[bag].size)
-        return None if pairs is None else float(outline_seconds(pairs))
-
-    def outlines(self, labelling: Labelling) -> Float[np.ndarray, "bag"]:
-        """The seconds of each image's outlines, scaled to agree with the masks that were drawn."""
+    def outlines(self, labelling: Labelling) -> dict[str, Lengths]:
         if (kept := self._outlines) is None or kept[0] is not labelling.state:
-            pool, masks = labelling.pool, []
-            pairs = self._of_pool(pool).outlines.pairs(labelling.state)
-            predicted = np.asarray(outline_seconds(pairs))
-            for answer in labelling.history.values():
-                is_mask = answer.is_mask() and not (answer.undone or answer.skipped)
-                if is_mask and answer.source != "file" and (drawn := self._drawn(pool, answer)):
-                    masks.append(np.log(drawn / predicted[pool.bag_by_content[answer.picture]]))
-            kept = labelling.state, predicted * np.exp(np.sum(masks) / (len(masks) + 0.3))
-            self._outlines = kept
+            pairs = self._of_pool(labelling.pool).outlines.pairs(labelling.state)
+            self._outlines = kept = labelling.state, corrected(labelling, pairs)
         return kept[1]
-
-    def _mask_seconds(
-        self, labelling: Labelling, person: str, pace: float, is_exact: bool
-    ) -> Float[np.ndarray, "bag"]:
-        """Where a mask competes with points and strokes, it is to be right to the pixel too."""
-        pool, timings = labelling.pool, []
-        modelled = self._of_pool(pool).modelled
-        logs = np.log(self.outlines(labelling) if modelled is None else modelled.segmentation)
-        level, slope = logs.mean(), 1.0
-        if modelled is None and not is_exact:
-            level, slope = np.log(self._flat[MASK]), _COARSE_SLOPE
-        for answer in self._timed[MASK]:
-            if drawn := self._drawn(pool, answer):
-                own = (
-                    np.log(drawn) if modelled is None else logs[pool.bag_by_content[answer.picture]]
-                )
-                prior, taken = pace * np.exp(level + slope * (own - logs.mean())), answer.seconds
-                if taken and not online.is_break(np.asarray(taken), prior):
-                    timings.append(
-                        Timing(own - logs.mean(), np.log(taken / prior), fold(answer.person))
-                    )
-        line = line_for(fold(person), timings)
-        slope = np.clip(slope + line.slope, 0, 1.5)
-        return pace * np.exp(level + line.level + slope * (logs - logs.mean()))
 
     def _by_image(self, labelling: Labelling, person: str, kind: str) -> Float[np.ndarray, "bag"]:
         """How much longer than usual a small question takes in each image. At first, no longer."""
-        logs, bags = np.log(self.outlines(labelling)), labelling.pool.bag_by_content
+        logs, bags = np.log(self.outlines(labelling)[MASK].seconds), labelling.pool.bag_by_content
         flat, logs = self._flat[kind], logs - logs.mean()
         timings = [
             Timing(logs[bags[answer.picture]], np.log(answer.seconds / flat), fold(answer.person))
@@ -144,23 +109,64 @@ class Prices:
         factors = np.exp(np.clip(line_for(fold(person), timings).slope, -1, 1) * logs)
         return factors / factors.mean()  # the pace has the mean already
 
-    def seconds(self, labelling: Labelling, person: str, kinds: Collection[str]) -> Values:
-        """Of every question, for a person who is asked these `kinds`."""
-        row, modelled = self._row(person), self._of_pool(labelling.pool).modelled
-        paces, found = np.asarray(online.factors(self._pace))[row], {}
-        for kind, pace in zip(PIXEL_KINDS, paces, strict=True):
-            base = np.full(labelling.state.asked_without_result[kind].shape, self._flat[kind])
-            if kind in kinds and kind in self._by_outlines:
-                base = self._mask_seconds(labelling, person, pace, not set(kinds) <= set(KINDS))
+    def _by_pixel(self, labelling: Labelling, kind: str) -> Float[np.ndarray, "bag pixel"]:
+        """The same for each point. Each timing is held against its own person's usual one."""
+        timed = [a for a in self._timed[kind] if labelling.samples.get(a.key)][-_REMEMBERED:]
+        numbers = labelling.people()
+        people = np.array([numbers[answer.person] for answer in timed], int)
+        logs = np.log([answer.seconds or 1.0 for answer in timed])
+        logs -= (np.bincount(people, logs) / np.maximum(np.bincount(people), 1))[people]
+        if np.allclose(logs, 0):
+            return np.ones(labelling.pool.bags.mask.shape)
+        features = np.zeros((_REMEMBERED, labelling.pool.bags.row_width), np.float32)
+        for row, answer in zip(features, timed, strict=False):
+            row[:] = labelling.samples[answer.key].features[0]  # type: ignore[union-attr]
+        logs, space = np.pad(logs, (0, _REMEMBERED - len(logs))), labelling.state.space
+        real = np.arange(_REMEMBERED) < len(timed)
+        return np.asarray(point_factors(space.feature_map, space.instances, features, logs, real))
+
+    def _small(self, labelling: Labelling, person: str, kind: str) -> Float[np.ndarray, "bag ..."]:
+        """Of the questions of a kind that do not go by outlines, at the usual pace."""
+        base = np.full(labelling.state.asked_without_result[kind].shape, self._flat[kind])
+        if (modelled := self._of_pool(labelling.pool).modelled) is not None and kind in KINDS:
+            # The pace is learned against the flat seconds, and takes over as timings come.
+            own, weight = getattr(modelled, kind), 1 / (1 + len(self._timed[kind]))
+            base = own * (base / own.mean()) ** (1 - weight)
+        if RULES[kind].about is About.INSTANCE:
+            return base * self._by_pixel(labelling, kind)
+        if RULES[kind].about is About.CLASS or not self._timed[kind]:  # it is sought in many images
+            return base
+        return (base.T * self._by_image(labelling, person, kind)).T
+
+    def _drawn(
+        self, labelling: Labelling, person: str, kinds: Collection[str], pace: float
+    ) -> dict[str, Price]:
+        """Where a mask competes with points and strokes, it is to be right to the pixel too."""
+        modelled = self._of_pool(labelling.pool).modelled
+        coarse = self._flat[MASK] if modelled is None and set(kinds) <= set(KINDS) else None
+        timed = [answer for kind in self._by_outlines for answer in self._timed[kind]]
+        given = self.outlines(labelling), timed, person, pace, modelled and modelled.segmentation
+        return mask_prices(labelling.pool, *given, coarse)  # type: ignore[arg-type]
+
+    def seconds(
+        self, labelling: Labelling, person: str, kinds: Collection[str], wary: bool = False
+    ) -> Values:
+        """Of every question, for a person who is asked these `kinds`.
+
+        To the `wary`, a mask or a window that may take a large share of the time so far is
+        infinitely dear, as long as there are points or strokes to ask for instead.
+        """
+        row, found = self._row(person), {}
+        paces = dict(zip(PIXEL_KINDS, np.asarray(online.factors(self._pace))[row], strict=True))
+        by_outlines = set(self._by_outlines) & set(kinds)
+        drawn = self._drawn(labelling, person, kinds, paces[MASK]) if by_outlines else {}
+        has_choice = wary and set(kinds) - {*KINDS, WINDOW}
+        limit = _STAKE * max(self._spent, _AT_LEAST) if has_choice else np.inf
+        for kind, closed in labelling.state.asked_without_result.items():
+            own: Any = self._flat[kind]
+            if kind in by_outlines:
+                own = np.where(drawn[kind].at_worst > limit, np.inf, drawn[kind].expected)
             elif kind in kinds:
-                if modelled is not None and kind in KINDS:
-                    # The pace is learned against the flat seconds, and takes over as timings come.
-                    own, weight = getattr(modelled, kind), 1 / (1 + len(self._timed[kind]))
-                    base = own * (base / own.mean()) ** (1 - weight)
-                # A class is sought in many images.
-                is_in_one = RULES[kind].about is not About.CLASS and self._timed[kind]
-                base = (
-                    base.T * (self._by_image(labelling, person, kind) if is_in_one else 1)
-                ).T * pace
-            found[kind] = np.asarray(base, np.float32)
+                own = (self._small(labelling, person, kind) * paces[kind]).T
+            found[kind] = np.broadcast_to(own, closed.shape[::-1]).T.astype(np.float32)
         return found

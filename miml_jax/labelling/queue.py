@@ -172,7 +172,7 @@ class QuestionQueue:
             self._unreadable.pop(question.bag, None)
             if isinstance(offered.guess, int):
                 self._prefetcher.score_ahead(
-                    current, answer_to(current, question, offered.guess, "", "")
+                    current, answer_to(current, question, offered.guess, "", seat.person)
                 )
             self._prefetcher.compile(current)
         self.holds.put(seat, hold._replace(revision=shown, class_ids=current.class_ids))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from miml_jax.active.reliability import USUAL_RATE, chance_right
 from miml_jax.bags import NO_ANSWER, NO_CLASS, UNKNOWN
 from miml_jax.labelling.knowledge import in_effect
 from miml_jax.labelling.run import Labelling
@@ -48,9 +49,10 @@ def _doubt(current: Labelling, model: Model, answer: Answer) -> float | None:
 
 
 def answer_doubts(current: Labelling) -> dict[str, float]:
-    """By key, from 0 to 1. Past 16 answers, it is by 16-fold cross-validation.
+    """The chance that each is wrong, by its key, given how often its person errs.
 
-    An answer has none if it does not count, or if no other answer knows its class.
+    Past 16 answers, it is by 16-fold cross-validation. An answer has none if it does not count, or
+    if no other answer knows its class.
     """
     standing = {a.key for own in current.answers.values() for a in in_effect(own) if not a.skipped}
     answers = [answer for key, answer in current.history.items() if key in standing]
@@ -58,4 +60,19 @@ def answer_doubts(current: Labelling) -> dict[str, float]:
     for fold in range(min(_FOLDS, len(answers))):
         model = _model_without(current, left_out := answers[fold::_FOLDS])
         doubts |= {answer.key: _doubt(current, model, answer) for answer in left_out}
-    return {key: doubt for key, doubt in doubts.items() if doubt is not None}
+    rates, others = error_rates(current), max(int(np.sum(current.state.belief.counts > 0)) - 1, 1)
+
+    def chance_wrong(doubt: float, rate: float) -> float:
+        """Where someone errs often, the model has learned some of it, so agreeing is no proof."""
+        right = chance_right(np.array(max(1 - doubt, 1e-3)), max(rate, USUAL_RATE), others)
+        return 1 - float(right) * (1 - rate)
+
+    people = {answer.key: answer.person for answer in answers}
+    return {k: chance_wrong(x, rates[people[k]]) for k, x in doubts.items() if x is not None}
+
+
+def error_rates(current: Labelling) -> dict[str, float]:
+    """The share of each person's answers that the learner takes to be wrong."""
+    assert current.state.weighing is not None
+    rates = np.asarray(current.state.weighing.error_rates)
+    return {name: float(rates[number % len(rates)]) for name, number in current.people().items()}

@@ -19,6 +19,7 @@ from miml_jax.bags import ABSENT, NO_CLASS, PRESENT, UNLABELLED, Annotations, un
 from miml_jax.errors import InputError
 from miml_jax.io.classes import Classes
 from miml_jax.io.images import LabelMap, resize_labels
+from miml_jax.io.names import fold
 from miml_jax.labelling.knowledge import (
     drawn,
     drawn_at,
@@ -112,8 +113,16 @@ class Labelling(NamedTuple):
 
     def answer_rows(self) -> Observations:
         """Those that teach, in the order of their answers."""
-        in_order = [self.rows[key] for key in self.history if key in self.rows]
+        numbers, in_order = self.people(), []
+        for key, answer in self.history.items():
+            if (rows := self.rows.get(key)) is not None:
+                in_order.append(rows._replace(people=rows.people + numbers[answer.person]))
         return all_rows(in_order, self.pool.bags.row_width)
+
+    def people(self) -> dict[str, int]:
+        """Each one's number in the table, by every spelling of their name. Files have no name."""
+        names, numbers = dict.fromkeys(a.person for a in self.history.values()), dict[str, int]()
+        return {name: numbers.setdefault(fold(name), len(numbers)) for name in names}
 
     def closed(self) -> Values:
         """The questions that are not to come again, whatever their answers have left open."""

@@ -114,6 +114,10 @@ class Session:
         names = dict.fromkeys(answer.person for answer in self.history())
         return next((name for name in names if fold(name) == fold(person)), person)
 
+    def last_person(self) -> str:
+        """Who is taken to draw, where a client does not say."""
+        return next((answer.person for answer in reversed(self.history())), "")
+
     def whole(self) -> Pool:
         """`Pool.whole`, which may first have to read through the folder."""
         if (known := self._whole) is None or known[0] is not self.pool:
@@ -178,7 +182,7 @@ class Session:
     ) -> Values:
         """The seconds that each question should take this person."""
         with self._lock:
-            return self._prices.seconds((now or self.now).labelling, person, kinds)
+            return self._prices.seconds((now or self.now).labelling, person, kinds, wary=True)
 
     def turn(
         self,
@@ -241,6 +245,9 @@ class Session:
                 guessed=was_right(guess, reply),
                 absent=tuple(c for c in last.absent if current.class_ids[c] in ids),
             )
+            if last.source == "strokes" and not is_correction:  # a mask that was given up
+                given_up = answer_to(current, question, None, f"{key}{_BESIDE}0", person)
+                answers, last = [given_up._replace(seconds=each)], last._replace(seconds=None)
             for answer in (added := self.store.add([*answers, last])):
                 self._prices.note(answer)
                 self._history[answer.key] = answer

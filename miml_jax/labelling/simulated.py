@@ -9,14 +9,18 @@ import numpy as np
 
 from miml_jax.active import loop
 from miml_jax.active.annotator import simulated_annotator
+from miml_jax.active.hand import WRONG, Hand, hand, outline_prices
 from miml_jax.active.simulation import Step, simulate
 from miml_jax.active.state import State
+from miml_jax.active.step import charged_by
 from miml_jax.errors import InputError
+from miml_jax.io.images import LabelMap, rescale_labels
 from miml_jax.io.labelled import LabelledFolder
 from miml_jax.labelling.offers import answer_to
+from miml_jax.labelling.preview import mask_sizes
 from miml_jax.labelling.prices import Prices
 from miml_jax.labelling.run import Labelling
-from miml_jax.questions import MASK, PIXEL_KINDS, RULES, Question
+from miml_jax.questions import PIXEL_KINDS, RULES, Question
 from miml_jax.questions.truth import Masks
 from miml_jax.sources.truth import PoolTruth
 
@@ -34,6 +38,8 @@ class Protocol(NamedTuple):
     prices: Mapping[str, float] | None = None
     cost_model: str | Path | None = None
     batch: float | None = None
+    hand: bool = False
+    dearness: float = 1.0  # masks and windows take this many times the protocol's seconds
 
 
 class SimulatedPerson:
@@ -48,25 +54,43 @@ class SimulatedPerson:
         if not truth.counts.any():
             raise InputError("No image of the pool has a mask with a class in it.")
         self.current, self._truth, self._protocol = start, truth, protocol
+        wrong = protocol.wrong or WRONG * protocol.hand
+        person = hand if protocol.hand else simulated_annotator
+        self._annotator = person(truth.sampled, protocol.seed, wrong)
         self.prices = Prices((), protocol.cost_model, protocol.prices)
         self._masks = Masks(
             functools.lru_cache(64)(
                 lambda bag: source.read_mask(truth.names[bag], start.pool.images[bag].size, set())
             ),  # type: ignore[arg-type]
-            *(truth.counts, start.pool.sampled, lambda bag: self.current.sampled_mask(bag)),
-            *(np.random.default_rng([protocol.seed, 2]), protocol.wrong, protocol.misplace),
+            *(
+                truth.counts,
+                start.pool.sampled,
+                lambda bag: self.current.sampled_mask(bag),
+                self._painted,
+            ),
+            *(np.random.default_rng([protocol.seed, 2]), wrong, protocol.misplace, protocol.hand),
         )
+
+    def _painted(self, bag: int) -> LabelMap:
+        """As the page first shows it."""
+        pool = self.current.pool
+        shown = self.current.mask(bag, mask_sizes(pool, bag).overview)[0]
+        return rescale_labels(shown, pool.images[bag].size)
 
     def _tell(self, state: State, question: Question, said: Any) -> State:
         draw, current = RULES[question.kind].draw, self.current
-        said = said.astype(int)
-        reply = draw(self._masks, question, said) if draw else int(said)
+        unasked = isinstance(self._annotator, Hand) and bool(
+            self._annotator.interrupts(state.answers)
+        )
+        masks, said = self._masks._replace(is_unasked=unasked), said.astype(int)
+        reply = draw(masks, question, said) if draw else int(said)
         answer = answer_to(current, question, reply, str(len(current.history)), PERSON)
+        answer = answer._replace(source="strokes") if unasked else answer
         self.current = current.with_answers([answer]).learned()
         return self.current.state
 
     def _seconds(self) -> Any:
-        return self.prices.seconds(self.current, PERSON, self._protocol.kinds)
+        return self.prices.seconds(self.current, PERSON, self._protocol.kinds, wary=True)
 
     def _reprice(self, question: Question, seconds: float) -> Any:
         self.prices.note(next(reversed(self.current.history.values()))._replace(seconds=seconds))
@@ -74,16 +98,19 @@ class SimulatedPerson:
 
     def steps(self, strategy: loop.Strategy) -> Iterator[Step]:
         """Each has the `Answer` that the page would have stored."""
-        budget, seed, kinds, wrong, _, prices, _, batch = self._protocol
+        budget, seed, kinds, _, _, prices, _, batch, _, dearness = self._protocol
+        assert self._truth.sampled.outlines is not None
+        charged = {k: dearness * x for k, x in outline_prices(self._truth.sampled.outlines).items()}
+        charged = charged_by(self._annotator, None) or charged
         steps = simulate(
             self.current.state,
-            simulated_annotator(self._truth.sampled, seed, wrong),
+            self._annotator,
             strategy,
             budget,
             seed,
             kinds=kinds,
             seconds=self._seconds(),
-            charged={MASK: self._truth.mask_seconds, **(prices or {})},
+            charged=charged | dict(prices or {}),
             reprice=self._reprice,
             batch=batch,
             tell=self._tell,

@@ -11,7 +11,7 @@ from miml_jax.bags import Annotations, Bags
 from miml_jax.errors import InputError
 from miml_jax.numerics.tracing import to_host
 from miml_jax.pixels import AnyBags, PixelBags
-from miml_jax.questions import example, fix, point, region, segmentation, tag
+from miml_jax.questions import example, fix, point, region, segmentation, tag, window
 from miml_jax.questions.kind import About, Form, Rules
 from miml_jax.questions.observations import Known, Observations, known_of, padding, recorded
 from miml_jax.questions.own import Kind
@@ -22,13 +22,14 @@ __all__ = ["About", "Form", "Kind", "Observations", "PerQuestion", "Question", "
 FOR_BAGS = (tag.RULES, region.RULES, segmentation.RULES)
 FOR_PIXELS = (
     *(tag.RULES, region.ON_PIXELS, segmentation.ON_PIXELS),
-    *(point.RULES, example.RULES, fix.RULES),
+    *(point.RULES, example.RULES, fix.RULES, window.RULES),
 )
 RULES = {kind.name: kind for kind in FOR_PIXELS}
 KINDS, PIXEL_KINDS = PerQuestion._fields, tuple(RULES)
 SECONDS = tuple(kind.seconds for kind in FOR_BAGS)  # VG's mean times
 # What a drawing is stored as when no question asked for it: as a whole mask, or as strokes.
 MASK, STROKES = segmentation.RULES.name, fix.RULES.name
+WINDOW = window.RULES.name
 
 
 def built_in(bags: AnyBags) -> tuple[Rules, ...]:
@@ -64,7 +65,7 @@ def open_questions(
 @jax.jit
 def _filled(bags: AnyBags, seconds: Values) -> Values:
     shapes = {About.REGION: bags.regions.mask.shape, About.INSTANCE: bags.mask.shape}
-    shapes[About.CLASS] = len(bags.mask), 1
+    shapes |= {About.WINDOW: bags.mask.shape, About.CLASS: (len(bags.mask), 1)}
     return {
         name: jnp.full(shapes.get(RULES[name].about, len(bags.mask)), price, jnp.float32)
         for name, price in seconds.items()

@@ -51,13 +51,16 @@ def observe(bags: AnyBags, known: Known, question: Question, answer: Array) -> O
 def gain(pool: PoolOutlook) -> Float[Array, "bag classes"]:
     """A discovery, or the mean gain of a label on the class's pixels.
 
+    A first example may look unlike the rest of its class, and points then never meet it again.
     It hardly depends on the bag. The one that likely shows most of the class leads by a hair.
     """
     posteriors = pool.posteriors[..., :-1]
     areas = einsum("bp,bpk->bk", pool.open, posteriors)
     usual = einsum("bp,bpk->k", pool.gains, posteriors) / (areas.sum(axis=0) + 1e-9)
     lead = areas / (areas.max(axis=0) + 1e-9)
-    return jnp.maximum(pool.prospects.discovery, usual) * (0.99 + 0.01 * lead)
+    return jnp.maximum(pool.prospects.discovery + pool.prospects.recovery, usual) * (
+        0.99 + 0.01 * lead
+    )
 
 
 def guess(bag: Expected, question: Question) -> Int[Array, "2"]:

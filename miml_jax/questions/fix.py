@@ -12,6 +12,7 @@ from jaxtyping import Bool, Float, Int
 from miml_jax.bags import NO_CLASS, PRESENT, UNLABELLED, Annotations
 from miml_jax.numerics.arrays import Array
 from miml_jax.pixels import AnyBags
+from miml_jax.questions import strokes
 from miml_jax.questions.kind import About, Form, Marking, Rules
 from miml_jax.questions.observations import Known, Observations, label_rows, only
 from miml_jax.questions.outlook import Expected, PoolOutlook, Sight, likeliest
@@ -19,7 +20,6 @@ from miml_jax.questions.truth import Annotator, Masks
 from miml_jax.questions.values import Question, Strokes
 
 RIGHT_ENOUGH = 0.01  # the share of wrong pixels under which there is nothing to fix
-LONGEST_STROKE = 40  # pixels, of the simulated person's
 
 
 def candidates(bags: AnyBags, known: Known) -> Bool[Array, "bag"]:
@@ -45,19 +45,6 @@ def gain(pool: PoolOutlook) -> Float[Array, "bag"]:
     return found * change + pool.prospects.novelty
 
 
-def stroke_through(
-    mask: Int[np.ndarray, "height width"], place: Int[np.ndarray, "2"], angle: float
-) -> Int[np.ndarray, "pixel 2"]:
-    """`[pixel, 2]`: a straight stroke through `place`, cut off where it would leave its class."""
-    reach = (LONGEST_STROKE - 1) // 2
-    steps = np.arange(-reach, reach + 1)[:, None] * (np.sin(angle), np.cos(angle))
-    line = np.round(place + steps).astype(int)
-    within = ((line >= 0) & (line < mask.shape)).all(axis=1)
-    within[within] = mask[tuple(line[within].T)] == mask[tuple(place)]
-    breaks = np.cumsum(~within)
-    return np.unique(line[within & (breaks == breaks[reach])], axis=0)
-
-
 def guess(bag: Expected, question: Question) -> Int[Array, "2"]:
     doubtful = jnp.argmin(bag.instances.max(axis=1) - bag.unasked())
     return jnp.stack([doubtful, likeliest(bag.instances[doubtful])])
@@ -74,15 +61,29 @@ def simulate(
     return jnp.where(is_right, NO_CLASS, jnp.stack([pixel, said[pixel]]))
 
 
+def _trace(masks: Masks, bag: int) -> Strokes | int:
+    """Along what the model has missed most, of an evenly drawn class."""
+    mask = masks.read(bag)
+    wrong = (mask >= 0) & (mask != masks.painted(bag))
+    if not wrong.any():
+        return NO_CLASS
+    label = masks.random.choice(np.unique(mask[wrong]))
+    stroke = strokes.brushed(strokes.traced(wrong & (mask == label)), mask.shape)
+    return Strokes(bag, stroke, np.full(len(stroke), masks.slip(label)))
+
+
 def draw(masks: Masks, question: Question, sampled: Any) -> Strokes | int:
     """The mask is held against the truth at evenly drawn pixels. The stroke's angle is random."""
+    if masks.is_hand and (masks.is_unasked or masks.random.random() < 0.5):
+        return _trace(masks, question.bag)
     mask, places = masks.read(question.bag), masks.places[question.bag]
     truth = mask[tuple(places.T)]
     wrong = np.flatnonzero((truth >= 0) & (truth != masks.predicted(question.bag)))
     if not len(wrong) or len(wrong) < RIGHT_ENOUGH * np.sum(truth >= 0):
         return NO_CLASS
     pixel = masks.random.choice(wrong)
-    stroke = stroke_through(mask, places[pixel], masks.random.uniform(0, np.pi))
+    stroke = strokes.straight(mask, places[pixel], masks.random.uniform(0, np.pi))
+    stroke = strokes.brushed(stroke, mask.shape) if masks.is_hand else stroke
     labels = np.full(len(stroke), masks.slip(truth[pixel]))
     return Strokes(question.bag, masks.shift(stroke, mask.shape), labels)
 
@@ -99,7 +100,7 @@ RULES = Rules(
     guess=guess,
     simulate=simulate,
     draw=draw,
-    marking=Marking(most=32, weight=0.25),
+    marking=Marking(most=12, weight=2.0),
     prompt="Brush the right class where the tint is wrong, or choose {none}.",
     none="under 1% wrong",
 )

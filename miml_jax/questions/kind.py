@@ -21,6 +21,7 @@ class About(enum.Enum):
     BAG = enum.auto()  # nothing: there is one
     REGION = enum.auto()
     INSTANCE = enum.auto()
+    WINDOW = enum.auto()  # the instance at its centre
     CLASS = enum.auto()  # the bag is only where the search begins, so they are one question
 
 

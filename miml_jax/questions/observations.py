@@ -22,6 +22,8 @@ from miml_jax.pixels import AnyBags
 
 NOWHERE = -1  # the bag of a row of padding, the place of a tag, and the group of a row on its own
 
+PLAIN, STROKE, BESIDE = 0, 1, 2  # the roles of rows
+
 
 class Observations(NamedTuple):
     """Rows of labels. A click is one row, a mask is many, and a region is a group.
@@ -30,14 +32,19 @@ class Observations(NamedTuple):
     observed through their mean. A row of weight 0 teaches nothing, and only closes its place to
     questions. A row at the place (−1, −1) is a tag: its weight says that its label is PRESENT in
     the bag, ABSENT or UNKNOWN.
+
+    A STROKE's group has its label for the most part. A group BESIDE it has the stroke's label too,
+    and says that it likely is of some other class.
     """
 
     features: Float[Array, "row feature"]  # ready-made bags need none: their places are given
     bags: Int[Array, "row"]  # −1 in the padding
     places: Int[Array, "row 2"]  # a pixel's row and column; (0, i) is region i of a ready-made bag
-    groups: Int[Array, "row"]  # the region whose label the row has, or −1 if the label is its own
+    groups: Int[Array, "row"]  # a region, or a piece of a stroke; −1 if the label is the row's own
     labels: Int[Array, "row"]  # a class, NO_CLASS or NO_ANSWER; UNLABELLED takes a label back
     weights: Float[Array, "row"]  # what its observation counts for, where a click counts 1
+    roles: Int[Array, "row"]
+    people: Int[Array, "row"]  # who gave it, counted from 0
 
 
 class Known(NamedTuple):
@@ -59,8 +66,9 @@ class Known(NamedTuple):
 def padding(count: int, width: int) -> Observations:
     """So many rows that say nothing, of features of this `width`."""
     nowhere, weights = np.full(count, NOWHERE, np.int32), np.zeros(count, np.float32)
-    places = np.full((count, 2), NOWHERE, np.int32)
-    return Observations(np.zeros((count, width), "f4"), nowhere, places, nowhere, nowhere, weights)
+    places, zeros = np.full((count, 2), NOWHERE, np.int32), np.zeros(count, np.int32)
+    features = np.zeros((count, width), np.float32)
+    return Observations(features, nowhere, places, nowhere, nowhere, weights, zeros, zeros)
 
 
 def joined(*parts: Observations) -> Observations:
@@ -84,7 +92,7 @@ def instance_rows(
     bag, labels, group = (jnp.full(instances.shape, x, jnp.int32) for x in (bag, labels, group))
     features = jnp.asarray(bags.features)[bag, instances, : bags.row_width]
     places, weights = jnp.asarray(bags.places)[bag, instances], jnp.full(bag.shape, weights, "f4")
-    rows = Observations(features, bag, places, group, labels, weights)
+    rows = Observations(features, bag, places, group, labels, weights, *padding(len(bag), 0)[-2:])
     return only(rows, jnp.asarray(bags.mask)[bag, instances])
 
 
@@ -146,7 +154,7 @@ def known_from(
             return _latest(shape, table.bags, index, (table.bags >= 0) & (index >= 0)) >= 0
 
         located |= has_row(located.shape, table.labels)
-        grouped |= has_row(grouped.shape, table.groups)
+        grouped |= has_row(grouped.shape, jnp.where(table.roles == PLAIN, table.groups, NOWHERE))
     named = jnp.where(located & (named == ABSENT), UNKNOWN, named).astype(jnp.int8)
     tags = jnp.where(located, PRESENT, named)
     return Known(Annotations(tags, labels), named, located, grouped)
@@ -174,9 +182,9 @@ def recorded(
     is_tag = new.places[:, 0] == NOWHERE
     tags = _latest(known.named.shape, new.bags, new.labels, (new.bags >= 0) & is_tag)
     named, new = over(known.named, tags, new.weights), only(new, ~is_tag)
-    instances = bags.instance_at(new.bags, new.places)
+    instances = jnp.where(new.roles == BESIDE, -1, bags.instance_at(new.bags, new.places))
     latest = _latest(bags.mask.shape, new.bags, instances, (new.bags >= 0) & (instances >= 0))
-    own_labels = jnp.where(new.groups == NOWHERE, new.labels, UNLABELLED)
+    own_labels = jnp.where((new.groups == NOWHERE) | (new.roles == STROKE), new.labels, UNLABELLED)
     labels = over(known.annotations.regions, latest, own_labels)
 
     rows = joined(table, new._replace(features=new.features[:, : bags.row_width]))
@@ -194,6 +202,6 @@ def recorded(
 
 def group_starts(table: Observations) -> Bool[Array, "row"]:
     """Whether each row begins an observation, rather than going on with the group before it."""
-    keys = jnp.stack([table.bags, table.groups, table.labels])
+    keys = jnp.stack([table.bags, table.groups, table.labels, table.roles, table.people])
     goes_on = (keys[:, 1:] == keys[:, :-1]).all(axis=0) & (table.groups[1:] != NOWHERE)
     return (table.bags >= 0) & ~jnp.append(False, goes_on)[: len(table.bags)]

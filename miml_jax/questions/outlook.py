@@ -12,6 +12,7 @@ from jaxtyping import Bool, Float, Int
 
 from miml_jax.bags import NO_CLASS, UNLABELLED
 from miml_jax.numerics.arrays import Array, Scalar
+from miml_jax.pixels import PixelBags
 
 
 class Sight(enum.Enum):
@@ -54,6 +55,7 @@ class Prospects(NamedTuple):
     """What an answer may bring beside its expected change."""
 
     discovery: Float[Array, "classes"]  # from a class's first example; 0 once it has one
+    recovery: Float[Array, "classes"]  # from another, where other questions fail to meet it
     novelty: Scalar  # what any label is due for maybe being such an example
     tag_novelty: Scalar  # the same for a tag
     tag_lift: Scalar  # how much tags have taught in this pool, from 0 to 1
@@ -88,6 +90,8 @@ class PoolOutlook(NamedTuple):
     drawn: tuple[Int[Array, "drawn"], ...]  # their bags and instances
     exactly: Outlook
     prospects: Prospects
+    bags: PixelBags
+    filter_share: Scalar  # of the kernel's distances
 
 
 def behind(rough: Float[Array, "*shape"]) -> Float[jax.Array, "*shape"]:

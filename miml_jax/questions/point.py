@@ -45,7 +45,7 @@ def simulate(annotator: Annotator, annotations: Annotations, question: Question,
 
 def draw(masks: Masks, question: Question, sampled: int) -> int:
     """A misplaced look may fall on another class."""
-    if not masks.misplaced:
+    if masks.is_hand or not masks.misplaced:
         return int(sampled)
     mask = masks.read(question.bag)
     return masks.slip(mask[*masks.shift(masks.places[question.bag, question.region], mask.shape)])

@@ -26,6 +26,7 @@ from miml_jax.questions.truth import Annotator, Masks, said_at
 from miml_jax.questions.values import Question
 
 MARKING = Marking(most=256, weight=0.25)
+PATIENCE = 60.0  # seconds, of the hand
 _CLASSES_AN_IMAGE = 3  # that a mask is expected to show
 
 
@@ -71,6 +72,12 @@ def differing_pairs(mask: Int[np.ndarray, "height width"]) -> int:
     return int(np.sum(mask[1:] != mask[:-1]) + np.sum(mask[:, 1:] != mask[:, :-1]))
 
 
+def row_seconds(mask: Int[np.ndarray, "height width"]) -> Float[np.ndarray, "height"]:
+    """The time to draw a mask from the top, by the end of each row."""
+    pairs = np.sum(mask[:, 1:] != mask[:, :-1], 1) + np.append(0, np.sum(mask[1:] != mask[:-1], 1))
+    return np.asarray(outline_seconds(np.cumsum(pairs)))
+
+
 def _invert(matrix: Float[Array, "instance instance"]) -> Float[Array, "instance instance"]:
     """Of a small positive definite matrix, by sweeps, which batch far better than LAPACK calls."""
     slots = jnp.arange(len(matrix))
@@ -104,12 +111,18 @@ def guess(bag: Expected, question: Question) -> Int[Array, "instance"]:
 
 
 def simulate(annotator: Annotator, annotations: Annotations, question: Question, _: Any) -> Array:
-    return said_at(annotator.said, question.bag)
+    finished = jnp.asarray(annotator.finished)[question.bag]
+    return jnp.where(finished, said_at(annotator.drawn, question.bag), UNLABELLED)
+
+
+def drawn_in_time(labels: Int[np.ndarray, "height width"], masks: Masks) -> Int[np.ndarray, "_ _"]:
+    """The hand gives up, and saves the rows that are done."""
+    is_late = masks.is_hand & (row_seconds(labels) > PATIENCE)
+    return np.where((labels == UNLABELLED) | is_late[:, None], NO_ANSWER, labels)
 
 
 def draw(masks: Masks, question: Question, sampled: Any) -> Int[np.ndarray, "height width"]:
-    labels = masks.read(question.bag)
-    return np.where(labels == UNLABELLED, NO_ANSWER, labels)
+    return drawn_in_time(masks.read(question.bag), masks)
 
 
 RULES = Rules(

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, Int, Shaped
+from jaxtyping import Bool, Float, Int, Shaped
 
 from miml_jax.bags import NO_ANSWER, UNLABELLED, Annotations
 from miml_jax.numerics.arrays import Array
@@ -21,9 +21,12 @@ class Masks(NamedTuple):
     places: Int[np.ndarray, "bag pixel 2"]  # evenly drawn rows and columns; the pool's come first
     # The classes that the model's mask shows at a bag's `places`.
     predicted: Callable[[int], Int[np.ndarray, "pixel"]]
+    painted: Callable[[int], Int[np.ndarray, "height width"]]  # and at every pixel
     random: np.random.Generator
     wrong: float = 0.0  # the share of answers that name another class
     misplaced: bool = False  # whether each click lands on a neighbour of its pixel
+    is_hand: bool = False  # see `active.hand`
+    is_unasked: bool = False  # whether the stroke in hand is the person's own idea
 
     def slip(self, label: int) -> int:
         """`label`, or now and then another class."""
@@ -37,10 +40,13 @@ class Masks(NamedTuple):
     def shift(
         self, places: Int[np.ndarray, "*batch 2"], size: tuple[int, ...]
     ) -> Int[np.ndarray, "*batch 2"]:
-        """Rows and columns, as the hand places them."""
-        if not self.misplaced:
+        """Rows and columns, as the person places them."""
+        if self.is_hand:
+            step = np.round(self.random.normal(size=2)).astype(int)
+        elif self.misplaced:
+            step = np.array([(0, 1), (0, -1), (1, 0), (-1, 0)])[self.random.integers(4)]
+        else:
             return places
-        step = np.array([(0, 1), (0, -1), (1, 0), (-1, 0)])[self.random.integers(4)]
         return np.clip(places + step, 0, np.subtract(size, 1))
 
 
@@ -53,6 +59,8 @@ class Annotator(NamedTuple):
     said_regions: Int[Array, "bag region"]
     said: Int[Array, "bag instance"]
     picks: Float[Array, "bag instance"]  # of some instances, it points at that with the least
+    drawn: Int[Array, "bag instance"]  # what its masks have
+    finished: Bool[Array, "bag instance"]  # whether a whole mask gets that far
 
 
 def said_at(labels: Int[Array, "bag _"], *place: Any) -> Int[jax.Array, "..."]:

@@ -17,7 +17,7 @@ from miml_jax.io.images import RGBImage
 from miml_jax.questions import PIXEL_KINDS
 from miml_jax.reports.simulation import Outcome, Row
 
-KIND_COLOURS = ("#e69f00", "#0072b2", "#009e73", "#56b4e9", "#cc79a7", "#d55e00")
+KIND_COLOURS = ("#e69f00", "#0072b2", "#009e73", "#56b4e9", "#cc79a7", "#d55e00", "#555555")
 QUESTIONS_SHOWN, _MASKS_SHOWN = 24, 8
 _TITLES = {"mean_iou": "mean IoU", "bag_auroc": "bag AUROC", "iou": "IoU", "dice": "Dice"}
 

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import json
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,13 +30,14 @@ from miml_jax.sources.regions import grouping
 from miml_jax.sources.regions.describe import working_size
 from miml_jax.sources.regions.pooling import PartMap, patch_pooling
 from miml_jax.vision import filters
-from miml_jax.vision.backbones import dinov2
+from miml_jax.vision.backbones import PATCH, dinov2
 from miml_jax.vision.backbones.own import Backbone
 from miml_jax.vision.pixel_features import TokenGrid, basis_in, features_at, learn_basis, project
 from miml_jax.vision.tiles import Tokens, default_scale, image_tokens, patch_grid
 
 SAMPLE, PAIRS = 1024, 128  # pixels surveyed in an image, and how many of them with a neighbour
 _HALF_MOST = 6e4  # a survey keeps its responses as float16
+_NOISE_SIDE = 32  # patches
 _CACHE_VERSION = 2  # part of each key: raise it whenever tokens or surveys would change
 
 
@@ -95,7 +96,9 @@ class PixelDescriber:
 
     def with_basis(self, images: Iterable[ImageFile]) -> "PixelDescriber":
         """A describer whose features are scaled for these images."""
-        basis = learn_basis((self.tokens(image), self.survey(image).responses) for image in images)
+        described = ((self.tokens(image), self.survey(image).responses) for image in images)
+        knows_place = self.recipe.features in dinov2.MODELS
+        basis = learn_basis(described, self._tokens_of_noise() if knows_place else None)
         recipe = dataclasses.replace(
             self.recipe,
             arrays={**self.recipe.arrays, **basis._asdict()},
@@ -151,12 +154,19 @@ class PixelDescriber:
         return json.dumps([_CACHE_VERSION, *what, *self._identity, scale, image.content]).encode()
 
     def tokens(self, image: AnyImage) -> Tokens:
-        key = self.key(image, "tokens")
+        return self._tokens(self.key(image, "tokens"), lambda: self.pixels(image), self.grid(image))
+
+    def _tokens_of_noise(self) -> Tokens:
+        key = json.dumps([_CACHE_VERSION, "noise", *self._identity]).encode()
+        shape = _NOISE_SIDE * PATCH, _NOISE_SIDE * PATCH, 3
+        noise = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
+        return self._tokens(key, lambda: noise, (_NOISE_SIDE, _NOISE_SIDE))
+
+    def _tokens(self, key: bytes, read: Callable[[], RGBImage], grid: tuple[int, int]) -> Tokens:
         if (tokens := self.store.load(key, Tokens)) is None:
-            grid = self.grid(image)
             with self._loading:  # only now, as a cache may spare the need
                 self._backbone = self._backbone or open_backbone(self.recipe, self._weights)
-            tokens = image_tokens(self._backbone, self.pixels(image), grid)
+            tokens = image_tokens(self._backbone, read(), grid)
             self.store.save(key, tokens)
         return tokens
 

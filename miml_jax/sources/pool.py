@@ -166,7 +166,9 @@ def pool_of(
         folder=folder.path,
         images=images,
         bag_by_content=_bags_of(images),
-        bags=PixelBags(pixels, mask, shares, *about),
+        bags=PixelBags(
+            pixels, mask, shares, *about, np.array([image.size for image in images], "i4")
+        ),
         neighbours=neighbours,
         sampled=np.stack(sampled),
         region_maps=PackedMaps([one.tobytes() for one in maps]),

@@ -31,7 +31,8 @@ class Answer(NamedTuple):
         return RULES[self.kind]
 
     def is_mask(self) -> bool:
-        return self.rules.form is Form.MASK
+        """Whether it is of the whole image."""
+        return self.rules.form is Form.MASK and self.rules.about is About.BAG
 
     def is_pooled(self) -> bool:
         """Whether its label is only true of most of its pixels."""

@@ -17,7 +17,7 @@ from miml_jax.store.checkpoint import ANSWERS
 
 __all__ = ["Answer", "Store", "StoreError"]
 
-APPLICATION, VERSION = int.from_bytes(b"miml"), 2
+APPLICATION, VERSION = int.from_bytes(b"miml"), 3
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
@@ -79,7 +79,7 @@ class Store:
             return self.connection.execute(query).fetchall()
 
     def _upgrade(self) -> None:
-        """Version 1 is a subset of this one, so a file changes only its number, and on writing."""
+        """Each version is a subset of the next, so a file changes only its number, on writing."""
         if self._rows("PRAGMA user_version") != [(VERSION,)]:
             self.connection.execute(f"PRAGMA user_version = {VERSION}")
 

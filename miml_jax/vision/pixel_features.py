@@ -16,6 +16,7 @@ from miml_jax.vision import filters
 from miml_jax.vision.tiles import Tokens
 
 AXES = 160
+_PLACE_AXES = 16
 _NEARNESS, _LIKENESS = 0.7, 20.0  # of a pixel to a patch: in patches, and in Lab
 _SHORT = 0.05  # tokens far shorter than the root of this are mostly noise, and stay short
 _TOKENS_AN_IMAGE = 256  # that the axes are learned from
@@ -34,17 +35,33 @@ def basis_in(arrays: Mapping[str, Shaped[np.ndarray, "..."]]) -> Basis:
     return Basis(*(arrays[name] for name in Basis._fields))
 
 
-def learn_basis(images: Iterable[tuple[Tokens, Float[np.ndarray, "pixel filter+3"]]]) -> Basis:
-    """From some images' tokens, and `filters.responses_at` of some of their pixels."""
+def _principal_axes(rows: Float[np.ndarray, "row channel"], count: int) -> Float[np.ndarray, "_ _"]:
+    centred = rows - rows.mean(axis=0)
+    return np.linalg.eigh(centred.T @ centred)[1][:, ::-1][:, :count]
+
+
+def learn_basis(
+    images: Iterable[tuple[Tokens, Float[np.ndarray, "pixel filter+3"]]],
+    of_noise: Tokens | None = None,
+) -> Basis:
+    """From some images' tokens, and `filters.responses_at` of some of their pixels.
+
+    A transformer's tokens `of_noise` differ mostly by their place in the frame. Their leading
+    axes are left out, or a label would teach its class at that place in every image.
+    """
     random, tokens, responses = np.random.default_rng(0), [], []
     for grid, found in images:
         places = tuple(random.integers(side, size=_TOKENS_AN_IMAGE) for side in grid.steps.shape)
         tokens.append(grid.values(places))
         responses.append(found[:, :-3])
     sample, found = np.concatenate(tokens, dtype=float), np.concatenate(responses, dtype=float)
-    centred = sample - sample.mean(axis=0)
-    variances, axes = (part[..., ::-1][..., :AXES] for part in np.linalg.eigh(centred.T @ centred))
-    length = np.sqrt(variances.sum() / len(sample)) + 1e-4 * np.abs(sample).mean() + 1e-12
+    place = np.zeros((sample.shape[1], 0))
+    if of_noise is not None:
+        place = _principal_axes(
+            of_noise.values().reshape(-1, len(place)).astype(float), _PLACE_AXES
+        )
+    axes = _principal_axes(sample - sample @ place @ place.T, AXES)
+    length = np.sqrt(np.var(sample @ axes, axis=0).sum()) + 1e-4 * np.abs(sample).mean() + 1e-12
     # The floor keeps the rounding noise in a grey image's colours from counting.
     typical = np.pad(filters.TYPICAL, (0, found.shape[1] - filters.COUNT), constant_values=0.01)
     spread = np.maximum(found.std(axis=0), 0.02 * typical)

@@ -13,7 +13,7 @@ from miml_jax.bags import NO_ANSWER, NO_CLASS
 from miml_jax.cost.online import LONGEST
 from miml_jax.errors import InputError
 from miml_jax.io.classes import MAX_CLASSES
-from miml_jax.io.images import LabelMap
+from miml_jax.io.images import LabelMap, rescale_labels
 from miml_jax.labelling.holds import Seat
 from miml_jax.labelling.knowledge import resized, revision
 from miml_jax.labelling.offers import MAX_SHEET, Offer, Reply, region_pixels, regions_checksum
@@ -21,6 +21,7 @@ from miml_jax.labelling.run import Labelling
 from miml_jax.labelling.session import Session
 from miml_jax.questions import KINDS, PIXEL_KINDS, RULES, About, Form, Question, check_kinds
 from miml_jax.questions.values import Strokes
+from miml_jax.questions.window import corner_and_sides
 from miml_jax.sources.pool import Pool
 from miml_jax.store.catalogue import Catalogue, relabel
 
@@ -135,7 +136,7 @@ def read_question(message: Any, pool: Pool, numbering: Numbering = ()) -> Questi
         if (sought := field(message, "sought", int)) < 0:
             raise InputError(f"There is no class {sought}.")
         return Question(kind, bag, renumbered(sought, numbering))
-    if about is About.INSTANCE:
+    if about in (About.INSTANCE, About.WINDOW):
         if (place := field(message, "place", list)) not in (points := pool.sampled[bag].tolist()):
             abort(409, "That point is not on offer any more.")
         return Question(kind, bag, points.index(place))
@@ -185,6 +186,12 @@ def read_labels(runs: Any, size: tuple[int, int], numbering: Numbering) -> Label
     return relabel(labels, numbering, NO_ANSWER)
 
 
+def window_of(pool: Pool, question: Question) -> tuple[int, ...]:
+    """Its top, left, height and width."""
+    place, size = pool.sampled[question.bag, question.region], pool.bags.sizes[question.bag]
+    return tuple(np.concatenate(corner_and_sides(place, size)).tolist())
+
+
 def read_reply(message: Any, question: Question, pool: Pool, numbering: Numbering) -> Reply:
     size = pool.images[question.bag].size
     if message.get("skip") is True:
@@ -193,8 +200,13 @@ def read_reply(message: Any, question: Question, pool: Pool, numbering: Numberin
         if message.get("label") == NO_CLASS:
             return NO_CLASS
         return read_strokes(field(message, "strokes", list), question.bag, size, numbering)
+    if RULES[question.kind].about is About.WINDOW:
+        size = window_of(pool, question)[2:]  # type: ignore[assignment]
     if form is Form.MASK:
-        return read_labels(field(message, "labels", dict), size, numbering)
+        labels = read_labels(field(message, "labels", dict), size, numbering)
+        return (
+            rescale_labels(labels, size) if RULES[question.kind].about is About.WINDOW else labels
+        )
     return renumbered(field(message, "label", int), numbering)
 
 
@@ -250,6 +262,9 @@ def show_offer(labelling: Labelling, offered: Offer) -> dict[str, Any]:
             "sought": region,
             "others": [show_image(labelling.pool, b) for b in offered.others],
         }
+    if about is About.WINDOW:
+        shown |= _show_point(labelling.pool, offered.question)
+        shown["window"] = window_of(labelling.pool, offered.question)
     if offered.undone is not None:
         shown["undone"] = to_runs(resized(offered.undone, offered.undone.size))
     return shown | {"parts": [to_runs(parts) for parts in offered.parts]}

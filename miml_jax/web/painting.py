@@ -84,7 +84,8 @@ def add_routes(app: Flask, session: Session) -> None:
         ):
             raise InputError("The image has no such tile.")
         strokes = read_layer(message.get("strokes"), pool.images[bag].size, numbering)
-        labels = to_runs(preview.mask(now, bag, strokes, tile and tuple(tile)))
+        person = field(message, "person", str, type(None)) or session.last_person()
+        labels = to_runs(preview.mask(now, bag, strokes, tile and tuple(tile), person))
         return {
             "labels": labels,
             "detail": sizes.detail,

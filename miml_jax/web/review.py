@@ -1,5 +1,6 @@
 """The routes for looking after a run: its classes, and the history of its answers."""
 
+from collections import Counter
 from typing import Any
 
 from flask import Flask, Response, abort, request
@@ -9,7 +10,7 @@ from miml_jax.io.names import fold
 from miml_jax.labelling.knowledge import in_effect
 from miml_jax.labelling.offers import jpeg
 from miml_jax.labelling.replay import answer_image
-from miml_jax.labelling.review import answer_doubts
+from miml_jax.labelling.review import answer_doubts, error_rates
 from miml_jax.labelling.session import Session
 from miml_jax.store.answers import Answer
 from miml_jax.store.catalogue import CHANGES, Catalogue
@@ -73,7 +74,10 @@ def add_routes(app: Flask, session: Session) -> None:
             | {"replaced": answer.key in current.history and answer.key not in standing}
             for answer in reversed(answers)
         ]
-        return show_classes(catalogue) | {"answers": rows}
+        rates = error_rates(current)
+        counts = Counter(answer.person for answer in current.history.values() if not answer.undone)
+        people = [{"person": k, "answers": n, "wrong": rates[k]} for k, n in counts.items()]
+        return show_classes(catalogue) | {"answers": rows, "people": people}
 
     @app.post("/api/history")
     def set_undone() -> Any:

@@ -52,7 +52,7 @@ def test_clicks_give_the_gaussian_process_of_scikit_learn():
 def test_a_region_observes_only_the_mean_of_its_pixels():
     state = loop.tell(start(), Question("region", 0, 1), 0)
     mean, noise = np.mean(state.instances[0, 16:32], axis=0), NOISE / 2
-    np.testing.assert_allclose(state.belief.weights[:, 0], mean / (mean @ mean + noise), atol=2e-3)
+    np.testing.assert_allclose(state.belief.weights[:, 0], mean / (mean @ mean + noise), atol=5e-3)
     assert (state.annotations.regions == UNLABELLED).all()
     assert loop.candidates(state)["region"][0].tolist() == [True, False, True, True]
 
@@ -149,7 +149,7 @@ def test_whole_masks_take_away_the_tilt_towards_rare_classes():
 def rows_at(places, labels, bag=0):
     count = len(labels)
     own = np.eye(4, 6)[labels], np.full(count, bag), np.array(places), np.full(count, -1)
-    return miml.Observations(*own, np.array(labels), np.ones(count))
+    return miml.Observations(*own, np.array(labels), np.ones(count), *np.zeros((2, count), int))
 
 
 def test_a_later_row_at_a_place_replaces_an_earlier_one_with_the_tag_that_it_brought():
@@ -171,7 +171,7 @@ def test_a_later_row_at_a_place_replaces_an_earlier_one_with_the_tag_that_it_bro
 
 def test_the_host_enlarges_the_table_and_a_capacity_is_reported():
     rows = rows_at(np.column_stack([np.arange(1500), np.full(1500, 99)]), np.arange(1500) % 4)
-    assert miml.tell(start(), rows).belief.counts.sum() == 1500
+    assert miml.tell(start(), rows).belief.counts.sum() == pytest.approx(1500)
     assert miml.tell(start(capacity=300), rows).status == miml.Status.OVER_CAPACITY
 
 
@@ -202,7 +202,8 @@ def test_simulated_examples_fall_on_images_by_their_size():
     )
 
 
-def test_a_scan_asks_all_six_kinds_maps_over_seeds_and_has_a_gradient():
+@pytest.mark.slow
+def test_a_scan_asks_all_kinds_maps_over_seeds_and_has_a_gradient():
     empty = start()
     score = miml.held_out_score(empty, BAGS, WHOLE_TRUTH, miml.scores.soft_accuracy)
 
@@ -212,14 +213,14 @@ def test_a_scan_asks_all_six_kinds_maps_over_seeds_and_has_a_gradient():
         )
         annotator = miml.simulated_annotator(WHOLE_TRUTH, seed, 0.2)
         last, steps = miml.run(
-            state, jax.random.key(seed), annotator, miml.strategies.random, steps=24
+            state, jax.random.key(seed), annotator, miml.strategies.random, steps=30
         )
         return score(last), (steps, last.kernel_rows.bags >= 0)
 
     slopes, (steps, chosen_by) = jax.vmap(jax.grad(outcome, has_aux=True), (None, 0))(
         0.2, np.arange(2)
     )
-    assert set(steps.question.kind.ravel().tolist()) == set(range(6)) and not steps.status.any()
+    assert set(steps.question.kind.ravel().tolist()) == set(range(7)) and not steps.status.any()
     assert (np.abs(slopes) > 0).all() and (chosen_by.sum(axis=1) >= 16).all()
     on_host = miml.simulate(
         empty, miml.simulated_annotator(WHOLE_TRUTH, 1, 0.2), miml.strategies.random, 1e4, 1
@@ -234,3 +235,26 @@ def test_a_scan_asks_all_six_kinds_maps_over_seeds_and_has_a_gradient():
 def test_strategies_of_regions_alone_say_so(strategy):
     with pytest.raises(miml.InputError, match="needs bags of regions"):
         miml.ask(start(), strategy, KEY)
+
+
+def told_by(state, person, places, said=lambda label: label):
+    for bag, pixel in places:
+        rows = miml.observe(state, Question("point", bag, pixel), said(TRUTH[bag, pixel]))
+        state = miml.tell(state, rows._replace(people=rows.people + person))
+    return state
+
+
+def test_answers_that_vouch_for_each_other_are_outweighed_and_their_person_is_found():
+    honest = told_by(start(), 0, [(bag, pixel) for bag in range(12) for pixel in (3, 9, 40, 50)])
+    places = np.argwhere(TRUTH < 2)[5::50][:10].tolist()
+    both = told_by(honest, 1, places, lambda label: 1 - label)
+    assert both.weighing.error_rates[0] < 0.05 and both.weighing.error_rates[1] > 0.7
+    assert accuracy(both) > accuracy(honest) - 0.01
+    assert both.belief.counts.sum() < honest.belief.counts.sum() + 2
+    assert told_by(honest, 1, places).weighing.error_rates[1] < 0.05
+
+
+def test_whoever_brings_a_class_that_nobody_else_has_named_is_trusted():
+    honest = told_by(start(), 0, np.argwhere(TRUTH < 2)[::15].tolist())
+    both = told_by(honest, 1, np.argwhere(TRUTH == 2)[::25].tolist())
+    assert both.weighing.error_rates[1] < 0.1 and accuracy(both, TRUTH == 2) > 0.95

@@ -85,6 +85,7 @@ def test_vmap_over_seeds_prices_and_settings_matches_single_runs():
         assert asked(miml.take(together, index)) == asked(one(*(x.item() for x in case)))
 
 
+@pytest.mark.slow
 def test_runs_spread_over_devices():
     program = """
 import jax, numpy as np
@@ -182,6 +183,7 @@ def test_a_run_ends_when_its_capacity_is_full():
 
 
 @pytest.mark.parametrize("strategy", [strategies.margin, partial(miml.paper_voi, risk=1e4)])
+@pytest.mark.slow
 def test_the_svm_drives_the_loop(state, strategy):
     learner, kinds = miml.SVM(rounds=1), ["region"]
     first = miml.start(BAGS, state.annotations, learner=learner, capacity=16)

@@ -52,6 +52,7 @@ def test_the_map_truncates_and_its_gradient_follows_the_subspace():
     check(gram, {"gamma": 0.05}, tolerance=0.01)
 
 
+@pytest.mark.slow
 def test_scores_and_log_probabilities_along_a_run():
     def along(p):
         steps = run(p, jax.random.key(0))

@@ -93,6 +93,7 @@ def test_other_data_or_settings_are_another_fit():
     assert len({mtml_schedule.fingerprint("mtml", *each) for each in inputs * 2}) == 3
 
 
+@pytest.mark.slow
 def test_two_processes_give_the_same_model(fit, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"--coordinator=127.0.0.1:{free.getsockname()[1]}"

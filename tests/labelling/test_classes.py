@@ -32,6 +32,7 @@ def change(miml, scenes):
     return lambda *flags: miml("classes", "--run", scenes / "run", *flags)
 
 
+@pytest.mark.slow
 def test_changes_by_command_reach_the_masks_and_can_be_taken_back(scenes, miml, change):
     mask = read_png(scenes / "masks" / "scene_003.png")  # sky, grass, tree and sheep
     with opened(scenes) as session:

@@ -83,6 +83,7 @@ def test_a_new_folder_starts_with_a_few_images_and_ends_as_if_it_had_waited(fold
         )
 
 
+@pytest.mark.slow
 def test_a_large_folder_is_seen_through_a_moving_window_and_exported_whole(folder, monkeypatch):
     for name, value in {"MOST": 8, "_SPARE": 2, "ANSWERS_A_WINDOW": 3}.items():
         monkeypatch.setattr(folders, name, value)

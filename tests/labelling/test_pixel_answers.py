@@ -14,6 +14,7 @@ from miml_jax.labelling.preview import MaskPreview
 from miml_jax.labelling.progress import progress
 from miml_jax.labelling.simulated import Protocol, SimulatedPerson
 from miml_jax.questions import PIXEL_KINDS, Question, example, fix, segmentation
+from miml_jax.questions.strokes import straight
 from miml_jax.questions.truth import Masks
 from miml_jax.questions.values import Strokes
 from miml_jax.sources.truth import read_truth
@@ -122,7 +123,7 @@ def test_a_simulated_stroke_is_short_unbroken_and_within_its_class(seed, angle):
     random = np.random.default_rng(seed)
     mask = random.integers(2, size=(4, 4)).repeat(15, 0).repeat(15, 1)
     place = random.integers(60, size=2)
-    stroke = fix.stroke_through(mask, place, angle)
+    stroke = straight(mask, place, angle)
     apart = np.abs(stroke[:, None] - stroke).max(axis=-1)
     assert place.tolist() in stroke.tolist() and (mask[tuple(stroke.T)] == mask[tuple(place)]).all()
     assert np.linalg.norm(np.ptp(stroke, axis=0)) <= 40 and len(stroke) <= 40
@@ -133,7 +134,7 @@ def person_with(masks, predicted=None, **faults):
     counts = np.array([np.bincount(mask[mask >= 0], minlength=3) for mask in masks])
     places = np.tile(np.argwhere(np.ones(masks[0].shape)), (len(masks), 1, 1))
     random = np.random.default_rng(0)
-    return Masks(masks.__getitem__, counts, places, predicted, random, **faults)
+    return Masks(masks.__getitem__, counts, places, predicted, None, random, **faults)
 
 
 def test_an_example_that_no_sampled_pixel_shows_is_drawn_evenly_from_the_masks():

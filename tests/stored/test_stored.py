@@ -146,3 +146,13 @@ def test_a_check_and_a_pool_record_say_what_they_did():
     assert [(point.place, point.label) for point in check.points] == [((5, 7), 1), ((9, 2), -2)]
     assert (check.seed, check.target, check.calibration) == (4, (0.8, 1), (0.6, 0.02, 2))
     assert pool == (Path("images"), ["scene_000.png"], None)
+
+
+def test_a_window_and_a_second_look_say_what_they_did(tmp_path):
+    run = shutil.copytree(FIRST.parent / "3/answers", tmp_path / "run")
+    with closing(Store(run)) as store:
+        [answer] = store.answers()
+    labels = drawn([answer], (120, 160))
+    assert answer.kind == "window" and (labels[30:54, 40:64] == np.arange(24) // 12).all()
+    assert np.sum(labels >= 0) == 24**2
+    assert [(point.label, point.look) for point in load_check(run).points] == [(1, 0), (0, 1)]

@@ -1,6 +1,7 @@
 """Drawing in an image: tools, zoom, touch, the mask that follows, drafts, and undo."""
 
 import numpy as np
+import pytest
 from PIL import Image
 
 from miml_jax.bags import NO_ANSWER, UNLABELLED
@@ -15,6 +16,7 @@ from tests.web.pages import SIZE, answers, expect, pixels, serving
 SKY, GRASS = NAMES.index("sky"), NAMES.index("grass")
 
 
+@pytest.mark.slow
 def test_thin_things_in_a_large_photo_keep_their_width(scenes, visit):
     size, path = (3000, 4000), scenes / "images" / "scene_000.png"
     Image.open(path).resize(size[::-1]).save(path.with_suffix(".jpg"))
@@ -72,6 +74,7 @@ def test_the_mask_follows_strokes_which_alone_are_the_persons(ann, scenes):
     assert GRASS not in left and (left == 4).sum() == 200 and (left[10:20, 100:120] == 4).all()
 
 
+@pytest.mark.slow
 def test_what_a_person_cannot_tell_is_left_to_the_model(ann, address, scenes):
     ann.open_image("scene_003.png")
     for key, row in (("1", 3), ("2", 116)):
@@ -158,3 +161,22 @@ def test_a_draft_survives_and_undo_shows_what_it_takes(ann, scenes):
     ann.press(*["Control+z"] * 5)
     expect(ann["#work"]).to_have_attribute("data-kind", "tag")  # though only fixes are asked for
     assert answers(scenes) == []
+
+
+def test_a_window_is_shown_close_up_and_only_its_square_is_stored(ann, scenes):
+    with ann.page.expect_response("**/api/question") as turn:
+        ann.ask_for("window")
+    top, left, height, width = turn.value.json()["question"]["window"]
+    ann.wait_for_mask()
+    assert ann["#picture"].bounding_box()["width"] > 2 * ann["#frame"].bounding_box()["width"]
+    ann.set_size(3)
+    ann.press("2")
+    ann.drag((top + 5, left + 5), (top + 5, left + 15))
+    ann.wait_for_mask()
+    ann.press("Enter")
+    [answer] = answers(scenes)
+    stored = pixels(answer, 1)
+    assert answer.kind == "window" and len(stored) == height * width
+    assert stored.min(axis=0).tolist() == [top, left]
+    ann.press("ArrowLeft")
+    assert ann["#work"].get_attribute("data-kind") == "window" and ann.strokes() == 1

@@ -6,9 +6,11 @@ import sys
 from urllib.parse import urlsplit
 
 import numpy as np
+import pytest
 
 from miml_jax.labelling import holds
 from miml_jax.labelling.knowledge import drawn
+from miml_jax.labelling.offers import answer_to
 from miml_jax.questions import Question
 from tests.sessions import (
     NAMES,
@@ -20,6 +22,7 @@ from tests.sessions import (
 from tests.web.pages import SIZE, answers, expect, serving
 
 
+@pytest.mark.slow
 def test_a_killed_server_costs_no_work_and_deals_no_question_twice(scenes, visit):
     def start(*flags):
         command = [sys.executable, "-m", "miml_jax", "annotate", f"--run={scenes / 'run'}", *flags]
@@ -140,6 +143,7 @@ def test_a_team_reviews_answers_and_mends_its_classes(scenes, visit):
         dee.click("#show-history")
         expect(dee["#history article"]).to_have_count(24)
         expect(dee["#history article"].first).to_contain_text("Eve")
+        assert not dee["#history-people p"].count()  # one slip names nobody
         dee.page.wait_for_function("() => document.querySelector('#history img').naturalWidth")
         dee.page.select_option("#history-person", "dee")
         dee.page.click("#take-back")
@@ -171,3 +175,25 @@ def test_a_team_reviews_answers_and_mends_its_classes(scenes, visit):
         dee.press("Escape")
         expect(dee["#choice2 kbd"]).to_have_text("3")
         assert np.array_equal(drawn(answers(scenes)[-1:], SIZE), np.maximum(before - 1, 0))
+
+
+def test_whoever_swaps_two_classes_comes_first_in_the_history_and_is_named(scenes, visit):
+    sky, grass = NAMES.index("sky"), NAMES.index("grass")
+    with opened(scenes) as session:
+        pool, points = session.pool, []
+        for bag, image in enumerate(pool.images):
+            labels = read_png(scenes / "masks" / image.names[0])[*pool.points(bag)[:24].T]
+            points += [(bag, at, int(x)) for at, x in enumerate(labels) if x in (sky, grass)]
+        for turn, (bag, at, label) in enumerate(points[:: len(points) // 46][:46]):
+            person, label = ("Eve", sky + grass - label) if turn >= 40 else ("Dee", label)
+            answer = answer_to(
+                session.current, Question("point", bag, at), label, str(turn), person
+            )
+            session.store.add([answer])
+    with serving(scenes) as address:
+        dee = visit(address, "Dee")
+        dee.click("#show-history")
+        expect(dee["#history-people p"]).to_contain_text(["of the answers from Eve seem wrong"])
+        assert all("Eve" in text for text in dee["#history article"].all_inner_texts()[:6])
+        dee.page.click("#history-people button")
+        expect(dee["#take-back"]).to_have_text("Take back these 6")

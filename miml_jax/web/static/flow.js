@@ -49,7 +49,7 @@ function note(turn) {
 async function showTurn(turn) {
   if (location.hash) window.history.pushState(null, "", location.pathname);
   await present(turn).catch(() => present({ question: null, waiting: "unreadable" }));
-  if (editor) lasting.set("wish", { kind: question.kind, picture: question.picture });
+  if (editor) lasting.set("wish", { kind: question.kind, picture: question.picture, place: question.place });
   showView("questions");
 }
 
@@ -80,8 +80,8 @@ const checking = (step, more) => insist(`/api/check/${step}`, { ...team.seat(), 
 
 // A check's answers are no part of the questions' time or of their undo.
 async function answerCheck(label) {
-  const { picture, place, number, weight, seed } = question;
-  const message = { ...team.seat(), key: newId(), picture, place, number, weight, seed, label, seconds: clock.taskSeconds() };
+  const { picture, place, number, weight, seed, look } = question;
+  const message = { ...team.seat(), key: newId(), picture, place, number, weight, seed, look, label, seconds: clock.taskSeconds() };
   return deliver(`outbox/${message.key}`, { path: "/api/check/answer", message }).then(showCheck, (error) => route().then(() => toast(error.message)));
 }
 
@@ -148,7 +148,7 @@ async function answer(reply, path = "/api/answer") {
 }
 
 const confirmMask = () =>
-  answer({ kind: MASK, mask: editor.mask.toRuns(), strokes: editor.strokeRuns() }, "/api/painting");
+  answer({ kind: question.window ? question.kind : MASK, mask: editor.mask.toRuns(), strokes: editor.strokeRuns() }, "/api/painting");
 
 function saveStrokes() {
   const strokes = editor.strokeRuns();
@@ -162,7 +162,7 @@ export function choices() {
   if (editor?.isDrawingPolygon) return [["Close the polygon", () => editor.finish()], ["Drop the polygon", () => editor.drop()]];
   if (editor && !picker.isTyping()) {
     const [drawn, seen] = [editor.draft.strokes.length > 0, Boolean(editor.mask.labels)];
-    if (viewOf(question).by !== "strokes") return [["Confirm this mask", seen && confirmMask], ["Save only my strokes", drawn && saveStrokes]];
+    if (viewOf(question).by !== "strokes") return [[question.window ? "Confirm the square" : "Confirm this mask", seen && confirmMask], ["Save only my strokes", drawn && saveStrokes]];
     const first = drawn ? ["Save these strokes", saveStrokes] : ["The mask is right", seen && (() => answer({ label: NO_CLASS }))];
     return [first, ["Confirm the whole mask", seen && confirmMask]];
   }

@@ -13,6 +13,9 @@ const ORDERS = {
   oldest: (a, b) => b.age - a.age,
 };
 
+const OFTEN = 0.3; // wrong, from which a person is named
+const ENOUGH = 5; // answers of theirs
+
 const pictures = new Map();
 let answers = [];
 let ids = [];
@@ -72,12 +75,26 @@ function show(listed, keepPlace) {
   return cards.show(listed, keepPlace);
 }
 
+// Each with a button that lists their answers, which can then be taken back together.
+function nameTheUnreliable(people) {
+  const lines = people.filter((one) => one.wrong >= OFTEN && one.answers >= ENOUGH).map((one) => {
+    const onclick = () => {
+      byId("history-person").value = fold(whoGave(one));
+      show(chosen(), false);
+    };
+    const words = `About ${10 * Math.round(10 * one.wrong)}% of the answers from ${whoGave(one)} seem wrong beside the others, so they count for less. `;
+    return make("p", {}, words, make("button", { onclick }, "Show them"));
+  });
+  byId("history-people").replaceChildren(...lines);
+}
+
 export async function fill(keepPlace) {
   const reply = await insist("/api/history");
   classes.update(reply);
   [answers, ids] = [reply.answers.map((answer, age) => ({ ...answer, age })), reply.class_ids];
   setOptions(byId("history-person"), [...new Map(answers.map((answer) => [fold(whoGave(answer)), whoGave(answer)]))]);
   setOptions(byId("history-class"), classes.list.map(({ name }, label) => [label, name]));
+  nameTheUnreliable(reply.people);
   const fresh = new Map(answers.map((answer) => [answer.key, answer]));
   const kept = keepPlace && cards.items.map(({ key }) => fresh.get(key)).filter(Boolean);
   return show(kept.length ? kept : chosen(), kept.length);

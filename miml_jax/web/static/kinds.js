@@ -28,6 +28,10 @@ export const VIEWS = {
     by: "mask", noun: "a mask", only: "whole images only",
     words: ({ correction }) => [correction ? "Correct this mask" : "Label the whole image", "Pick a class and draw. The mask follows your strokes."],
   },
+  window: {
+    by: "mask", noun: "a window", only: "windows only",
+    words: () => ["Label the square", "Pick a class and draw until all in the square is right. The rest is not stored."],
+  },
 };
 
 export const KINDS = Object.keys(VIEWS);

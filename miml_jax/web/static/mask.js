@@ -5,6 +5,7 @@ import * as classes from "./classes.js";
 import { byId } from "./dom.js";
 import { fromRuns, resized, rowOf, toRuns } from "./labels.js";
 import * as stage from "./stage.js";
+import * as team from "./team.js";
 
 const RETRY_MS = 2000;
 const REST_MS = 300; // before the details, in which the next stroke may come
@@ -64,7 +65,7 @@ export class Mask {
   }
 
   async #fetch(tile) {
-    const reply = await call("/api/mask", { picture: this.picture, strokes: this.#strokes, tile, ...classes.numbering() });
+    const reply = await call("/api/mask", { picture: this.picture, strokes: this.#strokes, tile, person: team.person, ...classes.numbering() });
     return { ...reply, map: fromRuns(classes.runsToIds(reply.labels, reply.class_ids)) };
   }
 

@@ -93,7 +93,7 @@ function otherPoints({ beside, guess }, closeUps) {
 // Nothing on the screen changes until all that the next question needs has come.
 export async function present({ question: next, class_ids: ids, waiting }) {
   const asked = next && withIds(next, ids);
-  const points = asked?.place ? [asked, ...asked.beside] : [];
+  const points = asked?.beside ? [asked, ...asked.beside] : [];
   const [photo, given, closeUp, ...closeUps] = await persevere((signal) =>
     Promise.all([
       asked && loadImage(`/photo/${asked.picture}`, signal),
@@ -124,7 +124,13 @@ export async function present({ question: next, class_ids: ids, waiting }) {
 
   const outline = asked?.outline && spotlight(asked);
   stage.peek(false);
-  stage.show(asked && { ...asked, photo }, () => (asked.place ? stage.cross(asked.place) : (outline ?? editor)?.draw()), Boolean(editor));
+  const drawMarks = () => {
+    if (closeUp) stage.cross(asked.place);
+    else (outline ?? editor)?.draw();
+    if (asked.window) stage.dimAround(asked.window);
+  };
+  stage.show(asked && { ...asked, photo }, drawMarks, Boolean(editor) && !asked.window);
+  if (asked?.window) stage.closeIn(asked.window);
   const likeliest = classes.list.map(({ id }) => id).sort((a, b) => asked?.chances[b] - asked?.chances[a])[0];
   picker.ask(asked, asked?.sought ?? (editor ? likeliest : (asked?.guess ?? null)));
   shownAt = performance.now();

@@ -6,6 +6,7 @@ import { byId } from "./dom.js";
 const MARGIN = 12;
 const TILE = 512;
 const TILES_KEPT = 120;
+const IN_VIEW = 0.7; // the share of the frame that a box fills after closing in
 const CLOSEST = 48; // screen pixels for one of the image's
 
 export const frame = byId("frame");
@@ -16,6 +17,7 @@ const tiles = new Map();
 let shown = null; // {picture, size, photo}
 let marks = null;
 let fitted = true;
+let focused = null; // a box to close in on, as soon as the frame has a size
 let peeking = false;
 let queued = false;
 
@@ -30,6 +32,12 @@ function settle() {
   Object.assign(view, { width: frame.clientWidth, height: frame.clientHeight });
   if (!shown) return;
   if (fitted) view.scale = fittingScale();
+  else if (focused && view.width) {
+    const [top, left, height, width] = focused;
+    const scale = Math.max(fittingScale(), IN_VIEW * Math.min(view.width / width, view.height / height));
+    Object.assign(view, { scale, left: view.width / 2 - scale * (left + width / 2), top: view.height / 2 - scale * (top + height / 2) });
+    focused = null;
+  }
   const place = (at, room, length) =>
     fitted ? (room - length) / 2 : Math.min(Math.max(at, room / 2 - length), room / 2);
   view.left = place(view.left, view.width, shown.size[1] * view.scale);
@@ -42,7 +50,7 @@ function settle() {
 
 export function show(image, drawMarks = marks, keepZoom = false) {
   fitted ||= !keepZoom || image?.picture !== shown?.picture;
-  [shown, marks] = [image, drawMarks];
+  [shown, marks, focused] = [image, drawMarks, null];
   settle();
   draw();
 }
@@ -63,6 +71,12 @@ export function pan(across, down) {
 
 export function fit() {
   fitted = true;
+  settle();
+}
+
+// A box is its top, left, height and width. Some of its surroundings stay in view.
+export function closeIn(box) {
+  [focused, fitted] = [box, false];
   settle();
 }
 
@@ -89,6 +103,16 @@ export function line(path, colour = "#ffd74a", width = 2) {
     Object.assign(context, { strokeStyle, lineWidth, lineJoin: "round", lineCap: "round" });
     context.stroke(path);
   }
+}
+
+export function dimAround([top, left, height, width]) {
+  const [square, rest] = [new Path2D(), new Path2D()];
+  square.rect(...toScreen([left, top]), width * view.scale, height * view.scale);
+  rest.rect(0, 0, view.width, view.height);
+  rest.addPath(square);
+  context.fillStyle = "#14161b80";
+  context.fill(rest, "evenodd");
+  line(square);
 }
 
 // A cross that leaves bare the pixel that it points at.

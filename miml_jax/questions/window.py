@@ -1,0 +1,89 @@
+"""Label every pixel in a square around a marked one: a mask at a price that risks little."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from miml_jax.bags import Annotations
+from miml_jax.numerics.arrays import Array
+from miml_jax.pixels import PixelBags
+from miml_jax.questions import point, segmentation
+from miml_jax.questions.kind import About, Form, Marking, Rules
+from miml_jax.questions.observations import Known, Observations, label_rows, only
+from miml_jax.questions.outlook import PoolOutlook, Sight, behind
+from miml_jax.questions.truth import Annotator, Masks, said_at
+from miml_jax.questions.values import Question
+
+MARKING = Marking(most=48, weight=0.25)
+_CLICKS, _CLICKS_BY_FILTERS = 1.5, 11.0  # that a window is worth
+_PARTS, _LEAST, _MOST = 6, 24, 112  # a side is this part of the image's, within these pixels
+
+
+def corner_and_sides(
+    place: Int[Array, "*batch 2"], size: Int[Array, "*batch 2"]
+) -> tuple[Any, Any]:
+    """The window lies around `place`, as far as the image lets it. It takes NumPy or JAX."""
+    side = (size.sum(axis=-1, keepdims=True) // (2 * _PARTS)).clip(_LEAST, _MOST)
+    sides = size.clip(max=side)
+    return (place - sides // 2).clip(0, size - sides), sides
+
+
+def box_around(place: Int[np.ndarray, "2"], size: tuple[int, ...]) -> tuple[slice, ...]:
+    corner, sides = corner_and_sides(place, np.array(size))
+    return tuple(map(slice, corner.tolist(), (corner + sides).tolist()))
+
+
+def _inside(bags: PixelBags, bag: Array, pixel: Array) -> Bool[Array, "*batch pixel"]:
+    places = jnp.asarray(bags.places)
+    corner, sides = corner_and_sides(places[bag, pixel], jnp.asarray(bags.sizes)[bag])
+    offsets = places[bag] - corner[..., None, :]
+    return ((offsets >= 0) & (offsets < sides[..., None, :])).all(axis=-1)
+
+
+def observe(bags: PixelBags, known: Known, question: Question, answer: Array) -> Observations:
+    """Labels outside the window are left out. The few inside share its weight, up to a click."""
+    inside = _inside(bags, *question[1:])
+    weight = jnp.minimum(MARKING.most * MARKING.weight / inside.sum(), 1.0)
+    rows = label_rows(
+        bags, known.annotations, question.bag, jnp.arange(len(answer)), answer, weight
+    )
+    return only(rows, inside)
+
+
+def gain(pool: PoolOutlook) -> Float[Array, "bag pixel"]:
+    """Its centre stands for half of it, and the other sampled pixels in it for the rest.
+
+    Its pixels share their tokens, so they say more than one only as far as the filters count.
+    """
+    inside, own = _inside(pool.bags, *pool.drawn), pool.exactly.gain()
+    around = jnp.mean(pool.gains[pool.drawn[0]], axis=1, where=inside)
+    clicks = _CLICKS + _CLICKS_BY_FILTERS * pool.filter_share
+    return behind(pool.gains).at[pool.drawn].max(clicks * jnp.sqrt(own * around + 1e-30))
+
+
+def simulate(annotator: Annotator, annotations: Annotations, question: Question, _: Any) -> Array:
+    return said_at(annotator.drawn, question.bag)
+
+
+def draw(masks: Masks, question: Question, sampled: Any) -> Int[np.ndarray, "height width"]:
+    mask = masks.read(question.bag)
+    box = box_around(masks.places[question.bag, question.region], mask.shape)
+    return segmentation.drawn_in_time(mask[box], masks)
+
+
+RULES = Rules(
+    name="window",
+    seconds=15.0,
+    about=About.WINDOW,
+    form=Form.MASK,
+    sight=Sight.POOL,
+    candidates=point.candidates,
+    observe=observe,
+    gain=gain,
+    guess=segmentation.guess,
+    simulate=simulate,
+    draw=draw,
+    marking=MARKING,
+)
