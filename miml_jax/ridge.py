@@ -204,10 +204,19 @@ class Sums(NamedTuple):
     void_rate: Scalar
 
 
-def crowding_of(counts: Float[Array, "outputs"]) -> Float[Array, "outputs"]:
+def _crowding(counts: Float[Array, "outputs"]) -> Float[Array, "outputs"]:
     """`noise / base = √(the class's count / a typical count)`, so that rare classes count."""
     typical = jnp.maximum(counts.sum(), 1) / jnp.maximum(jnp.sum(counts > 0), 1)
     return jnp.sqrt(jnp.maximum(counts, 1) / typical)
+
+
+def label_precisions(
+    labels: Labels, tags: Shaped[Array, "outputs"], noise: Scalar
+) -> tuple[Float[Array, "label"], Float[Array, "outputs"]]:
+    """One over each label's noise, beside so many `tags`; and each class's count of labels."""
+    targets, weights = jax.nn.one_hot(labels.classes, len(tags)), labels.weights * labels.trust
+    counts = matmul(weights, targets)
+    return weights * matmul(targets, 1 / (noise * _crowding(counts + tags))), counts
 
 
 @jax.jit
@@ -217,9 +226,8 @@ def summed_labels(
     means, tags = labels.means, open_tags(annotations, mask)[0].sum(axis=0)
     targets = jax.nn.one_hot(labels.classes, len(tags))
 
-    own = matmul(labels.weights * labels.trust, targets)
-    crowding = crowding_of(own + tags)
-    weighted = means.T * labels.weights * labels.trust * matmul(targets, 1 / (noise * crowding))
+    precisions, own = label_precisions(labels, tags, noise)
+    weighted, crowding = means.T * precisions, _crowding(own + tags)
 
     asked = labels.weights * (labels.classes != UNLABELLED)
     is_void = jnp.where(labels.classes == NO_ANSWER, 1.0, 1 - labels.trust)

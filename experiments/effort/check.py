@@ -87,10 +87,8 @@ def _checks(
             lambda own: quality.estimate(key, some, *so_far(own), quality.AT_ANY_TIME).mean_iou.low,
             history[_FIRST_LOOK::every] if every else history[:0],
         )
-        found, scale = (
-            quality.estimate(key, judged, *so_far(looks)),
-            quality.calibration(*so_far(looks))[0],
-        )
+        found = quality.estimate(key, judged, *so_far(looks))
+        scale = quality.calibration(*so_far(looks))[0]
         return Outcome(found, scale, looks.sum() / POINTS - 1, bounds.max(initial=0))
 
     some = take(judged, slice(None, None, 1 + len(truth) // 20_000))

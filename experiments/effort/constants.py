@@ -19,7 +19,7 @@ VALUES: dict[str, tuple[Any, ...]] = {
     "rank": (256, 512),
     "noise": (0.1, 0.4),
     "guessed_labels": (0.0, 600.0),
-    "tilt": (0.0, 0.5),
+    "tilt": (0.0, 0.25),
     "softness": (0.4, 1.0),
     "rarity": (0.5, 1.5),
     "focus": (0.5, 2.0),

@@ -39,10 +39,8 @@ class _Fixed(Prices):
 def _run(data: str, kinds: str, arm: str, seed: int, times: list[float]) -> dict[str, Any]:
     source, _, pool, truth, test = protocol.problem(data, tuning=True)
     assert truth.sampled.outlines is not None
-    true, current = (
-        np.asarray(truth.sampled.outlines.mask_seconds),
-        labelling_of(pool, source.classes),
-    )
+    true = np.asarray(truth.sampled.outlines.mask_seconds)
+    current = labelling_of(pool, source.classes)
     # `voi` draws nothing at random, and a mask is answered one way, so a seed hides some images.
     hidden = np.random.default_rng(seed).random((len(true), 1)) < 0.3 * (kinds == "masks")
     shown = truth.sampled._replace(regions=np.where(hidden, UNLABELLED, truth.sampled.regions))

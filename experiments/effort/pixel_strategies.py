@@ -7,6 +7,7 @@ in one run on held-out pool images.
 from typing import Any
 
 import numpy as np
+from absl import flags
 from matplotlib.figure import Figure
 
 from experiments.helpers import common
@@ -14,7 +15,9 @@ from experiments.helpers import pixel_protocol as protocol
 from experiments.helpers.pixel_protocol import Trial
 from miml_jax.questions import PIXEL_KINDS
 
-BASELINES = ("random", "margin", "balanced-margin", "herding")
+BASELINES = flags.DEFINE_list(
+    "baselines", ["random", "margin", "balanced-margin", "herding"], "Strategies beside `voi`."
+)
 
 
 def best_kind(data: str, strategy: str) -> str:
@@ -29,7 +32,7 @@ def best_kind(data: str, strategy: str) -> str:
 
 
 def trials(data: str) -> dict[str, Trial]:
-    kinds = {strategy: best_kind(data, strategy) for strategy in ("voi", *BASELINES)}
+    kinds = {strategy: best_kind(data, strategy) for strategy in ("voi", *BASELINES.value)}
     found = {"voi": Trial(data, hand=True)}
     for strategy, kind in kinds.items():
         own = ("example", kind) if kind == "fix" else (kind,)
@@ -51,8 +54,10 @@ def experiment() -> None:
             rows.setdefault(name, {})[data] = common.mean_and_error(areas[name]) + kind
             style = "k-" if name == "voi" else "--" if kind else ":"
             axes.plot(protocol.times(), curves.mean(axis=0), style, label=name)
-        lead = areas.pop("voi") - max(areas.values(), key=np.mean)
-        rows.setdefault("voi less the best other", {})[data] = common.mean_and_error(lead)
+        whole, single = areas.pop("voi"), areas.pop("voi, one kind")
+        others = {"its one kind": single, "the best baseline": max(areas.values(), key=np.mean)}
+        for name, other in others.items():
+            rows.setdefault(f"voi less {name}", {})[data] = common.mean_and_error(whole - other)
         axes.set(title=data, xlabel="simulated seconds", ylabel="mean IoU")
     figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)
     common.write_table("pixel_strategies", [{"area": name} | row for name, row in rows.items()])

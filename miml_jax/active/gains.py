@@ -17,7 +17,7 @@ from miml_jax.active.beliefs import pool_beliefs, region_beliefs
 from miml_jax.active.method import Constants
 from miml_jax.active.risk import Risk
 from miml_jax.active.state import State
-from miml_jax.active.tag_lift import tag_lift
+from miml_jax.active.tag_lift import novelty, tag_lift
 from miml_jax.bags import NO_ANSWER, UNKNOWN, UNLABELLED, take
 from miml_jax.numerics.arrays import Array, einsum, map_blocks, matmul, normalise
 from miml_jax.pixels import PixelBags
@@ -35,6 +35,7 @@ from miml_jax.questions.outlook import (
 _DRAWN = 768  # instances that stand for `M`
 # A class is lost while it has under so many labels, and the usual class so many times as many.
 _FOUND, _BEHIND = 3.5, 4.0
+_RARELY = 0.2  # the chance of a new class, under which a tag is due less for it
 _WIDEST = 128  # regions of a bag that are valued
 
 
@@ -113,7 +114,9 @@ def _prospects(state: State, regions: _Items) -> Prospects:
     discovery = unseen * method.discovery / len(counts)
     is_lost = counts - tags < jnp.minimum(_FOUND, counts.sum() / len(counts) / _BEHIND)
     recovery = is_lost * (counts - tags >= 1e-3) * method.discovery / len(counts) / 2
-    return Prospects(discovery, recovery, each * unseen.sum(), each * jnp.sum(counts == 0), lift)
+    # Once images keep showing the same classes, a tag would only name one of those again.
+    by_tag = each * (counts == 0) * jnp.minimum(novelty(state.annotations.tags) / _RARELY, 1)
+    return Prospects(discovery, recovery, each * unseen.sum(), by_tag, lift)
 
 
 def _promising(doubt: Float[Array, "bag region"], rates: Values, size: int) -> Int[Array, "size"]:

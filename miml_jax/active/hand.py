@@ -29,6 +29,11 @@ def outline_prices(outlines: Outlines, patience: float = np.inf) -> Values:
     return {kind: seconds.clip(max=patience) for kind, seconds in own.items()}
 
 
+def interrupts(answers: Integer) -> Flag:
+    """Whether it draws a stroke unasked, after so many `answers`, such strokes included."""
+    return answers % (_UNASKED_AFTER + 1) == _UNASKED_AFTER
+
+
 class Hand(SimulatedAnnotator):
     __slots__ = ()
 
@@ -40,10 +45,6 @@ class Hand(SimulatedAnnotator):
         is_near = (nearby != nearby[..., 2:3, 2:3]).any(axis=(-2, -1))
         points: Float[Array, "bag pixel"] = jnp.where(is_near, *_POINT_SECONDS[::-1])
         return outline_prices(self.truth.outlines, PATIENCE) | {point.RULES.name: points}
-
-    def interrupts(self, answers: Integer) -> Flag:
-        """Whether it draws a stroke unasked, after so many `answers`, such strokes included."""
-        return answers % (_UNASKED_AFTER + 1) == _UNASKED_AFTER
 
     def unasked(self, key: PRNGKeyArray) -> Question:
         has_mask = (self.truth.regions != UNLABELLED).any(axis=1)

@@ -72,10 +72,9 @@ def refitted(state: State, rows: Integer) -> State:
     everything = Capacity(len(table.bags), unlocated.tags.size)
     room, needed = everything.at_most(method.capacity or everything), Capacity(rows, count)  # type: ignore[arg-type]
     carriers = _first_of_each(state.space, method.carriers) if method.carriers else state.space
-    summed, needed = (
-        partial(summed_rows, state.space, table, unlocated, noise, method),
-        to_host(needed),
-    )
+    filters = state.bags.groups.filters if isinstance(state.bags, PixelBags) else 0
+    summed = partial(summed_rows, state.space, table, unlocated, noise, method, filters)
+    needed = to_host(needed)
     sums, weighing = with_room(summed, needed.labels, 256, room.labels)
     belief = ridge.posterior(carriers, unlocated, sums, needed, room, noise, method.tag_fading)
     status, fitted = first_fault(state.status, belief.status), None

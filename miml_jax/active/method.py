@@ -67,7 +67,7 @@ FOR_PIXELS = Method(
     carriers=64,
     tag_fading=0.5,  # a sample of an image may miss a thin class, so labels soon outweigh tags
     guessed_labels=200.0,
-    tilt=0.25,
+    tilt=0.1,
     constants=Constants(softness=0.7, focus=1.0, rarity=1.0, tag=2.5, segmentation=1.0),
     labelled_weight=0.0,
     alignment=1.0,

@@ -23,7 +23,7 @@ from miml_jax.pixels import PixelBags, first_instances
 from miml_jax.questions.observations import PLAIN, STROKE, Observations, group_starts, only
 
 EXAMPLES = 256  # labelled pixels that the choice rests on
-_FEW, _CODES = 4, 512  # labels of a class; and more than there can be classes
+_FEW, _CODES = 32, 512  # labels in all; and more than there can be classes
 _SHARES = np.array([0.03, 0.08, 0.2, 0.45, 0.8], np.float32)
 _GAMMAS = np.array([0.1, 0.25, 0.6, 1.5], np.float32)
 
@@ -95,11 +95,12 @@ def learn_mix(rows: Observations, base_noise: Scalar, is_filter: Bool[Array, "fe
 def kernel_training_rows(table: Observations) -> Observations:
     """An even choice from the first 16, 32, 64… observations, so that it seldom changes.
 
-    Strokes are no fair sample of their class, so they serve only where it has few other labels.
+    Strokes are no fair sample of their class, so they serve only where other labels lack.
     """
     starts, codes = group_starts(table) & (table.labels != NO_ANSWER), table.labels - NO_CLASS
     plain = jnp.zeros(_CODES, int).at[codes].add(starts & (table.roles == PLAIN), mode="drop")
-    named = starts & ((table.roles == PLAIN) | (table.roles == STROKE) & (plain[codes] < _FEW))
+    are_lacking = (plain[codes] == 0) | (plain.sum() < _FEW)
+    named = starts & ((table.roles == PLAIN) | (table.roles == STROKE) & are_lacking)
     sizes, slots = 16 << np.arange(24), jnp.arange(EXAMPLES)
     count = jnp.max(sizes * (sizes <= named.sum()))
     chosen = jnp.searchsorted(jnp.cumsum(named), slots * jnp.maximum(count // EXAMPLES, 1) + 1)

@@ -24,7 +24,7 @@ _PRIOR = np.array([0.47, 0.41, 0.04, 0.03, 0.05], np.float32)
 USUAL_RATE = float(_RATES @ _PRIOR)
 _FOLDS = 8  # people who are left out together, where there are more, are judged each for themselves
 _SHARPNESS, _WARINESS = 9.0, 4.0  # of held-out outputs, and how much their variance flattens them
-_KNOWN = 3.0  # other labels of a class, with which the model's judgement of it counts half
+_BLIND = 3.0  # labels' worth of a blind guess, which fades as a class gets other labels
 
 
 class Fit(NamedTuple):
@@ -37,10 +37,8 @@ class Fit(NamedTuple):
 
 
 def fit_labels(labels: ridge.Labels, outputs: int, noise: Scalar) -> Fit:
-    targets, weights = jax.nn.one_hot(labels.classes, outputs), labels.weights * labels.trust
-    counts = matmul(weights, targets)
-    precisions = weights * matmul(targets, 1 / (noise * ridge.crowding_of(counts)))
-    weighted = labels.means.T * precisions
+    precisions, counts = ridge.label_precisions(labels, jnp.zeros(outputs), noise)
+    weighted, targets = labels.means.T * precisions, jax.nn.one_hot(labels.classes, outputs)
     covariance = ridge.covariance_of(matmul(weighted, labels.means))
     return Fit(matmul(covariance, matmul(weighted, targets)), covariance, counts, precisions)
 
@@ -57,9 +55,8 @@ def _held_out(labels: ridge.Labels, fit: Fit, others: Scalar) -> Float[Array, "l
     logits = _SHARPNESS * outputs / jnp.sqrt(1 + _WARINESS * variance[:, None] / rest)
     chances = jnp.sum(ridge.among(logits, fit.counts > 0) * targets, axis=1)
     support = jnp.maximum(matmul(targets, fit.counts) - labels.weights * (fit.precisions > 0), 0)
-    return (support * chances + _KNOWN / (1 + others) / (1 + support)) / (
-        support + _KNOWN / (1 + support)
-    )
+    blind = _BLIND / (1 + support)
+    return (support * chances + blind / (1 + others)) / (support + blind)
 
 
 def chance_right(

@@ -12,7 +12,7 @@ from jaxtyping import Float, Int, PRNGKeyArray
 from miml_jax.active import checks, loop
 from miml_jax.active.annotator import AnyAnnotator, can_answer
 from miml_jax.active.beliefs import expected_of
-from miml_jax.active.hand import Hand
+from miml_jax.active.hand import Hand, interrupts
 from miml_jax.active.learn import first_fault
 from miml_jax.active.state import State
 from miml_jax.bags import NO_ANSWER
@@ -154,7 +154,7 @@ def _asked_without_result(before: State, after: State, question: Question) -> Va
 @jax.jit
 def _unless_interrupted(state: State, choice: Choice, hand: Hand, key: PRNGKeyArray) -> Choice:
     own = hand.unasked(key)
-    own, now = own._replace(kind=state.kinds.index(own.kind)), hand.interrupts(state.answers)
+    own, now = own._replace(kind=state.kinds.index(own.kind)), interrupts(state.answers)
     parts = (
         jnp.where(now & (choice.status == int(Status.OK)), *pair)
         for pair in zip(own, choice.question, strict=True)
@@ -174,10 +174,8 @@ def receive(
 ) -> tuple[State, Info]:
     """Pays for the chosen question and takes in its answer, unless that overruns the `budget`."""
     if isinstance(annotator, Hand):
-        choice, kinds = (
-            _unless_interrupted(state.without_rows(), choice, annotator, key),
-            {*kinds, STROKES},
-        )
+        choice = _unless_interrupted(state.without_rows(), choice, annotator, key)
+        kinds = {*kinds, STROKES}
     paid = _paid(choice, view(charged, state.kinds), state.spent, budget)
     (question, status, log_probability), seconds, spent = to_host(paid)
     if on_host := is_concrete(question):

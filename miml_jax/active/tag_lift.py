@@ -10,7 +10,7 @@ from miml_jax.numerics.arrays import Array, Scalar
 _PRIOR_LIFT, _PRIOR_TAGS = 0.3, 4
 
 
-def _novelty(tags: Int[Array, "bag classes"]) -> Scalar:
+def novelty(tags: Int[Array, "bag classes"]) -> Scalar:
     """Good and Turing's chance that the next class named is a new one."""
     sightings = jnp.sum(tags == PRESENT, axis=0)
     chance = (jnp.sum(sightings == 1) + 0.5) / (sightings.sum() + 0.5)
@@ -28,5 +28,5 @@ def tag_lift(state: State, posteriors: Float[Array, "bag region outputs"]) -> Sc
     absent = jnp.prod(1 - posteriors * state.bags.regions.mask[..., None], axis=1)
     belief, anywhere = state.belief, 1 - absent.mean(axis=0)
     lifts = jnp.sum(belief.recognised - belief.tags * anywhere) + _PRIOR_TAGS * _PRIOR_LIFT
-    floor = jnp.maximum(_novelty(state.annotations.tags), 0.02)
+    floor = jnp.maximum(novelty(state.annotations.tags), 0.02)
     return jnp.maximum(lifts / (belief.tags.sum() + _PRIOR_TAGS), floor)

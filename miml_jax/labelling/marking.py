@@ -22,6 +22,7 @@ _ALL_MASKS = 32768  # rows that a run's masks share
 _FEWEST = 32  # of one mask
 _OUTLINE_SHARE, _OUTLINE_WIDTH = 0.25, 3  # of a mask's rows, and in pixels
 _SPACING = 5  # pixels of a click or a region for each row
+_GROUPS_A_PIECE = 3  # of a stroke: its own, and then those of its sides
 _ENOUGH_SAMPLED = 256  # pixels of each image, for a region to be observed through those
 
 Features = Callable[[int, Places], Float[np.ndarray, "pixel feature"]]
@@ -78,7 +79,7 @@ def _stroke_rows(pool: Pool, bag: int, drawing: Drawing, features_at: Features) 
         beside = piece.weight * contrast(*filters) if piece.sides else 0.0
         for side, (at, own) in enumerate(groups if beside else groups[:1]):
             labels, weight = np.full(len(at), piece.label), beside if side else piece.weight
-            rows = drawn_rows(bag, at, labels, own, weight, 3 * number + side)
+            rows = drawn_rows(bag, at, labels, own, weight, _GROUPS_A_PIECE * number + side)
             parts.append(rows._replace(roles=rows.roles + (BESIDE if side else STROKE)))
     return all_rows(parts, pool.bags.row_width)
 
@@ -169,8 +170,7 @@ def standing_rows(
         else:
             kept = np.where(rows.labels == NO_ANSWER, exact, final) == rows.labels
             # The sides of a piece stand with it, where nobody has named them.
-            of_its_piece = np.isin(
-                rows.groups // 3, rows.groups[kept & (rows.roles == STROKE)] // 3
-            )
+            pieces = rows.groups // _GROUPS_A_PIECE
+            of_its_piece = np.isin(pieces, pieces[kept & (rows.roles == STROKE)])
             kept = np.where(rows.roles == BESIDE, of_its_piece & (exact == UNLABELLED), kept)
         yield answer.key, take(rows, kept)

@@ -68,9 +68,8 @@ def pieces_of(drawing: Drawing) -> Iterator[Piece]:
     cell = round(np.clip(math.sqrt(math.prod(drawing.size)) / _CELLS, *_CELL_SIDES))
     step = 1 + math.isqrt(int(np.sum(drawing.labels != UNLABELLED)) // _LOOKED_AT)
     for label in np.unique(drawing.labels[drawing.labels != UNLABELLED]).tolist():
-        own = list(_of_class(drawing, label, step, cell)) or list(
-            _of_class(drawing, label, 1, cell)
-        )
+        own = list(_of_class(drawing, label, step, cell))
+        own = own or list(_of_class(drawing, label, 1, cell))  # a thin stroke beside huge ones
         total, own = sum(piece.weight for piece in own), own[:: -(-len(own) // _MOST)]
         scale = min(total, math.sqrt(_IN_FULL * total)) / sum(piece.weight for piece in own)
         yield from (piece._replace(weight=MARKING.weight * scale * piece.weight) for piece in own)

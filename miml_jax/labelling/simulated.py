@@ -9,7 +9,7 @@ import numpy as np
 
 from miml_jax.active import loop
 from miml_jax.active.annotator import simulated_annotator
-from miml_jax.active.hand import WRONG, Hand, hand, outline_prices
+from miml_jax.active.hand import WRONG, hand, interrupts, outline_prices
 from miml_jax.active.simulation import Step, simulate
 from miml_jax.active.state import State
 from miml_jax.active.step import charged_by
@@ -58,17 +58,21 @@ class SimulatedPerson:
         person = hand if protocol.hand else simulated_annotator
         self._annotator = person(truth.sampled, protocol.seed, wrong)
         self.prices = Prices((), protocol.cost_model, protocol.prices)
+
+        @functools.lru_cache(64)
+        def read(bag: int) -> Any:
+            return source.read_mask(truth.names[bag], start.pool.images[bag].size, set())
+
         self._masks = Masks(
-            functools.lru_cache(64)(
-                lambda bag: source.read_mask(truth.names[bag], start.pool.images[bag].size, set())
-            ),  # type: ignore[arg-type]
-            *(
-                truth.counts,
-                start.pool.sampled,
-                lambda bag: self.current.sampled_mask(bag),
-                self._painted,
-            ),
-            *(np.random.default_rng([protocol.seed, 2]), wrong, protocol.misplace, protocol.hand),
+            read=read,
+            counts=truth.counts,
+            places=start.pool.sampled,
+            predicted=lambda bag: self.current.sampled_mask(bag),
+            painted=self._painted,
+            random=np.random.default_rng([protocol.seed, 2]),
+            wrong=wrong,
+            misplaced=protocol.misplace,
+            is_hand=protocol.hand,
         )
 
     def _painted(self, bag: int) -> LabelMap:
@@ -79,9 +83,7 @@ class SimulatedPerson:
 
     def _tell(self, state: State, question: Question, said: Any) -> State:
         draw, current = RULES[question.kind].draw, self.current
-        unasked = isinstance(self._annotator, Hand) and bool(
-            self._annotator.interrupts(state.answers)
-        )
+        unasked = self._protocol.hand and bool(interrupts(state.answers))
         masks, said = self._masks._replace(is_unasked=unasked), said.astype(int)
         reply = draw(masks, question, said) if draw else int(said)
         answer = answer_to(current, question, reply, str(len(current.history)), PERSON)
@@ -98,21 +100,22 @@ class SimulatedPerson:
 
     def steps(self, strategy: loop.Strategy) -> Iterator[Step]:
         """Each has the `Answer` that the page would have stored."""
-        budget, seed, kinds, _, _, prices, _, batch, _, dearness = self._protocol
-        assert self._truth.sampled.outlines is not None
-        charged = {k: dearness * x for k, x in outline_prices(self._truth.sampled.outlines).items()}
-        charged = charged_by(self._annotator, None) or charged
+        protocol, outlines = self._protocol, self._truth.sampled.outlines
+        assert outlines is not None
+        drawn = outline_prices(outlines)
+        charged = charged_by(self._annotator, None) or drawn
+        charged |= {kind: protocol.dearness * charged[kind] for kind in drawn}
         steps = simulate(
             self.current.state,
             self._annotator,
             strategy,
-            budget,
-            seed,
-            kinds=kinds,
+            protocol.budget,
+            protocol.seed,
+            kinds=protocol.kinds,
             seconds=self._seconds(),
-            charged=charged | dict(prices or {}),
+            charged=charged | dict(protocol.prices or {}),
             reprice=self._reprice,
-            batch=batch,
+            batch=protocol.batch,
             tell=self._tell,
         )
         for step in steps:

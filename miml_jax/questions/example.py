@@ -58,9 +58,8 @@ def gain(pool: PoolOutlook) -> Float[Array, "bag classes"]:
     areas = einsum("bp,bpk->bk", pool.open, posteriors)
     usual = einsum("bp,bpk->k", pool.gains, posteriors) / (areas.sum(axis=0) + 1e-9)
     lead = areas / (areas.max(axis=0) + 1e-9)
-    return jnp.maximum(pool.prospects.discovery + pool.prospects.recovery, usual) * (
-        0.99 + 0.01 * lead
-    )
+    sought = pool.prospects.discovery + pool.prospects.recovery
+    return jnp.maximum(sought, usual) * (0.99 + 0.01 * lead)
 
 
 def guess(bag: Expected, question: Question) -> Int[Array, "2"]:

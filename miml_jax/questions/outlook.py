@@ -57,7 +57,7 @@ class Prospects(NamedTuple):
     discovery: Float[Array, "classes"]  # from a class's first example; 0 once it has one
     recovery: Float[Array, "classes"]  # from another, where other questions fail to meet it
     novelty: Scalar  # what any label is due for maybe being such an example
-    tag_novelty: Scalar  # the same for a tag
+    tag_novelty: Float[Array, "classes"]  # the same for a tag, from each class that it may name
     tag_lift: Scalar  # how much tags have taught in this pool, from 0 to 1
 
 

@@ -42,7 +42,8 @@ def gain(bag: BagOutlook) -> Float[Array, ""]:
     chance = shown / jnp.maximum(shown.sum() + jnp.prod(1 - shown), 1e-9)
     doubt = (1 - shown) * matmul(weights, impurity(bag.posteriors))
     change = jnp.sum(chance * doubt * located(bag.effect) / (located(bag.variance) + noise) ** 2)
-    return bag.prospects.tag_lift * change + bag.prospects.tag_novelty
+    novelty = jnp.sum(bag.prospects.tag_novelty, where=bag.tags == UNKNOWN)
+    return bag.prospects.tag_lift * change + novelty
 
 
 def guess(bag: Expected, question: Question) -> Array:

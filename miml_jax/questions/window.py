@@ -17,7 +17,8 @@ from miml_jax.questions.truth import Annotator, Masks, said_at
 from miml_jax.questions.values import Question
 
 MARKING = Marking(most=48, weight=0.25)
-_CLICKS, _CLICKS_BY_FILTERS = 1.5, 11.0  # that a window is worth
+_CLICKS_BY_FILTERS = 90.0  # times their share squared: what a window is worth beyond one click
+_IN_CLICKS = MARKING.most * MARKING.weight
 _PARTS, _LEAST, _MOST = 6, 24, 112  # a side is this part of the image's, within these pixels
 
 
@@ -45,7 +46,7 @@ def _inside(bags: PixelBags, bag: Array, pixel: Array) -> Bool[Array, "*batch pi
 def observe(bags: PixelBags, known: Known, question: Question, answer: Array) -> Observations:
     """Labels outside the window are left out. The few inside share its weight, up to a click."""
     inside = _inside(bags, *question[1:])
-    weight = jnp.minimum(MARKING.most * MARKING.weight / inside.sum(), 1.0)
+    weight = jnp.minimum(_IN_CLICKS / inside.sum(), 1.0)
     rows = label_rows(
         bags, known.annotations, question.bag, jnp.arange(len(answer)), answer, weight
     )
@@ -59,7 +60,7 @@ def gain(pool: PoolOutlook) -> Float[Array, "bag pixel"]:
     """
     inside, own = _inside(pool.bags, *pool.drawn), pool.exactly.gain()
     around = jnp.mean(pool.gains[pool.drawn[0]], axis=1, where=inside)
-    clicks = _CLICKS + _CLICKS_BY_FILTERS * pool.filter_share
+    clicks = jnp.minimum(1 + _CLICKS_BY_FILTERS * pool.filter_share**2, _IN_CLICKS)
     return behind(pool.gains).at[pool.drawn].max(clicks * jnp.sqrt(own * around + 1e-30))
 
 

@@ -258,3 +258,18 @@ def test_whoever_brings_a_class_that_nobody_else_has_named_is_trusted():
     honest = told_by(start(), 0, np.argwhere(TRUTH < 2)[::15].tolist())
     both = told_by(honest, 1, np.argwhere(TRUTH == 2)[::25].tolist())
     assert both.weighing.error_rates[1] < 0.1 and accuracy(both, TRUTH == 2) > 0.95
+
+
+def test_no_tag_is_sought_for_a_missing_class_once_images_keep_showing_the_same():
+    places = [(b, p) for b, p in np.argwhere(TRUTH < 3).tolist() if p % 16 == 0]
+    gains = voi.gains(clicked(start(), places))
+    assert gains.tag.max() < gains.point.max() / 2
+
+
+def test_strokes_choose_which_pixels_a_class_has_and_hardly_how_many():
+    before = np.float32(RANDOM.normal(size=(4000, 3)) * 3 + [3, 0, 0])
+    after = before + np.float32(RANDOM.normal(size=before.shape) * 0.3 + [0, 1.2, 0])
+    offsets = refine._restraint(before, after, before < 99, np.ones(4000), np.array([0, 0.1, 0]))
+    first, free, held = (np.sum(x.argmax(axis=1) == 1) for x in (before, after, after + offsets))
+    assert free > 1.3 * first and held == pytest.approx(1.1 * first, rel=0.03)
+    assert offsets[0] == offsets[2] == 0

@@ -123,14 +123,13 @@ class Checker:
         answers, count = answered.answers, len(answered.points)
         if (answers[:, 1] == UNLABELLED).all():  # nothing then says how often the person slips
             answers = answers[:, 0]
-        estimate = partial(
-            quality.estimate, jax.random.key(check.seed), pool, answered.guesses(subject)
-        )
-        found = jax.device_get([estimate(answers), estimate(answers, quality.AT_ANY_TIME)])
-        of_all = jax.device_get(estimate(answers, void_counts=True).share)
+        key, points = jax.random.key(check.seed), answered.guesses(subject)
+        estimate = partial(quality.estimate, key, pool, points, answers)
+        found, at_any_time = jax.device_get([estimate(), estimate(quality.AT_ANY_TIME)])
+        areas = jax.device_get(estimate(void_counts=True).share)
         own = answered.guesses(subject._replace(labelling=None))
         scale, error = map(float, quality.calibration(own, answers))
-        return Findings(found[0], Calibration(scale, error, count), count, found[1], of_all)
+        return Findings(found, Calibration(scale, error, count), count, at_any_time, areas)
 
 
 def stored_findings(subject: Subject, check: Check) -> Findings | None:
