@@ -18,6 +18,7 @@ from miml_jax.questions import PIXEL_KINDS
 BASELINES = flags.DEFINE_list(
     "baselines", ["random", "margin", "balanced-margin", "herding"], "Strategies beside `voi`."
 )
+SINGLE_KINDS = flags.DEFINE_list("single_kinds", [*PIXEL_KINDS], "Among which the best is sought.")
 
 
 def best_kind(data: str, strategy: str) -> str:
@@ -28,7 +29,7 @@ def best_kind(data: str, strategy: str) -> str:
         )
         return np.mean(protocol.run(trial, 0, protocol.times()[:3])["mean_iou"])
 
-    return max(("point", "region") if common.TINY.value else PIXEL_KINDS, key=area)
+    return max(("point", "region") if common.TINY.value else SINGLE_KINDS.value, key=area)
 
 
 def trials(data: str) -> dict[str, Trial]:
