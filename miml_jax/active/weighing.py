@@ -27,7 +27,7 @@ from miml_jax.bags import NO_CLASS, UNLABELLED, Annotations, take
 from miml_jax.kernels import squared_distance
 from miml_jax.numerics import nystrom
 from miml_jax.numerics.arrays import Array, Scalar, matmul, normalise
-from miml_jax.questions.observations import BESIDE, PLAIN, STROKE, Observations, group_starts
+from miml_jax.questions.observations import BESIDE, CROWDED, STROKE, Observations, group_starts
 
 _FEW = 1.0  # clicks a class, with which the belief takes half of the strokes
 # Ratios of squared distances, between which a side comes to count, and a piece to be all its own.
@@ -112,7 +112,7 @@ def _weighed(
     noise: Scalar,
 ) -> tuple[ridge.Labels, ridge.Labels, Float[Array, "person"]]:
     """The labels for the belief, those for the final model, and each person's rate of error."""
-    is_plain, is_beside = rows.roles == PLAIN, rows.roles == BESIDE
+    is_plain, is_beside = rows.roles <= CROWDED, rows.roles == BESIDE
     believed = labels.weights * _believed(labels, is_plain, outputs)
     rough, noise = jax.lax.stop_gradient((labels._replace(weights=believed * ~is_beside), noise))
     fit = fit_labels(rough, outputs, noise)

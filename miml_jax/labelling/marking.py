@@ -12,8 +12,8 @@ from miml_jax.bags import NO_ANSWER, NO_CLASS, UNLABELLED, take
 from miml_jax.io.images import LabelMap, Places, rescale_places
 from miml_jax.labelling.knowledge import drawn_at, exactly_at, is_named, labels_at
 from miml_jax.labelling.pieces import contrast, pieces_of
-from miml_jax.questions import Form, Observations, segmentation
-from miml_jax.questions.observations import BESIDE, NOWHERE, STROKE, padding
+from miml_jax.questions import About, Form, Observations, segmentation
+from miml_jax.questions.observations import BESIDE, CROWDED, NOWHERE, STROKE, padding
 from miml_jax.sources.pool import Pool
 from miml_jax.store.answers import Answer
 from miml_jax.store.drawings import Drawing, unpack_drawing
@@ -22,6 +22,9 @@ _ALL_MASKS = 32768  # rows that a run's masks share
 _FEWEST = 32  # of one mask
 _OUTLINE_SHARE, _OUTLINE_WIDTH = 0.25, 3  # of a mask's rows, and in pixels
 _SPACING = 5  # pixels of a click or a region for each row
+# Rows of a window. They share their tokens, so all of them would speak for the filters, and thereby
+# for more windows.
+_FOR_THE_KERNEL = 3
 _GROUPS_A_PIECE = 3  # of a stroke: its own, and then those of its sides
 _ENOUGH_SAMPLED = 256  # pixels of each image, for a region to be observed through those
 
@@ -140,7 +143,10 @@ def sample_of(
     else:
         places, marked = _spread(drawing._replace(labels=labels), kind.marking.most, random)
     places = rescale_places(places, drawing.size, size)
-    return drawn_rows(bag, places, marked, features_at(bag, places), kind.marking.weight, group)
+    rows = drawn_rows(bag, places, marked, features_at(bag, places), kind.marking.weight, group)
+    if kind.about is About.WINDOW:
+        rows.roles[_FOR_THE_KERNEL:] = CROWDED
+    return rows
 
 
 def standing_rows(

@@ -22,7 +22,7 @@ from miml_jax.pixels import AnyBags
 
 NOWHERE = -1  # the bag of a row of padding, the place of a tag, and the group of a row on its own
 
-PLAIN, STROKE, BESIDE = 0, 1, 2  # the roles of rows
+PLAIN, CROWDED, STROKE, BESIDE = range(4)  # the roles of rows
 
 
 class Observations(NamedTuple):
@@ -33,6 +33,7 @@ class Observations(NamedTuple):
     questions. A row at the place (−1, −1) is a tag: its weight says that its label is PRESENT in
     the bag, ABSENT or UNKNOWN.
 
+    A CROWDED row is a PLAIN one that lies too near others to have a say in the kernel.
     A STROKE's group has its label for the most part. A group BESIDE it has the stroke's label too,
     and says that it likely is of some other class.
     """

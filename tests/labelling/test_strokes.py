@@ -117,3 +117,9 @@ def test_the_sides_of_a_stroke_go_when_it_is_erased(session):
     assert clicks_of(session.current.answer_rows()).sum() > 2
     give(session, "ann", "erased", Question("fix", 0), drawing((-4, horizon.labels >= 0)))
     assert not len(session.current.answer_rows().labels)
+
+
+def test_a_window_of_one_class_does_not_take_over_the_kernel(session):
+    give(session, "ann", "window", Question("window", 0, 0), np.zeros(SIZE, int))
+    assert len(session.current.answer_rows().bags) == 48
+    assert (session.current.state.kernel_rows.bags < 0).all()
