@@ -142,7 +142,7 @@ def summed_rows(
     filters: int,
     size: int,
 ) -> tuple[ridge.Sums, Weighing | None]:
-    """Of the first `size` rows, each group as its mean in `φ`. Their last features are `filters`."""
+    """Of the first `size` rows, each group as its mean in `φ`. Features end in `filters`."""
     rows, classes = take(table, slice(size)), unlocated.tags.shape[1]
     if rows.features.shape[1]:
         mapped = nystrom.embed(space.feature_map, rows.features)
