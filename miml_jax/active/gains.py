@@ -226,8 +226,9 @@ def every_gain(
         exactly = Outlook(variance, effect, *reference[1:4], belief.noise)  # type: ignore[call-arg]
         rough = instances.doubt * exactly.gain().sum() / (reference.doubt.sum() + 1e-30)
         share = pixel_kernel.filter_share(state.space.feature_map.kernel, method.learns_kernel)
+        fewest = jnp.min(belief.counts, where=belief.counts > 0, initial=1e9) * belief.counts.any()
         pool = PoolOutlook(
-            posteriors, useful * unasked, rough, drawn, exactly, prospects, bags, share
+            posteriors, useful * unasked, rough, drawn, exactly, prospects, bags, share, fewest
         )
         found |= {kind.name: kind.gain(pool) for kind in kinds}
     worth = {name: x for name, x in constants._asdict().items() if name in RULES}

@@ -92,6 +92,7 @@ class PoolOutlook(NamedTuple):
     prospects: Prospects
     bags: PixelBags
     filter_share: Scalar  # of the kernel's distances
+    fewest: Scalar  # labels of a class that has any
 
 
 def behind(rough: Float[Array, "*shape"]) -> Float[jax.Array, "*shape"]:

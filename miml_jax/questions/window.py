@@ -18,6 +18,7 @@ from miml_jax.questions.values import Question
 
 MARKING = Marking(most=48, weight=0.25)
 _CLICKS_BY_FILTERS = 90.0  # times their share squared: what a window is worth beyond one click
+_KNOWN = 5.0, 10.0  # labels of the rarest class, between which that comes to hold
 _IN_CLICKS = MARKING.most * MARKING.weight
 _PARTS, _LEAST, _MOST = 6, 24, 112  # a side is this part of the image's, within these pixels
 
@@ -57,10 +58,12 @@ def gain(pool: PoolOutlook) -> Float[Array, "bag pixel"]:
     """Its centre stands for half of it, and the other sampled pixels in it for the rest.
 
     Its pixels share their tokens, so they say more than one only as far as the filters count.
+    Those seem to count most while the classes that look alike have hardly been seen.
     """
     inside, own = _inside(pool.bags, *pool.drawn), pool.exactly.gain()
     around = jnp.mean(pool.gains[pool.drawn[0]], axis=1, where=inside)
-    clicks = jnp.minimum(1 + _CLICKS_BY_FILTERS * pool.filter_share**2, _IN_CLICKS)
+    is_ripe = jnp.interp(pool.fewest, np.array(_KNOWN), np.array([0.0, 1.0]))
+    clicks = jnp.minimum(1 + is_ripe * _CLICKS_BY_FILTERS * pool.filter_share**2, _IN_CLICKS)
     return behind(pool.gains).at[pool.drawn].max(clicks * jnp.sqrt(own * around + 1e-30))
 
 
