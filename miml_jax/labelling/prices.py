@@ -24,6 +24,7 @@ from miml_jax.store.costs import seconds_by_model
 
 _REMEMBERED = 256  # timings of a kind; older ones have faded
 _STAKE, _AT_LEAST = 0.2, 300.0  # the share of the time so far that a question may take at worst
+_UNSEEN_STAKE = 0.1  # the same, of a kind that nobody has been timed at
 
 
 def is_timed(answer: Answer) -> bool:
@@ -148,6 +149,11 @@ class Prices:
         given = self.outlines(labelling), timed, person, pace, modelled and modelled.segmentation
         return mask_prices(labelling.pool, *given, coarse)  # type: ignore[arg-type]
 
+    def _most_at_stake(self, kind: str) -> float:
+        if not self._timed[kind]:
+            return _UNSEEN_STAKE * self._spent
+        return _STAKE * max(self._spent, _AT_LEAST)
+
     def seconds(
         self, labelling: Labelling, person: str, kinds: Collection[str], wary: bool = False
     ) -> Values:
@@ -161,10 +167,10 @@ class Prices:
         by_outlines = set(self._by_outlines) & set(kinds)
         drawn = self._drawn(labelling, person, kinds, paces[MASK]) if by_outlines else {}
         has_choice = wary and set(kinds) - {*KINDS, WINDOW}
-        limit = _STAKE * max(self._spent, _AT_LEAST) if has_choice else np.inf
         for kind, closed in labelling.state.asked_without_result.items():
             own: Any = self._flat[kind]
             if kind in by_outlines:
+                limit = self._most_at_stake(kind) if has_choice else np.inf
                 own = np.where(drawn[kind].at_worst > limit, np.inf, drawn[kind].expected)
             elif kind in kinds:
                 own = (self._small(labelling, person, kind) * paces[kind]).T
