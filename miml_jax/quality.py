@@ -15,22 +15,24 @@ sway the result most are asked again, and `settled` weighs each point's answers 
 Everything here is pure, and can be compiled and mapped.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, Int, PRNGKeyArray
+from jaxtyping import Bool, Float, Int, PRNGKeyArray
 from scipy.special import gammaincinv
 
-from miml_jax.bags import NO_CLASS
+from miml_jax.bags import NO_CLASS, UNLABELLED
 from miml_jax.numerics.arrays import Array, Scalar, einsum, matmul, normalise
 
 __all__ = ["Guesses", "Interval", "Quality", "calibrated", "calibration", "draw", "estimate"]
 __all__ += ["settled", "sway"]
 
 LOOKS = 4  # the most that a point is asked
-WORTH_A_LOOK, MORE_LOOKS = 0.25, 1 / 3  # the least `sway` times the points; and for each point
+_WORTH_A_LOOK, _MORE_LOOKS = 0.25, 1 / 3  # the least `sway` times the points; and for each point
+BETWEEN_LOOKS = 3  # answers before a point may come again, so that the first look is forgotten
 AT_ANY_TIME = 0.99  # the level of a bound that someone may look at after every point
 USUAL_SCALE = 0.7  # of the logits: what calibrates a model of pixels that has no check
 _SOFT = 0.6  # the scale by which doubt is judged
@@ -141,6 +143,18 @@ def sway(
     return normalise(points.weights) * doubt.max(axis=1)
 
 
+@jax.jit
+def to_ask_again(
+    pool: Guesses, points: Guesses, answers: Int[Array, "point look"], busy: Bool[Array, "point"]
+) -> Int[Array, ""]:
+    """The point that sways the findings most and is not `busy`; −1 if a new one is worth more."""
+    looks = jnp.sum(answers != UNLABELLED, axis=1)
+    count = jnp.sum(looks > 0)
+    sways = count * sway(pool, points, answers) * (looks < LOOKS) * ~busy
+    has_room = looks.sum() + 1 <= count * (1 + _MORE_LOOKS)
+    return jnp.where(has_room & (sways.max() > _WORTH_A_LOOK), sways.argmax(), -1)
+
+
 def _gammas(shape: float, count: int) -> Float[np.ndarray, "resample count"]:
     """Each column has the even quantiles of a gamma, shuffled. JAX's own sampler is far slower."""
     quantiles = gammaincinv(shape, (np.arange(_RESAMPLES) + 0.5) / _RESAMPLES).astype(np.float32)
@@ -152,6 +166,26 @@ def _said(points: Guesses, answers: Int[Array, "point *look"]) -> Float[Array, "
     if answers.ndim > 1:
         return settled(points, answers)[0]
     return jax.nn.one_hot(_outputs(answers, classes), classes + 2)
+
+
+def _right_and_true(
+    key: PRNGKeyArray,
+    said: Float[Array, "point outputs+1"],
+    guesses: Int[Array, "point"],
+    weights: Float[Array, "resample point"],
+) -> tuple[Float[Array, "resample outputs"], ...]:
+    """By true class, the `weights` of the points that were guessed right, and of all.
+
+    The first row goes by the chances in `said`. The others draw each point's class by them, so that
+    doubt about an answer widens the intervals.
+    """
+    lots = jax.random.uniform(jax.random.fold_in(key, 1), weights.shape)
+    drawn = jnp.sum(lots[..., None] >= jnp.cumsum(said, axis=1), axis=-1)
+    summed = jax.vmap(partial(jax.ops.segment_sum, num_segments=said.shape[1]))
+    hits = said * jax.nn.one_hot(guesses, said.shape[1])
+    right = summed(weights * (drawn == guesses), drawn).at[0].set(matmul(weights[0], hits))
+    true = summed(weights, drawn).at[0].set(matmul(weights[0], said))
+    return right[:, :-1], true[:, :-1]
 
 
 def _ratio(part: Float[Array, "..."], whole: Float[Array, "..."]) -> Float[Array, "..."]:
@@ -196,14 +230,15 @@ def estimate(
     totals = matmul(resampled, guessed) + prior
     scaled = resampled * matmul(_ratio(areas, totals), guessed.T)
     assumed, named = _ratio(areas, totals), said[:, :-1]
-    right = matmul(scaled, named * guessed) + assumed * jnp.diagonal(expected)
-    true = matmul(scaled, named) + matmul(assumed, expected[:-1].T)
+    seen_right, seen = _right_and_true(key, said, guessed.argmax(axis=1), scaled)
+    right = seen_right + assumed * jnp.diagonal(expected)
+    true = seen + matmul(assumed, expected[:-1].T)
     drawn = matmul(scaled * (1 - said[:, -1]), guessed) + assumed * expected[:-1].sum(axis=0)
     missed, whole = jnp.maximum(true - right, 0), drawn.sum(axis=1, keepdims=True)
 
     # An upper bound has none of the errors that only the model expects.
-    hoped = matmul(scaled, named * guessed) + assumed * expected[:-1].sum(axis=0)
-    seen_missed = matmul(scaled, named * (1 - guessed))
+    hoped = seen_right + assumed * expected[:-1].sum(axis=0)
+    seen_missed = jnp.maximum(seen - seen_right, 0)
 
     # What one more point would weigh, in each class's column and among the pixels that it misses.
     inside = _ratio(matmul(weights**2, guessed) + prior**2, matmul(weights, guessed) + prior)

@@ -73,16 +73,17 @@ def _checks(
             answers = jnp.where(jnp.arange(quality.LOOKS) < looks[:, None], said, UNLABELLED)
             return points._replace(weights=weights * (looks > 0)), answers
 
-        def ask(looks: Int[jax.Array, "point"], _: None) -> tuple[jax.Array, jax.Array]:
+        def ask(before: tuple[jax.Array, jax.Array], _: None) -> tuple[tuple, jax.Array]:
             """As the page does: an earlier point again if that is worth it, or else a new one."""
-            count = jnp.sum(looks > 0)
-            sways = count * quality.sway(some, *so_far(looks)) * (looks < quality.LOOKS)
-            has_room = looks.sum() + 1 <= count * (1 + quality.MORE_LOOKS)
-            again = has_room & (sways.max() > quality.WORTH_A_LOOK) & (count < POINTS)
-            looks = looks.at[jnp.where(again, sways.argmax(), count)].add(1, mode="drop")
-            return looks, looks
+            looks, recent = before
+            count, busy = jnp.sum(looks > 0), jnp.isin(np.arange(POINTS), recent)
+            again = quality.to_ask_again(some, *so_far(looks), busy)
+            asked = jnp.where((again >= 0) & (count < POINTS), again, count)
+            looks = looks.at[asked].add(1, mode="drop")
+            return (looks, jnp.append(recent[1:], asked)), looks
 
-        looks, history = jax.lax.scan(ask, jnp.zeros(POINTS, int), length=POINTS * 4 // 3)
+        start = jnp.zeros(POINTS, int), jnp.full(quality.BETWEEN_LOOKS, -1)
+        (looks, _), history = jax.lax.scan(ask, start, length=POINTS * 4 // 3)
         bounds = jax.lax.map(
             lambda own: quality.estimate(key, some, *so_far(own), quality.AT_ANY_TIME).mean_iou.low,
             history[_FIRST_LOOK::every] if every else history[:0],

@@ -21,25 +21,23 @@ BASELINES = flags.DEFINE_list(
 SINGLE_KINDS = flags.DEFINE_list("single_kinds", [*PIXEL_KINDS], "Among which the best is sought.")
 
 
-def best_kind(data: str, strategy: str) -> str:
-    def area(kind: str) -> float:
-        # Nothing can be fixed before there is a mask, so fixes start from examples.
-        trial = Trial(
-            data, strategy, ("example", kind) if kind == "fix" else (kind,), hand=True, tuning=True
+def with_best_kind(data: str, strategy: str) -> Trial:
+    def area(trial: Trial) -> float:
+        return np.mean(
+            protocol.run(trial._replace(tuning=True), 0, protocol.times()[:3])["mean_iou"]
         )
-        return np.mean(protocol.run(trial, 0, protocol.times()[:3])["mean_iou"])
 
-    return max(("point", "region") if common.TINY.value else SINGLE_KINDS.value, key=area)
+    kinds = ("point", "region") if common.TINY.value else SINGLE_KINDS.value
+    # Nothing can be fixed before there is a mask, so fixes start from examples.
+    alone = (("example", kind) if kind == "fix" else (kind,) for kind in kinds)
+    return max((Trial(data, strategy, own, hand=True) for own in alone), key=area)
 
 
 def trials(data: str) -> dict[str, Trial]:
-    kinds = {strategy: best_kind(data, strategy) for strategy in ("voi", *BASELINES.value)}
-    found = {"voi": Trial(data, hand=True)}
-    for strategy, kind in kinds.items():
-        own = ("example", kind) if kind == "fix" else (kind,)
-        found[f"{strategy}, one kind"] = Trial(data, strategy, own, hand=True)
-        if strategy != "voi":
-            found[f"{strategy}, all kinds"] = Trial(data, strategy, hand=True)
+    found = {"voi": Trial(data, hand=True), "voi, one kind": with_best_kind(data, "voi")}
+    for strategy in BASELINES.value:
+        found[f"{strategy}, one kind"] = with_best_kind(data, strategy)
+        found[f"{strategy}, all kinds"] = Trial(data, strategy, hand=True)
     return found
 
 

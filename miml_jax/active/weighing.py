@@ -29,7 +29,6 @@ from miml_jax.numerics import nystrom
 from miml_jax.numerics.arrays import Array, Scalar, matmul, normalise
 from miml_jax.questions.observations import BESIDE, CROWDED, STROKE, Observations, group_starts
 
-_FEW = 1.0  # clicks a class, with which the belief takes half of the strokes
 # Ratios of squared distances, between which a side comes to count, and a piece to be all its own.
 _FOREIGN, _APART, _RAMP = np.array([[0.3, 0.8], [2.5, 4.5], [0.0, 1.0]], np.float32)
 _NO_OUTPUT = -9.0  # is below that of any class
@@ -73,7 +72,7 @@ def _believed(labels: ridge.Labels, is_plain: Bool[Array, "row"], outputs: int) 
     1 / (1 + (clicks of its class · clicks of the usual class)²)
     """
     targets = jax.nn.one_hot(labels.classes, outputs)
-    clicks = matmul(labels.weights * is_plain, targets) / _FEW
+    clicks = matmul(labels.weights * is_plain, targets)
     usual = clicks.sum() / jnp.maximum(targets.any(axis=0).sum(), 1)
     return jnp.where(is_plain, 1.0, 1 / (1 + (matmul(targets, clicks) * usual) ** 2))
 

@@ -68,14 +68,18 @@ def outline_seconds(pairs: Scalar | Float[Array, "bag"]) -> Scalar | Float[Array
     return 5 + pairs / 40
 
 
+def _pairs_by_row(mask: Int[np.ndarray, "height width"]) -> Int[np.ndarray, "height"]:
+    """Adjacent pixels that differ, within each row and with the row above it."""
+    return np.sum(mask[:, 1:] != mask[:, :-1], 1) + np.append(0, np.sum(mask[1:] != mask[:-1], 1))
+
+
 def differing_pairs(mask: Int[np.ndarray, "height width"]) -> int:
-    return int(np.sum(mask[1:] != mask[:-1]) + np.sum(mask[:, 1:] != mask[:, :-1]))
+    return int(_pairs_by_row(mask).sum())
 
 
 def row_seconds(mask: Int[np.ndarray, "height width"]) -> Float[np.ndarray, "height"]:
     """The time to draw a mask from the top, by the end of each row."""
-    pairs = np.sum(mask[:, 1:] != mask[:, :-1], 1) + np.append(0, np.sum(mask[1:] != mask[:-1], 1))
-    return np.asarray(outline_seconds(np.cumsum(pairs)))
+    return np.asarray(outline_seconds(np.cumsum(_pairs_by_row(mask))))
 
 
 def _invert(matrix: Float[Array, "instance instance"]) -> Float[Array, "instance instance"]:

@@ -13,6 +13,15 @@ from miml_jax.numerics.arrays import Array
 from miml_jax.pixels import PixelTruth
 
 
+def slipped(label: int, classes: int, wrong: float, random: np.random.Generator) -> int:
+    """`label`, or with the chance `wrong` another class. Nobody can name void."""
+    if label < 0:
+        return NO_ANSWER
+    if classes > 1 and random.random() < wrong:
+        return int(label + random.integers(1, classes)) % classes
+    return int(label)
+
+
 class Masks(NamedTuple):
     """True masks at their full size, and how carelessly they are read."""
 
@@ -29,13 +38,7 @@ class Masks(NamedTuple):
     is_unasked: bool = False  # whether the stroke in hand is the person's own idea
 
     def slip(self, label: int) -> int:
-        """`label`, or now and then another class."""
-        classes = self.counts.shape[1]
-        if label < 0:
-            return NO_ANSWER
-        if classes > 1 and self.random.random() < self.wrong:
-            return int(label + self.random.integers(1, classes)) % classes
-        return int(label)
+        return slipped(label, self.counts.shape[1], self.wrong, self.random)
 
     def shift(
         self, places: Int[np.ndarray, "*batch 2"], size: tuple[int, ...]

@@ -51,8 +51,10 @@ def test_clicks_give_the_gaussian_process_of_scikit_learn():
 
 def test_a_region_observes_only_the_mean_of_its_pixels():
     state = loop.tell(start(), Question("region", 0, 1), 0)
-    mean, noise = np.mean(state.instances[0, 16:32], axis=0), NOISE / 2
-    np.testing.assert_allclose(state.belief.weights[:, 0], mean / (mean @ mean + noise), atol=5e-3)
+    clicks = state.belief.counts[0]  # two, less the chance that the person has slipped
+    mean, noise = np.mean(state.instances[0, 16:32], axis=0), NOISE / clicks
+    assert 1.9 < clicks <= 2
+    np.testing.assert_allclose(state.belief.weights[:, 0], mean / (mean @ mean + noise), atol=1e-4)
     assert (state.annotations.regions == UNLABELLED).all()
     assert loop.candidates(state)["region"][0].tolist() == [True, False, True, True]
 

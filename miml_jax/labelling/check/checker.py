@@ -104,17 +104,12 @@ class Checker:
         if (answered := self._answered(subject, check)) is None:
             return None
         points, _, answers = answered
-        if len(check.points) + 1 > len(points) * (1 + quality.MORE_LOOKS):
-            return None
-        looks = np.sum(answers != UNLABELLED, axis=1)
-        sways = np.array(quality.sway(pool, answered.guesses(subject), answers))
-        sways[[at for at, point in enumerate(points) if point.number in busy]] = 0
-        best = np.argmax(sways := sways * (looks < quality.LOOKS) * len(points))
-        return (
-            points[best]._replace(look=int(looks[best]))
-            if sways[best] > quality.WORTH_A_LOOK
-            else None
-        )
+        busy = {*busy, *(point.number for point in check.points[-quality.BETWEEN_LOOKS :])}
+        is_busy = np.zeros(len(answers), bool)
+        is_busy[: len(points)] = [point.number in busy for point in points]
+        best = int(quality.to_ask_again(pool, answered.guesses(subject), answers, is_busy))
+        looks = int(np.sum(answers[best] != UNLABELLED))
+        return points[best]._replace(look=looks) if best >= 0 else None
 
     def findings(self, subject: Subject, pool: Guesses, check: Check) -> Findings | None:
         """None without a point. The points are judged anew, whichever model they were drawn for."""

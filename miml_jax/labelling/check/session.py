@@ -15,7 +15,6 @@ from miml_jax.labelling.session import Session
 from miml_jax.quality import Guesses, Quality
 from miml_jax.store.checks import Check, Point, Target, load_check, save_check
 
-_BETWEEN = 3  # points
 _OLDEST = 10  # changes of the model, after which the findings are made anew
 
 
@@ -88,7 +87,7 @@ class CheckSession:
     def _next(self, checker: Checker, judged: _Judged) -> Point:
         """An earlier point again, once a few others have come between, or else a new one."""
         masks, points = (judged.subject, judged.pool), self.check.points
-        busy = {point.number for point in (*points[-_BETWEEN:], *self._dealt.values())}
+        busy = {point.number for point in self._dealt.values()}
         taken = busy | {point.number for point in points}
         number = min(set(range(len(taken) + 1)) - taken)
         again = checker.to_ask_again(*masks, self.check, busy)
