@@ -23,8 +23,9 @@ from miml_jax.store.answers import Answer
 from miml_jax.store.costs import seconds_by_model
 
 _REMEMBERED = 256  # timings of a kind; older ones have faded
-_STAKE, _AT_LEAST = 0.2, 300.0  # the share of the time so far that a question may take at worst
-_UNSEEN_STAKE = 0.1  # the same, of a kind that nobody has been timed at
+# The share of the time so far that a question may take at worst, and where nobody has been timed.
+_STAKE, _UNSEEN_STAKE = 0.2, 0.1
+_ALWAYS_AT_STAKE = 60.0  # seconds
 
 
 def is_timed(answer: Answer) -> bool:
@@ -150,9 +151,7 @@ class Prices:
         return mask_prices(labelling.pool, *given, coarse)  # type: ignore[arg-type]
 
     def _most_at_stake(self, kind: str) -> float:
-        if not self._timed[kind]:
-            return _UNSEEN_STAKE * self._spent
-        return _STAKE * max(self._spent, _AT_LEAST)
+        return max(self._spent * (_STAKE if self._timed[kind] else _UNSEEN_STAKE), _ALWAYS_AT_STAKE)
 
     def seconds(
         self, labelling: Labelling, person: str, kinds: Collection[str], wary: bool = False

@@ -2,12 +2,13 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from miml_jax.bags import Annotations
-from miml_jax.numerics.arrays import Array
+from miml_jax.numerics.arrays import Array, Scalar
 from miml_jax.pixels import PixelBags
 from miml_jax.questions import point, segmentation
 from miml_jax.questions.kind import About, Form, Marking, Rules
@@ -19,6 +20,7 @@ from miml_jax.questions.values import Question
 MARKING = Marking(most=48, weight=0.25)
 _CLICKS_BY_FILTERS = 90.0  # times their share squared: what a window is worth beyond one click
 _KNOWN = 5.0, 10.0  # labels of the rarest class, between which that comes to hold
+_CLICKS_BY_VARIETY, _SHOWN = 1.7, 0.02  # and the share of an image from which a class counts
 _IN_CLICKS = MARKING.most * MARKING.weight
 _PARTS, _LEAST, _MOST = 6, 24, 112  # a side is this part of the image's, within these pixels
 
@@ -54,16 +56,30 @@ def observe(bags: PixelBags, known: Known, question: Question, answer: Array) ->
     return only(rows, inside)
 
 
+def _by_variety(pool: PoolOutlook) -> Scalar:
+    """A window's worth in clicks goes by the classes of the usual image, times their share of all.
+
+    Where each image has few of many classes, points in several images meet more of them.
+    """
+    classes = pool.posteriors.shape[2] - 1
+    likeliest = jax.nn.one_hot(pool.posteriors.argmax(axis=2), classes)
+    shares = jnp.mean(likeliest, axis=1, where=pool.bags.mask[..., None])
+    return _CLICKS_BY_VARIETY * jnp.minimum(shares / _SHOWN, 1).sum(axis=1).mean() ** 2 / classes
+
+
 def gain(pool: PoolOutlook) -> Float[Array, "bag pixel"]:
     """Its centre stands for half of it, and the other sampled pixels in it for the rest.
 
-    Its pixels share their tokens, so they say more than one only as far as the filters count.
-    Those seem to count most while the classes that look alike have hardly been seen.
+    Its pixels share their tokens, so they say more than one only where it holds many things, or as
+    far as the filters count. Among three classes or more, those seem to count most while the ones
+    that look alike have hardly been seen.
     """
     inside, own = _inside(pool.bags, *pool.drawn), pool.exactly.gain()
     around = jnp.mean(pool.gains[pool.drawn[0]], axis=1, where=inside)
-    is_ripe = jnp.interp(pool.fewest, np.array(_KNOWN), np.array([0.0, 1.0]))
-    clicks = jnp.minimum(1 + is_ripe * _CLICKS_BY_FILTERS * pool.filter_share**2, _IN_CLICKS)
+    known = _KNOWN if pool.posteriors.shape[2] - 1 > 2 else (0.0, 1.0)
+    is_ripe = jnp.interp(pool.fewest, np.array(known), np.array([0.0, 1.0]))
+    by_filters = is_ripe * _CLICKS_BY_FILTERS * pool.filter_share**2
+    clicks = jnp.minimum(jnp.maximum(_by_variety(pool), 1) + by_filters, _IN_CLICKS)
     return behind(pool.gains).at[pool.drawn].max(clicks * jnp.sqrt(own * around + 1e-30))
 
 

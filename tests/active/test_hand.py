@@ -10,6 +10,7 @@ from scipy import ndimage
 
 import miml_jax as miml
 from miml_jax.questions import segmentation, strokes, window
+from miml_jax.questions.outlook import PoolOutlook
 from miml_jax.sources.scenes import write_scenes
 
 
@@ -91,3 +92,12 @@ def test_it_traces_forty_pixels_of_the_middle_of_what_was_missed_most():
     line = strokes.traced(missed)
     assert 36 <= len(line) <= 41 and np.median(line[:, 0]) == 40 and missed[*line.T].all()
     assert np.ptp(strokes.brushed(line[10:20], missed.shape)[:, 0]) == 2
+
+
+def test_a_window_is_worth_more_where_every_image_shows_many_classes(data):
+    def worth(labels):
+        pool = PoolOutlook(np.eye(9)[labels], *[None] * 5, data.bags, 0.0, 0.0)
+        return window._by_variety(pool)
+
+    bags, pixels = np.indices(data.bags.mask.shape)
+    assert worth(pixels % 8) == pytest.approx(1.7 * 8) and worth(bags % 8) < 1

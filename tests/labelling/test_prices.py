@@ -83,10 +83,9 @@ def test_before_any_answer_a_cluttered_image_is_the_dearer_one(scenes, session):
 def test_a_mask_is_not_asked_for_until_its_price_is_known_to_be_small(scenes, session):
     questions, masks, true = outlines(scenes, session)
     unseen = seconds_of(session, "ann", PIXEL_KINDS)
-    assert np.isinf(unseen.segmentation).all() and np.isinf(unseen.window).all()
+    assert np.isinf(unseen.segmentation).all() and (unseen.window < 60).all()
     give(session, "ann", "slow", Question("point", 7, 0), 0, 400.0)
-    later = seconds_of(session, "ann", PIXEL_KINDS)
-    assert np.isinf(later.segmentation).all() and np.isfinite(later.window).any()
+    assert np.isinf(seconds_of(session, "ann", PIXEL_KINDS).segmentation).all()
     assert np.isfinite(seconds_of(session, "ann", ["segmentation"]).segmentation).all()
     for bag in range(3):
         give(session, "ann", str(bag), questions[bag], masks[bag], true[bag])

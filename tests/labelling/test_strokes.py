@@ -81,7 +81,7 @@ def test_the_stroke_that_once_ruined_a_folder_of_cracks(data, tmp_path):
         after = load_labelling(pool, store)
         before = after.with_answers([store.answers()[-1]._replace(undone=True)]).learned()
         first, second = (iou(exported(one), truths, 2)[1] for one in (before, after))
-    assert second > first - 0.01 and second > 0.44
+    assert second > first - 0.005 and second > 0.45
 
 
 def drawing(*boxes, size=SIZE):
