@@ -20,7 +20,7 @@ from miml_jax.questions.values import Question
 MARKING = Marking(most=48, weight=0.25)
 _CLICKS_BY_FILTERS = 90.0  # times their share squared: what a window is worth beyond one click
 _KNOWN = 5.0, 10.0  # labels of the rarest class, between which that comes to hold
-_CLICKS_BY_VARIETY, _SHOWN = 1.7, 0.02  # and the share of an image from which a class counts
+_CLICKS_BY_VARIETY, _SHOWN = 2.2, 0.02  # and the share of an image from which a class counts
 _IN_CLICKS = MARKING.most * MARKING.weight
 _PARTS, _LEAST, _MOST = 6, 24, 112  # a side is this part of the image's, within these pixels
 
@@ -57,14 +57,15 @@ def observe(bags: PixelBags, known: Known, question: Question, answer: Array) ->
 
 
 def _by_variety(pool: PoolOutlook) -> Scalar:
-    """A window's worth in clicks goes by the classes of the usual image, times their share of all.
+    """A window's worth in clicks goes by the usual image's further classes, and their share of all.
 
     Where each image has few of many classes, points in several images meet more of them.
     """
     classes = pool.posteriors.shape[2] - 1
     likeliest = jax.nn.one_hot(pool.posteriors.argmax(axis=2), classes)
     shares = jnp.mean(likeliest, axis=1, where=pool.bags.mask[..., None])
-    return _CLICKS_BY_VARIETY * jnp.minimum(shares / _SHOWN, 1).sum(axis=1).mean() ** 2 / classes
+    further = jnp.minimum(shares / _SHOWN, 1).sum(axis=1).mean() - 1
+    return _CLICKS_BY_VARIETY * further**2 / classes
 
 
 def gain(pool: PoolOutlook) -> Float[Array, "bag pixel"]:
@@ -78,8 +79,8 @@ def gain(pool: PoolOutlook) -> Float[Array, "bag pixel"]:
     around = jnp.mean(pool.gains[pool.drawn[0]], axis=1, where=inside)
     known = _KNOWN if pool.posteriors.shape[2] - 1 > 2 else (0.0, 1.0)
     is_ripe = jnp.interp(pool.fewest, np.array(known), np.array([0.0, 1.0]))
-    by_filters = is_ripe * _CLICKS_BY_FILTERS * pool.filter_share**2
-    clicks = jnp.minimum(jnp.maximum(_by_variety(pool), 1) + by_filters, _IN_CLICKS)
+    by_filters = 1 + is_ripe * _CLICKS_BY_FILTERS * pool.filter_share**2
+    clicks = jnp.minimum(jnp.maximum(_by_variety(pool), by_filters), _IN_CLICKS)
     return behind(pool.gains).at[pool.drawn].max(clicks * jnp.sqrt(own * around + 1e-30))
 
 

@@ -100,4 +100,4 @@ def test_a_window_is_worth_more_where_every_image_shows_many_classes(data):
         return window._by_variety(pool)
 
     bags, pixels = np.indices(data.bags.mask.shape)
-    assert worth(pixels % 8) == pytest.approx(1.7 * 8) and worth(bags % 8) < 1
+    assert worth(pixels % 8) == pytest.approx(2.2 * 7**2 / 8) and worth(bags % 8) < 1
