@@ -26,6 +26,7 @@ _REMEMBERED = 256  # timings of a kind; older ones have faded
 # The share of the time so far that a question may take at worst, and where nobody has been timed.
 _STAKE, _UNSEEN_STAKE = 0.2, 0.1
 _ALWAYS_AT_STAKE = 60.0  # seconds
+_UNSEEN_MEAN = 1.4  # the mean of a price that nobody has been timed at, over its median
 
 
 def is_timed(answer: Answer) -> bool:
@@ -150,8 +151,10 @@ class Prices:
         given = self.outlines(labelling), timed, person, pace, modelled and modelled.segmentation
         return mask_prices(labelling.pool, *given, coarse)  # type: ignore[arg-type]
 
-    def _most_at_stake(self, kind: str) -> float:
-        return max(self._spent * (_STAKE if self._timed[kind] else _UNSEEN_STAKE), _ALWAYS_AT_STAKE)
+    def _warily(self, kind: str, price: Price) -> Float[np.ndarray, "bag"]:
+        stake, mean = (_STAKE, 1.0) if self._timed[kind] else (_UNSEEN_STAKE, _UNSEEN_MEAN)
+        is_risky = price.at_worst > max(stake * self._spent, _ALWAYS_AT_STAKE)
+        return np.where(is_risky, np.inf, mean * price.expected)
 
     def seconds(
         self, labelling: Labelling, person: str, kinds: Collection[str], wary: bool = False
@@ -169,8 +172,7 @@ class Prices:
         for kind, closed in labelling.state.asked_without_result.items():
             own: Any = self._flat[kind]
             if kind in by_outlines:
-                limit = self._most_at_stake(kind) if has_choice else np.inf
-                own = np.where(drawn[kind].at_worst > limit, np.inf, drawn[kind].expected)
+                own = self._warily(kind, drawn[kind]) if has_choice else drawn[kind].expected
             elif kind in kinds:
                 own = (self._small(labelling, person, kind) * paces[kind]).T
             found[kind] = np.broadcast_to(own, closed.shape[::-1]).T.astype(np.float32)
