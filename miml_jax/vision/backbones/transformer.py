@@ -1,4 +1,4 @@
-"""DINOv2's layers (Oquab et al. 2023), on a batch of padded sequences.
+"""DINOv2's layers (Oquab et al. 2023), on a batch of padded sequences. SAM shares the parts.
 
 A product takes the type of its weights, and sums in float32. All else is float32.
 """
@@ -13,9 +13,8 @@ from jaxtyping import Float
 from miml_jax.numerics.arrays import Array, Integer
 from miml_jax.numerics.platforms import is_cpu
 
-Weights = dict[
-    str, Float[jax.Array, "..."]
-]  # by their published names; matrices are [input, output]
+# By their published names. Matrices are [input, output].
+Weights = dict[str, Float[jax.Array, "..."]]
 Sequences = Float[jax.Array, "batch token channel"]
 
 
@@ -23,20 +22,20 @@ def part_of(weights: Weights, prefix: str) -> Weights:
     return {name.removeprefix(prefix): x for name, x in weights.items() if name.startswith(prefix)}
 
 
-def _product(left: Array, right: Array) -> jax.Array:
+def product(left: Array, right: Array) -> jax.Array:
     precision = "highest" if right.dtype == jnp.float32 else None
     left = left.astype(right.dtype)
     return jnp.matmul(left, right, precision=precision, preferred_element_type=jnp.float32)
 
 
-def _linear(weights: Weights, name: str, x: Array) -> jax.Array:
-    rows = _product(x.reshape(-1, x.shape[-1]), weights[f"{name}.weight"]) + weights[f"{name}.bias"]
+def linear(weights: Weights, name: str, x: Array) -> jax.Array:
+    rows = product(x.reshape(-1, x.shape[-1]), weights[f"{name}.weight"]) + weights[f"{name}.bias"]
     return rows.reshape(*x.shape[:-1], -1)
 
 
 @partial(jax.jit, static_argnames="name")
-def norm(weights: Weights, name: str, x: Sequences) -> Sequences:
-    standard = jax.nn.standardize(x, epsilon=1e-6)
+def norm(weights: Weights, name: str, x: Sequences, epsilon: float = 1e-6) -> Sequences:
+    standard = jax.nn.standardize(x, epsilon=epsilon)
     return standard * weights[f"{name}.weight"] + weights[f"{name}.bias"]
 
 
@@ -46,19 +45,19 @@ def embed(
     patches: Float[Array, "batch patch input"],
     positions: Float[Array, "patch channel"],
 ) -> Sequences:
-    x = _linear(weights, "patch_embeddings.projection", patches) + positions
+    x = linear(weights, "patch_embeddings.projection", patches) + positions
     return jnp.concatenate([jnp.broadcast_to(weights["cls_token"], x[:, :1].shape), x], axis=1)
 
 
-def _attend(
-    padding: Float[jax.Array, "token"],
+def attend(
+    padding: Float[jax.Array, "token"] | float,
     query: Float[jax.Array, "*head token channel"],
     key: Float[jax.Array, "*head token channel"],
     value: Float[jax.Array, "*head token channel"],
 ) -> Float[jax.Array, "*head token channel"]:
-    scores = _product(query / math.sqrt(query.shape[-1]), key.swapaxes(-1, -2)) + padding
+    scores = product(query / math.sqrt(query.shape[-1]), key.swapaxes(-1, -2)) + padding
     odds = jnp.exp(scores - scores.max(axis=-1, keepdims=True))
-    return _product(odds, value) / odds.sum(axis=-1, keepdims=True)
+    return product(odds, value) / odds.sum(axis=-1, keepdims=True)
 
 
 @partial(jax.jit, static_argnames="heads")
@@ -67,16 +66,16 @@ def layer(weights: Weights, x: Sequences, count: Integer, heads: int) -> Sequenc
     (batch, length, _), kind = x.shape, weights["mlp.fc1.weight"].dtype
     padding, normed = jnp.where(jnp.arange(length) <= count, 0.0, -1e9), norm(weights, "norm1", x)
     query, key, value = (
-        _linear(weights, f"attention.attention.{part}", normed)
+        linear(weights, f"attention.attention.{part}", normed)
         .reshape(batch, length, heads, -1)
         .swapaxes(1, 2)
         .reshape(batch * heads, length, -1)
         for part in ("query", "key", "value")
     )
-    by_head, attend = (query, key.astype(kind), value.astype(kind)), partial(_attend, padding)
+    by_head, mix = (query, key.astype(kind), value.astype(kind)), partial(attend, padding)
     # One head's scores stay in a CPU's cache.
-    mixed = jax.lax.map(lambda head: attend(*head), by_head) if is_cpu() else attend(*by_head)
+    mixed = jax.lax.map(lambda head: mix(*head), by_head) if is_cpu() else mix(*by_head)
     mixed = mixed.reshape(batch, heads, length, -1).swapaxes(1, 2).reshape(x.shape)
-    x += weights["layer_scale1.lambda1"] * _linear(weights, "attention.output.dense", mixed)
-    hidden = jax.nn.gelu(_linear(weights, "mlp.fc1", norm(weights, "norm2", x)), False)
-    return x + weights["layer_scale2.lambda1"] * _linear(weights, "mlp.fc2", hidden)
+    x += weights["layer_scale1.lambda1"] * linear(weights, "attention.output.dense", mixed)
+    hidden = jax.nn.gelu(linear(weights, "mlp.fc1", norm(weights, "norm2", x)), False)
+    return x + weights["layer_scale2.lambda1"] * linear(weights, "mlp.fc2", hidden)
