@@ -25,6 +25,7 @@ from miml_jax.bags import (
     open_tags,
     region_classes,
 )
+from miml_jax.counting import Shapes
 from miml_jax.kernels import Kernel, as_pytree, default_kernel
 from miml_jax.numerics import nystrom
 from miml_jax.numerics.arrays import Array, Integer, Scalar, einsum, map_blocks, matmul, normalise
@@ -37,6 +38,7 @@ from miml_jax.status import Status, warn
 RANK = 256  # of the map, which has four times as many landmarks
 _ROUNDS = 3  # of locating each tag within its bag
 _LOCATING = 30.0  # the softmax that locates tags is sharp, as held-out outputs are faint
+_RULED_OUT = 0.02  # the probability of the counted classes, under which there is no object
 _VOID_RATE, _VOID_NOISE = 0.15, 0.15  # before any answer; and against a prior variance of 1
 
 
@@ -88,6 +90,7 @@ class Model(NamedTuple):
     seen: Bool[Array, "outputs"]
     offsets: Float[Array, "outputs"] | float = 0.0  # added to the logits
     status: Integer = 0  # OK, or OVER_CAPACITY if it has not learned all the annotations
+    shapes: Shapes | None = None  # where some classes are counted
 
     @jax.jit
     def posteriors(
@@ -101,6 +104,15 @@ class Model(NamedTuple):
 
         flat = features.reshape(-1, features.shape[-1])
         return map_blocks(rows, flat, 2048).reshape(*features.shape[:-1], -1)
+
+    @jax.jit
+    def relief(self, features: Float[Array, "pixel feature"]) -> Float[Array, "pixel 2"]:
+        """Inside and height: see `counting`. Inside is 0 where a counted class is ruled out."""
+        assert self.shapes is not None
+        values = self.kernel(features, self.landmarks)
+        classes = among(matmul(values, self.coefficients) + self.offsets, self.seen)[:, :-1]
+        is_possible = matmul(classes, 1.0 * self.shapes.counted) > _RULED_OUT
+        return matmul(values, self.shapes.coefficients).at[:, 0].multiply(is_possible)
 
     def bag_posteriors(self, bags: Bags) -> Float[Array, "bag classes"]:
         """By noisy-OR."""

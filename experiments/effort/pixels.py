@@ -19,7 +19,7 @@ from miml_jax.io.images import read_image
 from miml_jax.labelling.run import labelling_of
 from miml_jax.labelling.sources import given_answers
 from miml_jax.learners.metrics import table_scores
-from miml_jax.reports.pixel_scores import mask_confusion
+from miml_jax.reports.pixel_scores import judge_masks
 from miml_jax.reports.prediction import predicted_masks
 from miml_jax.store.checkpoint import Run
 from miml_jax.vision.overlays import overlay
@@ -58,7 +58,7 @@ def on_all_pixels(data: str) -> dict[str, float]:
         state = step.state
     run = labelling_of(pool, source.classes).as_run(state.model())
     _draw_masks(data, run)
-    table, _ = mask_confusion(run, held_out, cache=common.output("cache"))
+    table = judge_masks(run, held_out, cache=common.output("cache")).table
     sampled = protocol.scores(sample, state)["mean_iou"]
     return {"all pixels": table_scores(table)["mean_iou"], "sampled": sampled}
 

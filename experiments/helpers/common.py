@@ -19,6 +19,7 @@ from miml_jax.errors import InputError
 from miml_jax.io.bags_file import load_dataset
 from miml_jax.io.dataset import Dataset
 from miml_jax.io.lists import read_list
+from miml_jax.sources.grains import write_grains
 from miml_jax.sources.scenes import write_scenes
 
 DATA = flags.DEFINE_string("data", os.environ.get("MIML_DATA"), "Folder of the data sets.")
@@ -31,6 +32,9 @@ _LAYOUTS = {
     "msrc": ("Images", "GroundTruth", "legend.csv", "Test.txt"),
     **dict.fromkeys(
         ("stanford", "camvid", "cracks", "plants"), ("images", "masks", "classes.txt", "test.txt")
+    ),
+    **dict.fromkeys(
+        ("nuclei", "pebbles", "grains"), ("images", "objects", "classes.txt", "test.txt")
     ),
     "scenes": ("images", "masks", "classes.csv", "test.txt"),
 }
@@ -71,9 +75,9 @@ def seeds() -> range:
 def image_files(name: str) -> tuple[Path, ...]:
     """The images, masks, classes and test list of a set. With `--tiny`, of generated scenes."""
     if TINY.value:
-        name, folder = "scenes", output("scenes")
-        if not folder.exists():
-            write_scenes(folder, count=24, seed=0)
+        name, write = (name, write_grains) if name == "grains" else ("scenes", write_scenes)
+        if not (folder := output(name)).exists():
+            write(folder, count=24, seed=0)
     elif name in _LAYOUTS:
         folder = data_folder(name)
     else:

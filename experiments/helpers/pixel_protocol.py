@@ -18,6 +18,7 @@ from miml_jax.active.simulation import Step
 from miml_jax.active.state import State
 from miml_jax.io.labelled import LabelledFolder, open_folder
 from miml_jax.io.lists import read_list
+from miml_jax.io.reading import Reading
 from miml_jax.labelling.run import labelling_of
 from miml_jax.labelling.simulated import Protocol, SimulatedPerson
 from miml_jax.labelling.sources import Sources, recipe_for
@@ -62,9 +63,10 @@ def test_pixels(tuning: bool = False) -> int:
     return 20_000 if common.TINY.value else 80_000 if tuning else 250_000
 
 
-def _parted(data: str, tuning: bool = False) -> tuple[LabelledFolder, LabelledFolder]:
+def parted(data: str, tuning: bool = False) -> tuple[LabelledFolder, LabelledFolder]:
     images, masks, classes, test_list = common.image_files(data)
-    folder = open_folder(images, masks, None, classes)
+    reading = Reading(objects=str(masks) if masks.name == "objects" else None)
+    folder = open_folder(images, None if reading.objects else masks, None, classes, reading)
     held_out = read_list(test_list, folder.names)
     kept = np.setdiff1d(np.arange(len(folder.names)), held_out)
     if tuning:
@@ -80,13 +82,13 @@ def _pool_of(source: LabelledFolder) -> Pool:
 
 def described_pool(data: str, tuning: bool = False) -> tuple[LabelledFolder, LabelledFolder, Pool]:
     """The pool's images, those that are held out, and the pool."""
-    source, test = _parted(data, tuning)
+    source, test = parted(data, tuning)
     return source, test, _pool_of(source)
 
 
 def some_images(data: str, count: int, seed: int) -> tuple[LabelledFolder, Pool]:
     """A few of the pool's images, as a pool of their own."""
-    every = _parted(data)[0]
+    every = parted(data)[0]
     source = every.only(np.sort(np.random.default_rng(seed).permutation(len(every.names))[:count]))
     return source, _pool_of(source)
 

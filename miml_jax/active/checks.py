@@ -12,7 +12,7 @@ from miml_jax.errors import InputError
 from miml_jax.numerics.arrays import Array, Flag, Integer
 from miml_jax.numerics.tracing import is_concrete
 from miml_jax.questions import About, Form, Observations, Question, Rules, check_kinds
-from miml_jax.questions.observations import BESIDE
+from miml_jax.questions.observations import DOT
 from miml_jax.status import Status
 
 
@@ -98,7 +98,7 @@ def rows_fault(state: State, rows: Observations) -> Integer:
     )
     is_label = _is_index(rows.labels, NO_CLASS * ~is_tag, classes)
     is_label &= jnp.isfinite(rows.weights) & jnp.isfinite(rows.features).all(axis=1)
-    is_label &= _is_index(rows.roles, 0, BESIDE + 1) & _is_index(rows.people, 0, np.inf)
+    is_label &= _is_index(rows.roles, 0, DOT + 1) & _is_index(rows.people, 0, np.inf)
     return _first_of(
         ((rows.bags < bags).all(), Status.UNKNOWN_BAG),
         (has_place.all(where=real), Status.UNKNOWN_REGION),

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Bool, Float, Int
 
-from miml_jax.active import pixel_kernel
+from miml_jax.active import pixel_kernel, shapes
 from miml_jax.active.beliefs import pool_beliefs, region_beliefs
 from miml_jax.active.method import Constants
 from miml_jax.active.risk import Risk
@@ -24,6 +24,7 @@ from miml_jax.pixels import PixelBags
 from miml_jax.questions import RULES, About, Rules, Values
 from miml_jax.questions.outlook import (
     BagOutlook,
+    ObjectOutlook,
     Outlook,
     PoolOutlook,
     Prospects,
@@ -117,6 +118,19 @@ def _prospects(state: State, regions: _Items) -> Prospects:
     # Once images keep showing the same classes, a tag would only name one of those again.
     by_tag = each * (counts == 0) * jnp.minimum(novelty(state.annotations.tags) / _RARELY, 1)
     return Prospects(discovery, recovery, each * unseen.sum(), by_tag, lift)
+
+
+def _object_outlook(state: State, pixels: _Items) -> ObjectOutlook:
+    """An observed height lowers the variance at `x` by `(φ(x)ᵀ Σ φ)² / (φᵀ Σ φ + noise)`."""
+    assert state.weighing is not None and state.weighing.shapes is not None
+    belief = state.weighing.shapes
+    chances = pixels.posteriors[..., state.method.counted].sum(axis=-1) * pixels.unasked
+    # The root gives small objects their turn, which have few pixels and are less certain.
+    drawn, _ = _drawn(state, chances**0.5, _DRAWN // 2)
+    phi, chances = pixels.embedding[drawn], chances[drawn]
+    between = matmul(matmul(phi, belief.covariance), phi.T)
+    gains = matmul(between**2, normalise(chances)) / (jnp.diagonal(between) + shapes.NOISE)
+    return ObjectOutlook(drawn, chances, gains, belief.outlined, belief.dots)
 
 
 def _promising(doubt: Float[Array, "bag region"], rates: Values, size: int) -> Int[Array, "size"]:
@@ -230,6 +244,8 @@ def every_gain(
         pool = PoolOutlook(
             posteriors, useful * unasked, rough, drawn, exactly, prospects, bags, share, fewest
         )
+        if method.counted:
+            pool = pool._replace(objects=_object_outlook(state, instances))
         found |= {kind.name: kind.gain(pool) for kind in kinds}
     worth = {name: x for name, x in constants._asdict().items() if name in RULES}
     return {name: worth.get(name, 1.0) * gain for name, gain in found.items()}

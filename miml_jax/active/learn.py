@@ -30,6 +30,7 @@ from miml_jax.numerics.tracing import is_concrete, largest_in_batch, switch, to_
 from miml_jax.pixels import AnyBags, PixelBags
 from miml_jax.questions import PIXEL_KINDS, Kind, Observations, still_open
 from miml_jax.questions.observations import (
+    SHAPE,
     Known,
     instance_rows,
     joined,
@@ -90,7 +91,9 @@ def refitted(state: State, rows: Integer) -> State:
 def _changes(before: Observations, after: Observations) -> tuple[Integer, Integer]:
     """Whether the kernel's training rows differ, and whether the new ones have two classes."""
     differ = jnp.stack([(old != new).any() for old, new in zip(before[1:], after[1:], strict=True)])
-    are_mixed = (after.labels != after.labels[0]).any(where=after.bags >= 0)
+    are_mixed = (after.labels != after.labels[0]).any(
+        where=(after.bags >= 0) & (after.roles < SHAPE)
+    )
     return largest_in_batch(differ.any().astype(int)), are_mixed.astype(int)
 
 
@@ -103,7 +106,8 @@ def _mapped(
 
 def _with_kernel(state: State) -> State:
     """It maps the pool anew if other rows now choose the kernel. The belief is left to follow."""
-    bags, rows = state.bags, pixel_kernel.kernel_training_rows(state.observations)
+    bags, of_objects = state.bags, bool(state.method.counted)
+    rows = pixel_kernel.kernel_training_rows(state.observations, of_objects)
     assert isinstance(bags, PixelBags)
     have_changed, are_mixed = _changes(state.kernel_rows, rows)
     learn = partial(
@@ -220,7 +224,7 @@ def blank_state(
     width, size = bags.row_width, method.capacity.labels if method.capacity else 1024
     no_rows = padding(pixel_kernel.EXAMPLES * method.learns_kernel, width)
     if method.learns_kernel:
-        no_rows = pixel_kernel.kernel_training_rows(padding(size, width))
+        no_rows = pixel_kernel.kernel_training_rows(padding(size, width), bool(method.counted))
         space, embedding = _mapped(bags, no_rows, pixel_kernel.PRIOR, method.rank)  # type: ignore[arg-type]
     else:
         space = ridge.embed(bags, settings.kernel, method.rank)

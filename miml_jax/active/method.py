@@ -4,6 +4,7 @@ There is one loop. Ready-made bags and pixels differ in these values alone.
 """
 
 import dataclasses
+from collections.abc import Collection
 from typing import NamedTuple
 
 import jax
@@ -33,6 +34,8 @@ class Method:
 
     kinds: tuple[questions.Rules, ...] = questions.FOR_BAGS
     capacity: Capacity | None = None  # None: as many answers as the pool can have
+
+    counted: tuple[int, ...] = ()  # the classes of things that are counted
 
     # The learner.
     rank: int = ridge.RANK
@@ -76,6 +79,12 @@ FOR_PIXELS = Method(
     widest=32,
     offered=1024,
 )
+
+
+def counting(method: Method, counted: Collection[int]) -> Method:
+    """A `method` for pixels, which also learns and asks about the objects of these classes."""
+    kinds = (*(k for k in method.kinds if not k.of_objects), *questions.FOR_OBJECTS * bool(counted))
+    return dataclasses.replace(method, kinds=kinds, counted=tuple(sorted(counted)))
 
 
 def method_for(bags: AnyBags) -> Method:

@@ -20,7 +20,15 @@ from miml_jax.numerics import nystrom
 from miml_jax.numerics.arrays import Array, Scalar, matmul
 from miml_jax.numerics.linalg import cholesky, solve_triangular
 from miml_jax.pixels import PixelBags, first_instances
-from miml_jax.questions.observations import PLAIN, STROKE, Observations, group_starts, only
+from miml_jax.questions.observations import (
+    PLAIN,
+    SHAPE,
+    STROKE,
+    Observations,
+    group_starts,
+    joined,
+    only,
+)
 
 EXAMPLES = 256  # labelled pixels that the choice rests on
 _FEW, _CODES = 32, 512  # labels in all; and more than there can be classes
@@ -71,6 +79,7 @@ def log_evidence(
 @jax.jit
 def learn_mix(rows: Observations, base_noise: Scalar, is_filter: Bool[Array, "feature"]) -> Mix:
     """The posterior mean of the mix, from some `kernel_training_rows`."""
+    rows = take(rows, slice(EXAMPLES))
     features, labels, base_noise = jax.lax.stop_gradient((rows.features, rows.labels, base_noise))
     labels = jnp.where(rows.bags >= 0, labels - NO_CLASS, -1)
     alike = jnp.maximum(jnp.sum((labels[:, None] == labels) & (labels >= 0), axis=1), 1)
@@ -91,9 +100,18 @@ def learn_mix(rows: Observations, base_noise: Scalar, is_filter: Bool[Array, "fe
     return Mix(*(jnp.exp(jnp.sum(odds * np.log(values))) for values in grid))
 
 
-@jax.jit
-def kernel_training_rows(table: Observations) -> Observations:
-    """An even choice from the first 16, 32, 64… observations, so that it seldom changes.
+def _evenly(table: Observations, among: Bool[Array, "row"], size: int) -> Observations:
+    """So many of the first 16, 32, 64… of some rows, so that the choice seldom changes."""
+    sizes, slots = 16 << np.arange(24), jnp.arange(size)
+    count = jnp.max(sizes * (sizes <= among.sum()))
+    chosen = jnp.searchsorted(jnp.cumsum(among), slots * jnp.maximum(count // size, 1) + 1)
+    rows = take(table, chosen.clip(max=len(among) - 1))
+    return only(jax.tree.map(lambda x: (x.T * (slots < count)).T, rows), slots < count)
+
+
+@partial(jax.jit, static_argnames="of_objects")
+def kernel_training_rows(table: Observations, of_objects: bool = False) -> Observations:
+    """EXAMPLES observations of classes; and then some rows of objects, which are only landmarks.
 
     Strokes are no fair sample of their class, so they serve only where other labels lack.
     """
@@ -101,11 +119,8 @@ def kernel_training_rows(table: Observations) -> Observations:
     plain = jnp.zeros(_CODES, int).at[codes].add(starts & (table.roles == PLAIN), mode="drop")
     are_lacking = (plain[codes] == 0) | (plain.sum() < _FEW)
     named = starts & ((table.roles == PLAIN) | (table.roles == STROKE) & are_lacking)
-    sizes, slots = 16 << np.arange(24), jnp.arange(EXAMPLES)
-    count = jnp.max(sizes * (sizes <= named.sum()))
-    chosen = jnp.searchsorted(jnp.cumsum(named), slots * jnp.maximum(count // EXAMPLES, 1) + 1)
-    rows = take(table, chosen.clip(max=len(named) - 1))
-    return only(jax.tree.map(lambda x: (x.T * (slots < count)).T, rows), slots < count)
+    parts = [named, *[(table.bags >= 0) & (table.roles == SHAPE)] * of_objects]
+    return joined(*(_evenly(table, among, EXAMPLES) for among in parts))
 
 
 def is_filter(bags: PixelBags) -> Bool[np.ndarray, "feature"]:
@@ -114,10 +129,18 @@ def is_filter(bags: PixelBags) -> Bool[np.ndarray, "feature"]:
 
 @partial(jax.jit, static_argnames="rank")
 def feature_map(bags: PixelBags, rows: Observations, mix: Mix, rank: int) -> nystrom.FeatureMap:
-    """Up to a third of the landmarks are labelled pixels, so that rare classes have their own."""
-    count, slots = jnp.sum(rows.bags >= 0), jnp.arange(rank)
-    own = jnp.minimum(count, rank // 3)
-    labelled = rows.features[(slots * count // jnp.maximum(own, 1)).clip(max=EXAMPLES - 1)]
-    drawn = bags.features[first_instances(bags, rank)][::-1]
-    points = jnp.where((slots < own)[:, None], labelled, drawn)
+    """Up to a third of the landmarks are labelled pixels, so that rare classes have their own.
+
+    Up to half are pixels of outlined objects.
+    """
+    points, slots = bags.features[first_instances(bags, rank)][::-1], jnp.arange(rank)
+    taken = jnp.int32(0)
+    for start, most in zip(
+        range(0, len(rows.bags), EXAMPLES), (rank // 3, rank // 2), strict=False
+    ):
+        part = take(rows, slice(start, start + EXAMPLES))
+        own = jnp.minimum(count := jnp.sum(part.bags >= 0), most)
+        turns = ((slots - taken) * count // jnp.maximum(own, 1)).clip(0, EXAMPLES - 1)
+        is_own = (slots >= taken) & (slots < taken + own)
+        points, taken = jnp.where(is_own[:, None], part.features[turns], points), taken + own
     return nystrom.map_through(mixed_kernel(mix, is_filter(bags)), points, slots >= 0, rank)

@@ -11,7 +11,7 @@ from miml_jax.bags import UNLABELLED
 from miml_jax.numerics.arrays import Array, Integer, Scalar, matmul, normalise
 from miml_jax.numerics.linalg import solve
 from miml_jax.pixels import AnyBags, first_instances
-from miml_jax.questions.observations import Observations
+from miml_jax.questions.observations import SHAPE, Observations
 
 _UNLABELLED_PIXELS = 4096  # that refine the model
 _ROUNDS = 2
@@ -27,7 +27,10 @@ _CRISP = 3.0  # scales the logits by which areas are counted
 @jax.jit
 def share_of_masks(table: Observations, labels: Int[Array, "bag pixel"]) -> Scalar:
     """Of the weight of all observations, that in images which are labelled for the most part."""
-    weights, masked = table.weights * (table.bags >= 0), jnp.mean(labels != UNLABELLED, 1) > 0.5
+    weights, masked = (
+        table.weights * (table.bags >= 0) * (table.roles < SHAPE),
+        jnp.mean(labels != UNLABELLED, 1) > 0.5,
+    )
     return jnp.sum(weights * masked[table.bags]) / jnp.maximum(weights.sum(), 1e-9)
 
 

@@ -51,11 +51,13 @@ def simulate(
     batch: float | None = None,
     condition: bool = True,
     tell: Tell = loop.tell,
+    timed: Callable[[], float | None] = lambda: None,
 ) -> Iterator[Step]:
     """`run` as a generator: the same `step`s, with the key `jax.random.key(seed)`.
 
     The `budget` counts from here. `reprice` is told each answer's time and returns new `seconds`.
     With `batch`, that many seconds of questions are chosen at a time, by `choose_batch`.
+    `timed` gives the seconds of the last answer, where they could not be `charged` beforehand.
     """
     kinds, charged = loop.default_kinds(state, kinds), charged_by(annotator, charged)
     state = state._replace(spent=np.float32(0), answers=np.int32(0))
@@ -88,8 +90,12 @@ def simulate(
             return
         question = named(info.question, state.kinds)
         assert question is not None
-        taken = float(view(paid, state.kinds).at(question))
+        taken = (own := timed()) or float(view(paid, state.kinds).at(question))
         spent += taken
+        if own:
+            if spent > budget + 1e-6:
+                return
+            state = state._replace(spent=np.float32(spent))
         if reprice is not None:
             expected = reprice(question, taken)
         yield Step(question, state.rules[question.kind].answer_in(info.answer), taken, spent, state)

@@ -8,6 +8,7 @@ from jaxtyping import Bool, Float, Int
 from miml_jax import ridge
 from miml_jax.active import refine
 from miml_jax.active.method import Method
+from miml_jax.active.shapes import with_shapes
 from miml_jax.active.weighing import Weighing
 from miml_jax.bags import Annotations, Bags
 from miml_jax.kernels import Kernel
@@ -83,9 +84,12 @@ class State(NamedTuple):
         if not (self.method.guessed_labels or self.method.tilt):
             return ridge.as_model(*learned)
         masks = refine.share_of_masks(self.observations, self.annotations.regions)
-        return refine.refined_model(
+        model = refine.refined_model(
             self.bags, self.annotations.tags, *learned, self.weighing, self.method, masks
         )
+        if self.weighing is None or self.weighing.shapes is None:
+            return model
+        return with_shapes(model, self.weighing.shapes, self.space.feature_map, self.method.counted)
 
     def without_rows(self) -> "State":
         """For compiled code that needs no row, and would compile again whenever the table grew."""

@@ -23,11 +23,19 @@ from jaxtyping import Bool, Float, Int
 from miml_jax import ridge
 from miml_jax.active.method import Method
 from miml_jax.active.reliability import Fit, fit_labels, reliability
+from miml_jax.active.shapes import ShapeBelief, shape_belief
 from miml_jax.bags import NO_CLASS, UNLABELLED, Annotations, take
 from miml_jax.kernels import squared_distance
 from miml_jax.numerics import nystrom
 from miml_jax.numerics.arrays import Array, Scalar, matmul, normalise
-from miml_jax.questions.observations import BESIDE, CROWDED, STROKE, Observations, group_starts
+from miml_jax.questions.observations import (
+    BESIDE,
+    CROWDED,
+    SHAPE,
+    STROKE,
+    Observations,
+    group_starts,
+)
 
 # Ratios of squared distances, between which a side comes to count, and a piece to be all its own.
 _FOREIGN, _APART, _RAMP = np.array([[0.3, 0.8], [2.5, 4.5], [0.0, 1.0]], np.float32)
@@ -41,6 +49,7 @@ class Weighing(NamedTuple):
     evidence: Float[Array, "rank outputs"]
     counts: Float[Array, "outputs"]
     error_rates: Float[Array, "person"]
+    shapes: ShapeBelief | None  # where some classes are counted
 
 
 class _Groups(NamedTuple):
@@ -150,7 +159,8 @@ def summed_rows(
     starts = group_starts(rows)
     groups = _Groups(starts, jnp.where(rows.bags >= 0, jnp.cumsum(starts) - 1, size))
     said = jnp.where(starts, jnp.where(rows.labels == NO_CLASS, classes, rows.labels), UNLABELLED)
-    labels = ridge.Labels(groups.mean(mapped) * starts[:, None], said, rows.weights * starts)
+    said, weights = jnp.where(rows.roles < SHAPE, said, UNLABELLED), rows.weights * starts
+    labels = ridge.Labels(groups.mean(mapped) * starts[:, None], said, weights)
     mask = space.mask[:, : method.carriers]
     summed = partial(ridge.summed_labels, annotations=unlocated, mask=mask, noise=noise)
     if not method.weighs_rows:
@@ -159,4 +169,5 @@ def summed_rows(
     believed, full, rates = _weighed(rows, local, mapped, groups, labels, classes + 1, noise)
     own, whole = summed(believed), summed(full)
     rest = whole.precision - own.precision, whole.evidence - own.evidence
-    return own, Weighing(*rest, whole.counts - own.counts, rates)
+    shapes = shape_belief(rows, full, method.counted) if method.counted else None
+    return own, Weighing(*rest, whole.counts - own.counts, rates, shapes)

@@ -19,12 +19,13 @@ define_strategy(FLAGS)
 flags.DEFINE_integer(
     "port", None, f"0 is any free one. Default: the run's last, or {DEFAULT_PORT}.", 0, 65535, FLAGS
 )
+flags.DEFINE_string("sam", None, "Folder with SAM's files. A run remembers it.", FLAGS)
 flags.DEFINE_string("host", "127.0.0.1", "Any but a loopback address needs a token.", FLAGS)
 
 
 def run() -> None:
     strategy = None if FLAGS.strategy == "voi" else strategy_for_images(FLAGS.strategy)
-    options = FLAGS.host, FLAGS.port, FLAGS.budget, strategy
+    options = FLAGS.host, FLAGS.port, FLAGS.budget, strategy, FLAGS.sam
     with (
         serve(Path(FLAGS.run), sources_from(FLAGS), *options) as address,
         contextlib.suppress(KeyboardInterrupt),

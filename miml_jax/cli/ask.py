@@ -55,6 +55,6 @@ def run() -> None:
         return
     kinds = Counter(question.kind for question in batch)
     counts = ", ".join(f"{kinds[kind]} {kind}" for kind in PIXEL_KINDS if kinds[kind])
-    seconds = sum(float(view(expected, PIXEL_KINDS).at(question)) for question in batch)
+    seconds = sum(float(view(expected, labelling.state.kinds).at(question)) for question in batch)
     print(f"{', '.join(map(str, files))}: {len(batch)} tasks ({counts}), about {seconds:.0f} s")
     print(f"{config}: their config")

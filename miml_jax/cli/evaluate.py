@@ -31,7 +31,7 @@ flags.DEFINE_bool("json", False, "Print one JSON object.", FLAGS)
 
 
 def _on_bags() -> tuple[Run, Scores, dict[str, int]]:
-    refuse(FLAGS, ("masks", "classes"), "--images")
+    refuse(FLAGS, ("masks", "classes", "objects", "counted"), "--images")
     test = load_dataset(FLAGS.bags)
     if FLAGS.test:
         test = test.subset(read_list(FLAGS.test, test.names))
@@ -47,8 +47,8 @@ def _on_bags() -> tuple[Run, Scores, dict[str, int]]:
 
 
 def _on_images() -> tuple[Run, Scores, dict[str, int]]:
-    if not FLAGS.masks:
-        raise InputError("Pass the true masks as --masks.")
+    if not (FLAGS.masks or FLAGS.objects):
+        raise InputError("Pass the true masks as --masks, or label images as --objects.")
     stored = load_run(FLAGS.run)
     test = open_folder(
         FLAGS.images, FLAGS.masks, None, FLAGS.classes or mask_classes(stored), reading_from(FLAGS)
@@ -56,8 +56,9 @@ def _on_images() -> tuple[Run, Scores, dict[str, int]]:
     evaluation.check_classes(stored, test.classes.names)
     if FLAGS.test:
         test = test.only(read_list(FLAGS.test, test.names))
-    table, count = pixel_scores.mask_confusion(stored, test, FLAGS.weights, FLAGS.cache)
-    return stored, evaluation.confusion_scores(table), {"images": count}
+    table, count, objects = pixel_scores.judge_masks(stored, test, FLAGS.weights, FLAGS.cache)
+    overall, by_class = evaluation.confusion_scores(table)
+    return stored, Scores(overall | objects, by_class), {"images": count}
 
 
 def _text(value: float) -> str:

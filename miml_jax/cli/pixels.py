@@ -6,6 +6,7 @@ import logging
 import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -17,6 +18,7 @@ from miml_jax.cli.processes import joined
 from miml_jax.cli.reading import reading_from
 from miml_jax.cli.strategies import strategy_for_images
 from miml_jax.errors import InputError
+from miml_jax.io.classes import Classes
 from miml_jax.io.dataset import Recipe
 from miml_jax.io.labelled import LabelledFolder, open_folder
 from miml_jax.io.lists import read_list
@@ -25,13 +27,15 @@ from miml_jax.labelling.run import labelling_of
 from miml_jax.labelling.simulated import Protocol, SimulatedPerson
 from miml_jax.labelling.sources import Sources, given_answers, recipe_for
 from miml_jax.numerics.arrays import Array
-from miml_jax.reports.evaluation import confusion_scores
-from miml_jax.reports.pixel_scores import sample_test_pixels
+from miml_jax.questions import DOTS, OUTLINE
+from miml_jax.reports.evaluation import Scores, confusion_scores
+from miml_jax.reports.pixel_scores import judge_masks, sample_test_pixels
 from miml_jax.reports.report import write_report
 from miml_jax.reports.simulation import Outcome, follow, write_tables
 from miml_jax.sources.describer import PixelDescriber
 from miml_jax.sources.folder import Folder
 from miml_jax.sources.pool import Pool, describe_pool
+from miml_jax.sources.suggestions import Suggester
 from miml_jax.sources.truth import read_truth
 from miml_jax.store.checkpoint import save_run
 from miml_jax.store.costs import load_costs
@@ -74,8 +78,8 @@ def _warn_of_unseen(counts: Shaped[Array, "outputs"], classes: Sequence[str]) ->
 
 
 def fit(values: flags.FlagValues) -> None:
-    if not (values.masks or values.tags):
-        raise InputError("Pass the labels to learn from, as --masks or --tags.")
+    if not (values.masks or values.objects or values.tags):
+        raise InputError("Pass the labels to learn from, as --masks, --objects or --tags.")
     source = open_folder(
         values.images, values.masks, values.tags, values.classes, reading_from(values)
     )
@@ -102,12 +106,28 @@ def _fit(source: LabelledFolder, values: flags.FlagValues) -> None:
     print(f"{out}: ridge learned from the pixels of {len(labelling.answers)} labelled images")
 
 
+def _suggester(
+    values: flags.FlagValues, pool: Pool, classes: Classes, protocol: Protocol
+) -> Suggester | None:
+    if not (values.suggest and classes.counted and OUTLINE in protocol.kinds):
+        return None
+    suggester = Suggester(pool.describer.shown_within, values.sam)
+    try:
+        suggester.load()
+    except InputError as error:
+        if values.sam:
+            raise
+        logging.getLogger(__name__).warning("%s No outlines are suggested.", error)
+        return None
+    return suggester
+
+
 def simulate(
     values: flags.FlagValues, protocol: Protocol, times: Sequence[float]
 ) -> tuple[Outcome, Path]:
     """Runs the pixel protocol. Returns its outcome and its report."""
-    if not values.masks:
-        raise InputError("The simulated person answers from masks: pass --masks.")
+    if not (values.masks or values.objects):
+        raise InputError("The simulated person answers from masks: pass --masks or --objects.")
     strategy = strategy_for_images(values.strategy)
     if protocol.cost_model:
         load_costs(protocol.cost_model)  # to refuse a wrong folder before time is spent
@@ -124,17 +144,27 @@ def simulate(
         if not any(name in part.masks for name in part.names):
             raise InputError(f"None of the {role} images has a mask.")
     classes = source.classes
+    if classes.counted and not all(mask.objects for mask in source.masks.values()):
+        raise InputError(
+            "To count, the simulated person needs each mask's objects: pass --objects."
+        )
+    if not (classes.counted or set(protocol.kinds) - {OUTLINE, DOTS}):
+        raise InputError("Outlines and dots are asked of counted classes: pass --objects.")
     with claimed(values.out, "simulate") as out, _described(source, values, out) as pool:
         start = labelling_of(pool, classes)
-        steps = SimulatedPerson(start, source, read_truth(source, pool), protocol).steps(strategy)
+        protocol = protocol._replace(suggester=_suggester(values, pool, classes, protocol))
+        person = SimulatedPerson(start, source, read_truth(source, pool), protocol)
         sample = sample_test_pixels(pool.describer.features, test)
-        outcome = follow(
-            start.state,
-            steps,
-            times,
-            lambda model: confusion_scores(sample.confusion(model)),
-            progress=True,
-        )
+
+        def score(model: Any) -> Scores:
+            overall, by_class = confusion_scores(sample.confusion(model))
+            if classes.counted:
+                overall |= judge_masks(
+                    start.as_run(model), test, values.weights, pool.describer.cache
+                ).objects
+            return Scores(overall, by_class)
+
+        outcome = follow(start.state, person.steps(strategy), times, score, person.model_of, True)
         _warn_of_unseen(outcome.model.seen, classes.names)  # type: ignore[attr-defined]
         run, rows = start.as_run(outcome.model), pixel_rows(outcome, pool, classes.names)
         save_run(out, run)

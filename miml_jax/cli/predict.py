@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import jax
+import numpy as np
 from absl import flags
 
 from miml_jax.cli import processes
@@ -45,14 +46,14 @@ def _gathered(
 
     def keep(own: Sequence[str]) -> Iterator[str]:
         for name, painting in paint(own):
-            store.save(os.fsencode(name), [x for x in painting if x is not None])
+            store.save(os.fsencode(name), [np.zeros(0) if x is None else x for x in painting])
             yield name
 
     if not share_out(keep, names, shared):
         return None
     store.refresh()
     found = ((name, store.load(os.fsencode(name), Painting)) for name in names)
-    return ((name, painting) for name, painting in found if painting)
+    return ((name, own._make(x if np.size(x) else None for x in own)) for name, own in found if own)
 
 
 def run() -> None:
@@ -73,7 +74,8 @@ def _predict(shared: Path) -> None:
         print(sentence)
 
     def paint(own: Sequence[str]) -> Iterator[tuple[str, Painting]]:
-        return predicted_masks(stored, images, own, FLAGS.weights, FLAGS.cache, scale)
+        options = FLAGS.weights, FLAGS.cache, scale, FLAGS.format != "masks"
+        return predicted_masks(stored, images, own, *options)
 
     if (
         painted := _gathered(paint, names, shared) if jax.process_count() > 1 else paint(names)
@@ -83,8 +85,7 @@ def _predict(shared: Path) -> None:
         count = write_predictions(stored, images, names, painted, out, files)
         print(f"{FLAGS.out}: {count} masks and scores.csv")
         return
-    masks = ((name, painting.labels) for name, painting in painted)
-    read, separation = partial(read_for, stored.recipe), separation_from(FLAGS)
-    job = object_formats.Labelled(images, names, masks, read, *files[:2], separation)
+    read, parted = partial(read_for, stored.recipe), (separation_from(FLAGS), stored.counted())
+    job = object_formats.Labelled(images, names, painted, read, *files[:2], *parted)
     object_formats.write_objects(job, FLAGS.format, out, "predict")
     print(f"{FLAGS.out}: the objects of the images, as {FLAGS.format}")

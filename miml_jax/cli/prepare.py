@@ -39,7 +39,7 @@ flags.DEFINE_string("weights", None, "Folder with DINOv2's files, in place of a 
 flags.DEFINE_string(
     "cache", None, "Folder that keeps each image's features. Default: a temporary one.", FLAGS
 )
-define_reading(FLAGS)
+define_reading(FLAGS, objects=False)
 flags.DEFINE_string("table", None, "Ready-made bags: .arff, .data, .csv or .mat.", FLAGS)
 flags.DEFINE_string("bag_column", None, "The table's bag column: a title, or a number.", FLAGS)
 flags.DEFINE_list("label_columns", [], "The table's label column, or one for each class.", FLAGS)

@@ -9,7 +9,9 @@ from miml_jax.errors import InputError
 from miml_jax.io.reading import EMPTY, MASK_VALUES, Reading
 
 
-def define_reading(values: flags.FlagValues, images: bool = True, tags: bool = True) -> None:
+def define_reading(
+    values: flags.FlagValues, images: bool = True, tags: bool = True, objects: bool = True
+) -> None:
     if images:
         flags.DEFINE_list(
             "bands", None, "The bands to show: one, or red,green,blue, from 1.", values
@@ -17,6 +19,11 @@ def define_reading(values: flags.FlagValues, images: bool = True, tags: bool = T
         flags.DEFINE_list("range", None, "Black,white in images of over 8 bits.", values)
     flags.DEFINE_enum("mask_values", "auto", MASK_VALUES, "What masks' values stand for.", values)
     flags.DEFINE_enum("empty", EMPTY[0], EMPTY, "What a COCO image without annotations is.", values)
+    if objects:
+        flags.DEFINE_string(
+            "objects", None, "Label images with a number for each object, or an export.", values
+        )
+        flags.DEFINE_list("counted", [], "The classes of things that are counted.", values)
     if tags:
         flags.DEFINE_list("tag_columns", [], "The columns of --tags that hold tags.", values)
 

@@ -29,7 +29,7 @@ from miml_jax.labelling.simulated import Protocol
 from miml_jax.learners import Model
 from miml_jax.msk import learner as msk
 from miml_jax.msk.examples import capacity_for
-from miml_jax.questions import KINDS, PIXEL_KINDS, RULES, PerQuestion, flat_seconds
+from miml_jax.questions import ALL_KINDS, KINDS, RULES, PerQuestion, flat_seconds
 from miml_jax.reports.evaluation import check_labelled
 from miml_jax.reports.region_images import region_images
 from miml_jax.reports.report import write_report
@@ -55,6 +55,8 @@ flags.DEFINE_integer("seed", 0, "Draws the start and the annotator.", 0, 2**31 -
 flags.DEFINE_float("wrong", 0.0, "Share of the simulated labels that are wrong.", 0, 1, FLAGS)
 flags.DEFINE_bool("misplace", False, "Every simulated click lands one pixel off.", FLAGS)
 flags.DEFINE_bool("hand", False, "A lifelike person, who slips and draws unasked, answers.", FLAGS)
+flags.DEFINE_bool("suggest", True, "With --objects: SAM suggests outlines.", FLAGS)
+flags.DEFINE_string("sam", None, "Folder with SAM's files, in place of a download.", FLAGS)
 flags.DEFINE_list(
     "prices", None, f"Seconds for {','.join(KINDS)}, for all kinds, or as `point=2,fix=8`.", FLAGS
 )
@@ -105,7 +107,8 @@ def _risk(classes: tuple[str, ...]) -> np.ndarray:
 def _kinds(among: Sequence[str]) -> list[str]:
     if FLAGS.kinds is None:
         return list(among)
-    kinds = [re.sub(r"(?<=x)es$|s$", "", kind.casefold()) for kind in FLAGS.kinds if kind]
+    kinds = [kind.casefold() for kind in FLAGS.kinds if kind]
+    kinds = [kind if kind in among else re.sub(r"(?<=x)es$|s$", "", kind) for kind in kinds]
     if not kinds or not set(kinds) <= set(among):
         raise InputError(f"--kinds takes some of {','.join(among)}, not {','.join(FLAGS.kinds)!r}.")
     return kinds
@@ -229,20 +232,21 @@ def run() -> None:
     if np.isnan([FLAGS.budget, FLAGS.wrong]).any():
         raise InputError("--budget and --wrong take numbers, not nan.")
     # Short runs get more points, which still include every multiple of 150 s.
-    times = marks(FLAGS.budget, MARK_SECONDS / (5 if FLAGS.budget <= 600 else 1))
+    is_short = FLAGS.budget <= 600 and not FLAGS.objects  # objects take long to score
+    times = marks(FLAGS.budget, MARK_SECONDS / (5 if is_short else 1))
     if FLAGS.bags:
         with contextlib.ExitStack() as stack:
             outcome, report = _on_bags(times, stack)
     elif FLAGS.images:
         describing.refuse(FLAGS, sorted(set(FLAGS) - _FOR_BOTH_OR_IMAGES), "--bags")
-        own = FLAGS.budget, FLAGS.seed, _kinds(PIXEL_KINDS), FLAGS.wrong, FLAGS.misplace
-        protocol = Protocol(*own, _prices(PIXEL_KINDS), FLAGS.cost_model, FLAGS.batch, FLAGS.hand)
+        own = FLAGS.budget, FLAGS.seed, _kinds(ALL_KINDS), FLAGS.wrong, FLAGS.misplace
+        protocol = Protocol(*own, _prices(ALL_KINDS), FLAGS.cost_model, FLAGS.batch, FLAGS.hand)
         outcome, report = pixels.simulate(FLAGS, protocol, times)
     else:
         raise InputError("Pass either --images with --masks, or --bags with --test.")
     spent = sum(asked.seconds for asked in outcome.asked)
     print(f"{len(outcome.asked)} questions took {spent:.0f} of {FLAGS.budget:g} simulated seconds.")
-    for name in ("class_accuracy", "bag_auroc", "mean_iou"):
+    for name in ("class_accuracy", "bag_auroc", "mean_iou", "object_f1", "count_error"):
         if not np.isnan(outcome.curve[-1].get(name, np.nan)):
             print(f"{name}: {outcome.curve[0][name]:.3f} -> {outcome.curve[-1][name]:.3f}")
     print(f"Report: {report}")

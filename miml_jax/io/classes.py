@@ -33,6 +33,7 @@ class Classes(NamedTuple):
     colours: UInt8[np.ndarray, "classes 3"]
     indices: tuple[int, ...]  # each class's value in an index mask
     coloured: bool  # whether the colours were given, and so can be looked for in masks
+    counted: tuple[int, ...] = ()  # those of things, which are told apart
 
 
 @functools.cache
@@ -91,7 +92,7 @@ def with_background(classes: Classes) -> Classes:
     colour = next(one for one in spare if not (classes.colours == one).all(axis=1).any())
     indices = (*classes.indices, max(classes.indices, default=-1) + 1)
     colours = np.vstack([classes.colours, colour])
-    return Classes((*classes.names, "background"), colours, indices, classes.coloured)
+    return classes._replace(names=(*classes.names, "background"), colours=colours, indices=indices)
 
 
 def _checked(entries: Sequence[Entry], source: str) -> Classes:

@@ -1,4 +1,4 @@
-"""Masks and tags from what annotation tools export: COCO, LabelMe, Label Studio and YOLO."""
+"""Masks and tags from what annotation tools export: COCO, LabelMe, Label Studio, CVAT and YOLO."""
 
 import logging
 from collections import Counter
@@ -9,21 +9,25 @@ from miml_jax.errors import InputError
 from miml_jax.io import label_studio
 from miml_jax.io.classes import MAX_CLASSES, VOID_NAMES, Classes, named_classes, with_background
 from miml_jax.io.coco import read_coco
+from miml_jax.io.cvat import read_cvat
 from miml_jax.io.files import read_json
 from miml_jax.io.images import LabelMap, find_files
 from miml_jax.io.labelme import read_labelme
 from miml_jax.io.masks import Labels, Mask
 from miml_jax.io.matching import match_images
 from miml_jax.io.names import Names, fold
-from miml_jax.io.shapes import BOX, Drawing, Size, draw, expecting
+from miml_jax.io.shapes import BOX, Drawing, Size, draw, expecting, number
 from miml_jax.io.yolo import read_yolo
 
-_WHAT = "a COCO, LabelMe or Label Studio (JSON, not JSON-MIN) export"
+_WHAT = "a COCO, CVAT, LabelMe or Label Studio (JSON, not JSON-MIN) export"
 logger = logging.getLogger(__name__)
 
 
-def _json_drawings(path: Path, name: str, strict: bool) -> tuple[list[Drawing], list[str]] | None:
+def _drawings(path: Path, name: str, strict: bool) -> tuple[list[Drawing], list[str]] | None:
     """A file's drawings, and its classes in order if it lists them. None if it is no export."""
+    if name.lower().endswith(".xml"):
+        with expecting(str(path), _WHAT):
+            return read_cvat(path)
     export, source = read_json(path), str(path)
     with expecting(source, _WHAT):
         if isinstance(export, dict) and "shapes" in export:
@@ -101,7 +105,11 @@ def _labels(paired: dict[str, Drawing], classes: Classes, path: Path) -> Labels:
             with expecting(drawing.source, _WHAT):
                 return draw(drawing, size, known), set()
 
-        return Mask(drawing.source, lambda: drawing.size, read)
+        def objects(size: Size) -> LabelMap:
+            with expecting(drawing.source, _WHAT):
+                return number(drawing, size)
+
+        return Mask(drawing.source, lambda: drawing.size, read, objects)
 
     for name, drawing in paired.items():
         if drawing.tags is not None:
@@ -138,8 +146,8 @@ def export_labels(
     files = {path / name: name for name in find_files(path)} if path.is_dir() else {path: path.name}
     drawings, listed, others = list[Drawing](), list[str](), list[str]()
     for file, name in files.items():
-        if name.lower().endswith(".json"):
-            if found := _json_drawings(file, name, strict=file == path):
+        if name.lower().endswith((".json", "annotations.xml")) or file == path:
+            if found := _drawings(file, name, strict=file == path):
                 drawings += found[0]
                 listed += found[1]
             else:

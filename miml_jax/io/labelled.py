@@ -2,17 +2,19 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from miml_jax.errors import InputError
-from miml_jax.io.classes import Classes, named_classes, read_classes
+from miml_jax.io.classes import Classes, named_classes, read_classes, with_background
 from miml_jax.io.exports import export_labels, yolo_labels
 from miml_jax.io.images import LabelMap, find_images, image_size
+from miml_jax.io.label_images import object_labels, with_counted
 from miml_jax.io.masks import Labels, Mask, check_sizes, image_labels, is_broken
+from miml_jax.io.names import Names
 from miml_jax.io.reading import Reading
 from miml_jax.io.tags import read_tags
 
@@ -41,9 +43,22 @@ class LabelledFolder(NamedTuple):
         unknown |= strange
         return labels
 
+    def read_objects(self, name: str, size: tuple[int, int]) -> LabelMap | None:
+        """Those of the counted classes, each with a number. None if the mask does not tell them."""
+        if not (self.classes.counted and (mask := self.masks.get(name)) and mask.objects):
+            return None
+        return mask.objects(size) * np.isin(mask.read(size)[0], self.classes.counted)
+
     def only(self, indices: Iterable[int]) -> "LabelledFolder":
         """These of the images."""
         return self._replace(names=[self.names[index] for index in indices])
+
+
+def _labels_in(path: Path) -> Path:
+    """A YOLO data set has copies of the images too, which are no masks."""
+    return (
+        path / "labels" if (path / "data.yaml").is_file() and (path / "labels").is_dir() else path
+    )
 
 
 def _open_masks(
@@ -51,14 +66,39 @@ def _open_masks(
 ) -> Labels:
     if not path.exists():
         raise InputError(f"There is no file or folder {path}.")
-    if path.is_file() and path.suffix.lower() != ".json":
-        raise InputError(f"--masks is a folder or a .json export, and {path} is neither.")
+    if path.is_file() and path.suffix.lower() not in (".json", ".xml"):
+        raise InputError(f"--masks is a folder or a .json or .xml export, and {path} is neither.")
     if found := export_labels(path, folder, names, classes, reading.empty):
         return found
     if classes is None:
         raise InputError("Masks need --classes: a file of names or colours, `msrc` or `voc`.")
     found = image_labels(path, folder, names, classes, reading.mask_values)
     return found if found.masks else yolo_labels(path, folder, names, classes)
+
+
+def _with_counted(classes: Classes, names: Sequence[str]) -> Classes:
+    own = {Names(classes.names, "class").find(name, "--counted") for name in names}
+    return classes._replace(counted=tuple(sorted(own)) or classes.counted)
+
+
+def _open_objects(
+    masks: Labels | None, folder: Path, names: list[str], classes: Classes | None, reading: Reading
+) -> Labels:
+    """An export has its own classes, and each of its shapes is an object."""
+    if not (path := _labels_in(Path(reading.objects or ""))).exists():
+        raise InputError(f"There is no file or folder {path}.")
+    classes = masks.classes if masks else classes
+    classes = classes and _with_counted(classes, reading.counted)
+    if path.is_dir() and not export_labels(path, folder, names, classes, "background"):
+        masks = masks and classes and masks._replace(classes=classes)
+        if (found := object_labels(path, folder, names, classes, masks)).masks or not classes:
+            return found
+    if masks:
+        raise InputError(f"{path} has no label image. An export needs no --masks beside it.")
+    found = _open_masks(path, folder, names, classes and with_background(classes), reading)
+    return with_counted(
+        found._replace(classes=_with_counted(found.classes, reading.counted)), folder
+    )
 
 
 def _report(labels: Labels, folder: Path, path: str | Path) -> None:
@@ -105,7 +145,12 @@ def open_folder(
     known = classes if isinstance(classes, Classes) else read_classes(classes) if classes else None
     found = Labels(known or named_classes(()), {}, {}, set())
     if masks:
-        found = _open_masks(Path(masks), folder, names, known, reading)
+        found = _open_masks(_labels_in(Path(masks)), folder, names, known, reading)
+    if reading.objects:
+        if masks:
+            names = _without_masks(names, found, folder, Path(masks))
+        found = _open_objects(found if masks else None, folder, names, known, reading)
+    if masks := reading.objects or masks:
         if not (found.masks or found.tags):
             raise InputError(
                 f"{masks} has no mask for any image in {images}. The mask of x.jpg is x.png, "
@@ -130,4 +175,6 @@ def open_folder(
             present[names[index]] = shown | present.get(names[index], set())
             incomplete.discard(names[index])
     labels = found.masks, present, frozenset(found.pointed), frozenset(incomplete)
-    return LabelledFolder(folder, names, known or found.classes, *labels, reading)
+    known = known or found.classes
+    known = _with_counted(known, reading.counted) if known.names else known
+    return LabelledFolder(folder, names, known, *labels, reading)

@@ -37,7 +37,9 @@ def read_labelme(export: Json, source: str, name: str) -> tuple[list[Drawing], l
     shapes = []
     for shape in export["shapes"]:
         if (kind := shape.get("shape_type") or "polygon") in (*_KINDS, *_THIN):
-            shapes.append(Shape(shape["label"], partial(_pixels, shape, kind)))
+            shapes.append(
+                Shape(shape["label"], partial(_pixels, shape, kind), group=shape.get("group_id"))
+            )
         else:
             shapes.append(Shape(shape["label"], None, f"shapes of the type {kind!r}"))
     height, width = export.get("imageHeight"), export.get("imageWidth")

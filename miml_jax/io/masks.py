@@ -4,7 +4,7 @@ import contextlib
 import logging
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -12,18 +12,19 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import UInt8
 from PIL import Image
+from skimage import measure
 
 from miml_jax.errors import InputError
 from miml_jax.io.classes import MAX_CLASSES, Classes
 from miml_jax.io.files import replacing
 from miml_jax.io.images import SUFFIXES, LabelMap, find_files, image_size, open_image, with_slices
-from miml_jax.io.mask_values import VOID, Legend, Shade, decide, read_shades
+from miml_jax.io.mask_values import CLEAR, VOID, Legend, Shade, decide, read_shades
 from miml_jax.io.names import fold, stem
 
 _SUFFIXES = (".png", ".bmp", ".tif", ".tiff", ".gif", ".pgm", ".ppm")  # the lossless ones
 _ENDING = re.compile(
-    r"[ _.-](gt|masks?|labels?|seg|(simple )?segmentation|regions|l|anno(tation)?"
-    r"|(gt(fine|coarse)_)?labelids)(?=(#\d+)?$)"
+    r"[ _.-](gt|(cp_)?masks?|labels?|objects|instances|seg|(simple )?segmentation"
+    r"|regions|l|anno(tation)?|(gt(fine|coarse)_)?labelids)(?=(#\d+)?$)"
 )
 _IMAGE_ENDING = re.compile(r"_(leftimg8bit|image|img|sat)(?=(#\d+)?$)")
 
@@ -35,6 +36,7 @@ class Mask(NamedTuple):
     size: Callable[[], tuple[int, int] | None]  # height and width, where the file gives them
     # From the image's height and width to int16 classes or VOID, and the values that meant nothing.
     read: Callable[[tuple[int, int]], tuple[LabelMap, set[str]]]
+    objects: Callable[[tuple[int, int]], LabelMap] | None = None  # likewise, each object's number
 
 
 class Labels(NamedTuple):
@@ -133,6 +135,16 @@ def is_broken(error: InputError) -> bool:
     return isinstance(error.__cause__, OSError | SyntaxError)
 
 
+def _are_numbered(shades: Collection[Shade], legend: Legend, fullest: Path) -> bool:
+    """Whether the values count up, most of them are no class, and each is one piece of a mask."""
+    numbers = {shade.number or 0 for shade in shades} - {CLEAR, 255}
+    unknown = sum(legend.label(shade) is None for shade in shades)
+    if len(numbers) <= 0.8 * max(numbers, default=0) or unknown < max(3, len(legend.classes.names)):
+        return False
+    places, own = read_shades(fullest)
+    return bool(measure.label(places).max() < 1.2 * len(own))
+
+
 def image_labels(
     folder: Path, images: Path, names: Sequence[str], classes: Classes, wanted: str = "auto"
 ) -> Labels:
@@ -152,6 +164,13 @@ def image_labels(
         counts.update(dict(zip(shades, np.bincount(places.ravel()).tolist(), strict=True)))
         first |= {shade: path for shade in shades if shade not in first}
     legend, pixels = decide(counts, classes, wanted), Counter[int]()
+    is_open = counts and wanted in ("auto", "binary")
+    if is_open and _are_numbered(counts, decide(counts, classes), [*first.values()][-1]):
+        raise InputError(
+            f"The masks in {folder} look like numbered objects, as Cellpose and StarDist write "
+            f"them: they have {len(counts)} values, counted up from 0. Pass the folder as "
+            "--objects. If the values are classes, pass --mask_values indices."
+        )
     for shade, count in counts.items():
         if (
             not classes.coloured

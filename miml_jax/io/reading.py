@@ -15,3 +15,5 @@ class Reading(NamedTuple):
     mask_values: str = "auto"
     empty: str = "unlabelled"  # a COCO image without annotations
     tag_columns: Sequence[str] = ()
+    objects: str | None = None  # label images, or an export whose shapes are objects
+    counted: Sequence[str] = ()  # the names of the classes of things that are counted

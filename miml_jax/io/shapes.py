@@ -27,6 +27,7 @@ class Shape(NamedTuple):
     pixels: Callable[[Size], Bool[np.ndarray, "height width"]] | None
     unread: str = ""  # what it is, if its pixels only say where the object lies
     is_point: bool = False
+    group: object = None  # the same for the parts of one object
 
 
 class Drawing(NamedTuple):
@@ -121,6 +122,23 @@ def ellipse(across: float, down: float) -> Float[np.ndarray, "corner 2"]:
     return np.column_stack([across * np.cos(angles), down * np.sin(angles)])
 
 
+def _from_the_back(drawing: Drawing, size: Size) -> Iterator[tuple[Shape, Bool[np.ndarray, "_ _"]]]:
+    placed = [(shape, shape.pixels) for shape in drawing.shapes if shape.pixels]
+    placed.sort(key=lambda one: (not one[0].unread, -one[1](size).sum() if drawing.by_size else 0))
+    return ((shape, pixels(size)) for shape, pixels in placed)
+
+
+def number(drawing: Drawing, size: Size) -> LabelMap:
+    """Each shape is an object, numbered from 1, and so are all shapes of a class in one group."""
+    numbers, known = np.zeros(size, np.int32), dict[object, int]()
+    for turn, (shape, pixels) in enumerate(_from_the_back(drawing, size)):
+        is_none = shape.unread or shape.is_point or fold(shape.label) in VOID_NAMES
+        key = turn if shape.group is None else (shape.label, shape.group)
+        is_none = is_none or is_background(shape.label)
+        numbers[pixels] = 0 if is_none else known.setdefault(key, len(known) + 1)
+    return numbers
+
+
 def draw(drawing: Drawing, size: Size, classes: Names) -> LabelMap:
     """Int16 classes or VOID.
 
@@ -132,8 +150,7 @@ def draw(drawing: Drawing, size: Size, classes: Names) -> LabelMap:
     is_whole &= everything == {fold(shape.label) for shape, _ in placed}
     background = [i for i, name in enumerate(classes.names) if is_background(name) and is_whole]
     labels = np.full(size, (*background, VOID)[0], np.int16)
-    placed.sort(key=lambda one: (not one[0].unread, -one[1](size).sum() if drawing.by_size else 0))
-    for shape, pixels in placed:
+    for shape, pixels in _from_the_back(drawing, size):
         void = shape.unread or fold(shape.label) in VOID_NAMES
-        labels[pixels(size)] = VOID if void else classes.find(shape.label, drawing.source)
+        labels[pixels] = VOID if void else classes.find(shape.label, drawing.source)
     return labels

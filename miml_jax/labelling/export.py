@@ -106,13 +106,17 @@ def _write_masks(job: _Job, out: Path) -> None:
 
 def _write_objects(job: _Job, out: Path, form: str) -> None:
     pool = job.labelling.pool
+    paintings = (
+        (bag, own._replace(objects=job.labelling.objects(bag))) for bag, own, _ in job.paintings()
+    )
     labelled = object_formats.Labelled(
         pool.folder,
         [name for bag in job.bags for name in pool.images[bag].names],
-        ((name, labels) for _, image, labels, _ in job.masks() for name in image.names),
+        ((name, painted) for bag, painted in paintings for name in pool.images[bag].names),
         pool.describer.shown,
         *job.labelling.classes[:2],
         job.options.separation,
+        job.labelling.classes.counted,
     )
     object_formats.write_objects(labelled, form, out, "export")
 
@@ -145,7 +149,7 @@ def _write_tags(job: _Job, out: Path) -> None:
     """The classes of each mask, and any others that a person has named."""
     labelling, rows = job.labelling, list[Any]()
     tags = labelling.annotations.tags
-    for bag, (labels, guessed, _), _ in job.paintings():
+    for bag, (labels, guessed, *_), _ in job.paintings():
         image, own = labelling.pool.images[bag], []
         for label in sorted({*shown_classes(labels), *labelling.named(bag)}):
             by_person, name = tags[bag, label] == PRESENT, labelling.classes.names[label]

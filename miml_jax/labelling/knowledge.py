@@ -33,12 +33,14 @@ def with_tags(answer: Answer, present: Sequence[int], complete_among: Sequence[i
     return answer._replace(present=tuple(present), absent=absent)
 
 
-def with_pixels(answer: Answer, labels: LabelMap, classes: Sequence[int] = ()) -> Answer:
+def with_pixels(
+    answer: Answer, labels: LabelMap, classes: Sequence[int] = (), objects: LabelMap | None = None
+) -> Answer:
     """`answer` with a label map. A segmentation lists those of `classes` that it lacks."""
     whole = answer.is_mask()
     if whole:
         labels = np.where(labels == UNLABELLED, NO_ANSWER, labels)
-    answer = answer._replace(pixels=pack_labels(labels))
+    answer = answer._replace(pixels=pack_labels(labels, objects))
     complete = whole and is_named(labels).any()
     return with_tags(answer, shown_classes(labels), classes if complete else ())
 

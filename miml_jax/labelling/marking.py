@@ -2,39 +2,51 @@
 
 import itertools
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from jaxtyping import Float, Int
 from scipy import ndimage
 
-from miml_jax.bags import NO_ANSWER, NO_CLASS, UNLABELLED, take
+from miml_jax.bags import NO_ANSWER, NO_CLASS, UNLABELLED
 from miml_jax.io.images import LabelMap, Places, rescale_places
-from miml_jax.labelling.knowledge import drawn_at, exactly_at, is_named, labels_at
+from miml_jax.labelling.given_objects import is_dotted, shape_samples
+from miml_jax.labelling.knowledge import is_named, labels_at
 from miml_jax.labelling.pieces import contrast, pieces_of
-from miml_jax.questions import About, Form, Observations, segmentation
-from miml_jax.questions.observations import BESIDE, CROWDED, NOWHERE, STROKE, padding
+from miml_jax.questions import OUTLINE, RULES, About, Form, Observations
+from miml_jax.questions.observations import (
+    BESIDE,
+    CROWDED,
+    DOT,
+    NOWHERE,
+    PLAIN,
+    SHAPE,
+    STROKE,
+    padding,
+)
 from miml_jax.sources.pool import Pool
 from miml_jax.store.answers import Answer
 from miml_jax.store.drawings import Drawing, unpack_drawing
 
 _ALL_MASKS = 32768  # rows that a run's masks share
-_FEWEST = 32  # of one mask
+_FEWEST, _MOST = 32, 8192  # of one mask. Half as many again may be of its objects
+_DOT_HEIGHT = 0.9
+_REMOVED = 6  # rows of what was taken for an object, and is none
 _OUTLINE_SHARE, _OUTLINE_WIDTH = 0.25, 3  # of a mask's rows, and in pixels
 _SPACING = 5  # pixels of a click or a region for each row
 # Rows of a window. They share their tokens, so all of them would speak for the filters, and thereby
 # for more windows.
 _FOR_THE_KERNEL = 3
-_GROUPS_A_PIECE = 3  # of a stroke: its own, and then those of its sides
+GROUPS_A_PIECE = 3  # of a stroke: its own, and then those of its sides
 _ENOUGH_SAMPLED = 256  # pixels of each image, for a region to be observed through those
 
 Features = Callable[[int, Places], Float[np.ndarray, "pixel feature"]]
 
 
 def rows_per_mask(masks: int) -> int:
-    """How many rows each mask gives. The number halves as the masks grow in number."""
-    share = max(_FEWEST, _ALL_MASKS // max(masks, 1))
-    return min(segmentation.MARKING.most, 1 << (share.bit_length() - 1))
+    """How many rows each mask may give. The number halves as the masks grow in number."""
+    share = min(max(_FEWEST, _ALL_MASKS // max(masks, 1)), _MOST)
+    return 1 << (share.bit_length() - 1)
 
 
 def _from_mask(
@@ -82,9 +94,49 @@ def _stroke_rows(pool: Pool, bag: int, drawing: Drawing, features_at: Features) 
         beside = piece.weight * contrast(*filters) if piece.sides else 0.0
         for side, (at, own) in enumerate(groups if beside else groups[:1]):
             labels, weight = np.full(len(at), piece.label), beside if side else piece.weight
-            rows = drawn_rows(bag, at, labels, own, weight, _GROUPS_A_PIECE * number + side)
+            rows = drawn_rows(bag, at, labels, own, weight, GROUPS_A_PIECE * number + side)
             parts.append(rows._replace(roles=rows.roles + (BESIDE if side else STROKE)))
     return all_rows(parts, pool.bags.row_width)
+
+
+def _object_rows(
+    bag: int, drawing: Drawing, most: int, features_at: Features, random: np.random.Generator
+) -> list[Observations]:
+    """Of the shapes of the objects, if there are any."""
+    if drawing.objects is None or not (samples := [*shape_samples(drawing, most, random)]):
+        return []
+    places, labels, heights = map(np.concatenate, zip(*samples, strict=True))
+    rows = drawn_rows(bag, places, labels, features_at(bag, places), RULES[OUTLINE].marking.weight)
+    return [rows._replace(roles=rows.roles + SHAPE, heights=heights.astype(np.float32))]
+
+
+def _outline_rows(
+    pool: Pool, bag: int, drawing: Drawing, features_at: Features, random: np.random.Generator
+) -> Observations:
+    """The deepest pixel of each object is a click too, and so are a few of what is no object."""
+    parts = _object_rows(bag, drawing, _MOST, features_at, random)
+    for rows in parts:
+        is_click = np.append(True, (rows.labels[:-1] < 0) & (rows.labels[1:] >= 0))
+        rows.roles[is_click], rows.weights[is_click] = PLAIN, 1.0
+    rest = np.where(drawing.objects, UNLABELLED, drawing.labels)  # type: ignore[arg-type]
+    if (rest != UNLABELLED).any():
+        places, labels = _spread(drawing._replace(labels=rest), _REMOVED, random)
+        parts.append(
+            drawn_rows(bag, places, labels, features_at(bag, places), 1 / len(labels) ** 0.5)
+        )
+    return all_rows(parts, pool.bags.row_width)
+
+
+def _dot_rows(
+    answer: Answer, bag: int, drawing: Drawing, features_at: Features
+) -> Observations | None:
+    most, weight = answer.rules.marking
+    if not len(places := np.argwhere(drawing.labels >= 0)):
+        return None
+    places = places[:: 1 + len(places) // most]
+    labels, places = drawing.labels[*places.T], places + drawing.corner()
+    rows = drawn_rows(bag, places, labels, features_at(bag, places), weight)
+    return rows._replace(roles=rows.roles + DOT, heights=np.full(len(labels), _DOT_HEIGHT, "f4"))
 
 
 def drawn_rows(
@@ -98,7 +150,7 @@ def drawn_rows(
     bags, groups = (np.full(len(labels), value, np.int32) for value in (bag, group))
     weights = np.full(len(labels), weight, np.float32)
     own = features, bags, places.astype("i4"), groups, labels.astype("i4"), weights
-    return Observations(*own, *padding(len(labels), 0)[-2:])
+    return Observations(*own, *padding(len(labels), 0)[-3:])
 
 
 def all_rows(parts: Sequence[Observations], width: int) -> Observations:
@@ -109,7 +161,7 @@ def all_rows(parts: Sequence[Observations], width: int) -> Observations:
 def clicks_of(rows: Observations) -> Float[np.ndarray, "row"]:
     """What the rows are worth in clicks. A group counts once."""
     is_first = np.diff(np.stack([rows.bags, rows.groups, rows.labels]), prepend=-9).any(axis=0)
-    return np.asarray(rows.weights) * (is_first | (rows.groups == NOWHERE)) * (rows.roles != BESIDE)
+    return np.asarray(rows.weights) * (is_first | (rows.groups == NOWHERE)) * (rows.roles < BESIDE)
 
 
 def sample_of(
@@ -133,6 +185,10 @@ def sample_of(
             features = np.asarray(pool.bags.features[bag, own])
             return drawn_rows(bag, sampled[own], under[own], features, kind.marking.weight, group)
     features_at = features_at or pool.features_at
+    if is_dotted(answer):
+        return _dot_rows(answer, bag, drawing, features_at)
+    if drawing.objects is not None and kind.of_objects:
+        return _outline_rows(pool, bag, drawing, features_at, random)
     if kind.form is Form.STROKE:
         return _stroke_rows(pool, bag, drawing._replace(labels=labels), features_at)
     if kind.form is Form.MASK:
@@ -146,37 +202,5 @@ def sample_of(
     rows = drawn_rows(bag, places, marked, features_at(bag, places), kind.marking.weight, group)
     if kind.about is About.WINDOW:
         rows.roles[_FOR_THE_KERNEL:] = CROWDED
-    return rows
-
-
-def standing_rows(
-    answers: Sequence[Answer],
-    samples: Mapping[str, Observations | None],
-    size: tuple[int, int],
-    per_mask: int,
-) -> Iterator[tuple[str, Observations]]:
-    """The rows of each of one image's `answers`, less those that have been drawn over.
-
-    The table knows only the pixels that became rows, and a stroke covers many more.
-    """
-    taken = [
-        (answer, take(sample, slice(per_mask if answer.is_mask() else None)))
-        for answer in answers
-        if (sample := samples[answer.key]) is not None and not answer.skipped
-    ]
-    if not taken or len(answers) == 1:
-        yield from ((answer.key, rows) for answer, rows in taken)
-        return
-    places = np.concatenate([rows.places for _, rows in taken])
-    layers = np.stack([drawn_at(answers, places, size), exactly_at(answers, places, size)])
-    ends = np.cumsum([len(rows.labels) for _, rows in taken])
-    for (answer, rows), (final, exact) in zip(taken, np.split(layers, ends[:-1], 1), strict=True):
-        if answer.is_pooled():  # a pixel that was asked about by itself is none of the group
-            kept = (final == rows.labels) & (exact != rows.labels) & (exact != NO_ANSWER)
-        else:
-            kept = np.where(rows.labels == NO_ANSWER, exact, final) == rows.labels
-            # The sides of a piece stand with it, where nobody has named them.
-            pieces = rows.groups // _GROUPS_A_PIECE
-            of_its_piece = np.isin(pieces, pieces[kept & (rows.roles == STROKE)])
-            kept = np.where(rows.roles == BESIDE, of_its_piece & (exact == UNLABELLED), kept)
-        yield answer.key, take(rows, kept)
+    shapes = _object_rows(bag, drawing, per_mask // 2, features_at, random)
+    return all_rows([rows, *shapes], pool.bags.row_width)

@@ -14,10 +14,12 @@ from miml_jax.active.beliefs import bag_summaries, expected_of
 from miml_jax.bags import NO_ANSWER, NO_CLASS, UNLABELLED
 from miml_jax.errors import InputError
 from miml_jax.io.images import LabelMap, Places, RGBImage, rescale_labels, rescale_places, resize
+from miml_jax.labelling.given_objects import is_dotted, with_objects
 from miml_jax.labelling.knowledge import (
     ERASED,
     drawn,
     is_named,
+    labels_at,
     shown_classes,
     with_pixels,
     with_strokes,
@@ -26,8 +28,8 @@ from miml_jax.labelling.knowledge import (
 )
 from miml_jax.labelling.run import Labelling
 from miml_jax.pixels import presence
-from miml_jax.questions import RULES, STROKES, About, Form, Question
-from miml_jax.questions.values import Strokes
+from miml_jax.questions import OUTLINE, RULES, STROKES, About, Form, Question
+from miml_jax.questions.values import Objects, Strokes
 from miml_jax.questions.window import box_around, corner_and_sides
 from miml_jax.sources.pool import Pool
 from miml_jax.sources.regions.pooling import PartMap
@@ -39,7 +41,8 @@ MAX_SHEET = 800 * 600  # pixels of the label map on which a whole image is label
 _CLOSE_ENOUGH = 0.9  # the share of a guessed mask that must stand for it to count as right
 _OTHER_IMAGES = 11  # that an `example` offers beside its own
 
-Reply = int | LabelMap | Strokes | Drawing | None  # a label, a whole map, some pixels, or nothing
+# A label, a whole map, some pixels, or nothing.
+Reply = int | LabelMap | Strokes | Objects | Drawing | None
 
 
 class Offer(NamedTuple):
@@ -127,6 +130,8 @@ def offer(labelling: Labelling, question: Question, key: str, with_mask: bool = 
     form, bag, pool = RULES[question.kind].form, question.bag, labelling.pool
     seen = np.asarray(labelling.state.belief.counts)[:-1] > 0
     plain = Offer(key, question, None, seen * _answer_probabilities(labelling, question))
+    if RULES[question.kind].of_objects:
+        return plain
     if form is Form.CLICK:
         return plain._replace(others=_likely_bags(labelling, question))
     if form is Form.LABEL:
@@ -160,8 +165,10 @@ def question_of(pool: Pool, answer: Answer) -> Question | None:
         return question._replace(region=pool.region_of(question.bag, drawing.labels != UNLABELLED))
     corners = pool.points(question.bag)
     if answer.rules.about is About.WINDOW and not answer.skipped:
-        corners = corner_and_sides(corners, np.array(drawing.size))[0]
+        corners = corner_and_sides(corners, np.array(drawing.size), answer.rules.window_parts)[0]
     same = (corners == drawing.corner()).all(axis=1)
+    if answer.kind == OUTLINE:
+        same = labels_at(drawing, corners, drawing.size) != UNLABELLED
     return question._replace(region=int(same.argmax())) if same.any() else None
 
 
@@ -188,6 +195,30 @@ def _with_window(answer: Answer, place: Places, labels: LabelMap, size: tuple[in
     return with_tags(answer._replace(pixels=pixels), shown_classes(labels))
 
 
+def window_of(pool: Pool, question: Question) -> tuple[int, ...]:
+    """Its top, left, height and width."""
+    place, size = pool.sampled[question.bag, question.region], pool.bags.sizes[question.bag]
+    parts = RULES[question.kind].window_parts
+    return tuple(np.concatenate(corner_and_sides(place, size, parts)).tolist())
+
+
+def _with_objects(labelling: Labelling, question: Question, answer: Answer, reply: Reply) -> Answer:
+    """A label in the place of objects says that there is none, and what there is instead."""
+    pool, (_, bag, index) = labelling.pool, question
+    asked = pool.sampled[bag, [index]] if index >= 0 else np.zeros((0, 2), int)
+    if is_dotted(answer):
+        corner, sides = np.reshape(window_of(pool, question), (2, 2))
+        asked = np.array([corner, corner + sides - 1])
+    if not isinstance(reply, Objects):
+        if reply not in (*range(len(labelling.classes.names)), NO_CLASS, NO_ANSWER):
+            raise InputError(f"There is no label {reply}.")
+        place = asked[: not is_dotted(answer)]
+        reply = Objects(place, np.full(len(place), reply), np.zeros(len(place), int))
+    if not np.isin(reply.labels[reply.numbers > 0], labelling.classes.counted).all():
+        raise InputError("An object is of a class that is counted.")
+    return with_objects(answer, reply, asked, pool.images[bag].size)
+
+
 def answer_to(
     labelling: Labelling, question: Question, reply: Reply, key: str, person: str
 ) -> Answer:
@@ -195,6 +226,10 @@ def answer_to(
     kind, bag = RULES[question.kind], reply.bag if isinstance(reply, Strokes) else question.bag
     content, _, size = labelling.pool.images[bag]
     answer = Answer(key, content, kind.name, "page", person, skipped=reply is None)
+    if kind.of_objects and question.region < 0 and not isinstance(reply, Objects):
+        raise InputError("That is no correction of an object.")
+    if kind.of_objects and reply is not None:
+        return _with_objects(labelling, question, answer, reply)
     if isinstance(reply, Drawing):
         strokes = reply._replace(labels=np.where(reply.labels == ERASED, NO_ANSWER, reply.labels))
         answer = answer._replace(kind=STROKES, pixels=pack_drawing(strokes))

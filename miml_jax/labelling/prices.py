@@ -17,7 +17,17 @@ from miml_jax.labelling.mask_prices import Lengths, Price, corrected, mask_price
 from miml_jax.labelling.outlines import OutlinePredictor
 from miml_jax.labelling.run import Labelling
 from miml_jax.numerics.arrays import capacity
-from miml_jax.questions import KINDS, MASK, PIXEL_KINDS, RULES, WINDOW, About, PerQuestion, Values
+from miml_jax.questions import (
+    ALL_KINDS,
+    KINDS,
+    MASK,
+    OUTLINE,
+    RULES,
+    WINDOW,
+    About,
+    PerQuestion,
+    Values,
+)
 from miml_jax.sources.pool import Pool
 from miml_jax.store.answers import Answer
 from miml_jax.store.costs import seconds_by_model
@@ -27,6 +37,8 @@ _REMEMBERED = 256  # timings of a kind; older ones have faded
 _STAKE, _UNSEEN_STAKE = 0.2, 0.1
 _ALWAYS_AT_STAKE = 60.0  # seconds
 _UNSEEN_MEAN = 1.4  # the mean of a price that nobody has been timed at, over its median
+# An outline is so much dearer in an image that has had none of late, as it has to be got ready.
+_ANEW, _LATELY = 1.3, 24
 
 
 def is_timed(answer: Answer) -> bool:
@@ -55,7 +67,7 @@ class Prices:
         self._flat = {name: kind.seconds for name, kind in RULES.items()} | dict(given or {})
         self._by_outlines = [kind for kind in (MASK, WINDOW) if kind not in (given or {})]
         self._cost_model, self._rows, self._spent = cost_model, dict[str, int](), 0.0
-        self._pace = online.init(capacity(0), len(PIXEL_KINDS))
+        self._pace = online.init(capacity(0), len(ALL_KINDS))
         self._timed: dict[str, list[Answer]] = defaultdict(list)
         self._of_pools: dict[str, _OfPool] = {}  # the last two, by their keys
         self._outlines: tuple[Any, dict[str, Lengths]] | None = None
@@ -82,7 +94,7 @@ class Prices:
 
     def _note_pace(self, kind: str, seconds: float, row: int) -> None:
         times = np.float32(seconds), np.float32(self._flat[kind])
-        self._pace = online.update(self._pace, PIXEL_KINDS.index(kind), *times, row)
+        self._pace = online.update(self._pace, ALL_KINDS.index(kind), *times, row)
 
     def _of_pool(self, pool: Pool) -> _OfPool:
         if (found := self._of_pools.get(pool.key)) is None:
@@ -135,6 +147,11 @@ class Prices:
             # The pace is learned against the flat seconds, and takes over as timings come.
             own, weight = getattr(modelled, kind), 1 / (1 + len(self._timed[kind]))
             base = own * (base / own.mean()) ** (1 - weight)
+        if kind == OUTLINE:
+            seen = [labelling.pool.bag_by_content.get(one.picture, -1) for one in self._timed[kind]]
+            return (base.T * np.where(np.isin(range(len(base)), seen[-_LATELY:]), 1, _ANEW)).T
+        if RULES[kind].of_objects:
+            return base
         if RULES[kind].about is About.INSTANCE:
             return base * self._by_pixel(labelling, kind)
         if RULES[kind].about is About.CLASS or not self._timed[kind]:  # it is sought in many images
@@ -165,7 +182,7 @@ class Prices:
         infinitely dear, as long as there are points or strokes to ask for instead.
         """
         row, found = self._row(person), {}
-        paces = dict(zip(PIXEL_KINDS, np.asarray(online.factors(self._pace))[row], strict=True))
+        paces = dict(zip(ALL_KINDS, np.asarray(online.factors(self._pace))[row], strict=True))
         by_outlines = set(self._by_outlines) & set(kinds)
         drawn = self._drawn(labelling, person, kinds, paces[MASK]) if by_outlines else {}
         has_choice = wary and set(kinds) - {*KINDS, WINDOW}

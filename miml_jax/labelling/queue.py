@@ -19,7 +19,7 @@ from miml_jax.labelling.knowledge import revision
 from miml_jax.labelling.offers import Offer, answer_to, offer
 from miml_jax.labelling.prefetch import Prefetcher
 from miml_jax.labelling.run import Labelling
-from miml_jax.questions import PIXEL_KINDS, RULES, About, Question, Values
+from miml_jax.questions import RULES, Question, Values
 from miml_jax.questions.values import as_values
 from miml_jax.sources.painting import likeliest
 from miml_jax.sources.pool import Pool
@@ -80,7 +80,8 @@ class QuestionQueue:
     def _free(self, current: Labelling, seat: Seat, kinds: Collection[str]) -> Values:
         left = loop.candidates(current.state, kinds)
         for question in (one for hold in self.holds.others(seat) for one in hold.questions):
-            left = without(left, question, current.state.method)
+            if question.kind in left:
+                left = without(left, question, current.state.method)
         return jax.tree.map(np.array, left)
 
     def why_none(self, current: Labelling, seat: Seat, kinds: Collection[str]) -> str:
@@ -89,7 +90,7 @@ class QuestionQueue:
         stages = {
             "unreadable": {kind: rows[list(self._unreadable)] for kind, rows in free.items()},
             "held": {kind: rows & ~free[kind] for kind, rows in asked.items()},
-            "kind": loop.candidates(current.state, PIXEL_KINDS),
+            "kind": loop.candidates(current.state, current.state.kinds),
         }
         if not current.pool.folder.is_dir():
             return "unreadable"
@@ -122,7 +123,7 @@ class QuestionQueue:
         leave_out([bag for bag, tried in self._unreadable.items() if tried > lately])
         if held and _fits(candidates, first := held.questions[0]):
             is_open = _is_open(candidates, first) or set(held.pinned_under) == set(kinds)
-            wants_more = several and _is_point(first) and not held.pinned_under
+            wants_more = several and RULES[first.kind].is_point and not held.pinned_under
             is_open = is_open and not (wants_more and len(held.questions) == 1)
             if is_open and (offered := self.give(current, seat, held)):
                 return offered
@@ -143,7 +144,7 @@ class QuestionQueue:
             question := loop.ask(current.state, keeping_scores, key, seconds, kinds, candidates)
         ):
             if offered := self.give(current, seat, hold := fresh(question)):
-                if several and _is_point(question) and offered.guess is not None:
+                if several and RULES[question.kind].is_point and offered.guess is not None:
                     more = _similar_points(current, offered, scores[question.kind])
                     return self.give(current, seat, hold._replace(questions=(question, *more)))
                 best = np.column_stack(list(scores.values())).max(axis=1)
@@ -185,11 +186,7 @@ def fresh(question: Question, pinned_under: Collection[str] = ()) -> Hold:
     return Hold("", uuid.uuid4().hex, (question,), "", (), tuple(pinned_under))
 
 
-def _is_point(question: Question) -> bool:
-    return RULES[question.kind].about is About.INSTANCE
-
-
 def _fits(candidates: Values, question: Question) -> bool:
     """A hold may be older than a change of the classes, the regions or the pool."""
-    rows = candidates[question.kind]
-    return rows.ndim == 1 or question.region < rows.shape[1]
+    rows = candidates.get(question.kind)
+    return rows is not None and (rows.ndim == 1 or question.region < rows.shape[1])

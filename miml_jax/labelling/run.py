@@ -13,13 +13,16 @@ from jaxtyping import Bool, Int
 
 from miml_jax import ridge
 from miml_jax.active import learn, loop
-from miml_jax.active.method import FOR_PIXELS, Method
+from miml_jax.active.method import FOR_PIXELS, Method, counting
 from miml_jax.active.state import State
-from miml_jax.bags import ABSENT, NO_CLASS, PRESENT, UNLABELLED, Annotations, unannotated
+from miml_jax.bags import ABSENT, NO_CLASS, PRESENT, UNLABELLED, Annotations, take, unannotated
+from miml_jax.counting import Decoder
 from miml_jax.errors import InputError
 from miml_jax.io.classes import Classes
 from miml_jax.io.images import LabelMap, resize_labels
 from miml_jax.io.names import fold
+from miml_jax.labelling.decoding import chosen_decoder
+from miml_jax.labelling.given_objects import under_answers
 from miml_jax.labelling.knowledge import (
     drawn,
     drawn_at,
@@ -28,18 +31,23 @@ from miml_jax.labelling.knowledge import (
     in_effect,
     is_named,
 )
-from miml_jax.labelling.marking import all_rows, drawn_rows, rows_per_mask, sample_of, standing_rows
+from miml_jax.labelling.marking import all_rows, drawn_rows, rows_per_mask, sample_of
 from miml_jax.labelling.sources import Sources, open_pool
+from miml_jax.labelling.standing import standing_rows
 from miml_jax.learners import Model
 from miml_jax.numerics.capacity import doubled
 from miml_jax.questions import RULES, About, Observations, Values
-from miml_jax.questions.observations import NOWHERE, padding
+from miml_jax.questions.observations import DOT, NOWHERE, padding
+from miml_jax.sources.objects import paint_objects
 from miml_jax.sources.painting import Painting, likeliest, paint_pixels
 from miml_jax.sources.pool import Pool
 from miml_jax.sources.workers import each_image
 from miml_jax.store.answers import Answer, Store
 from miml_jax.store.checkpoint import ANSWERS, Run, save_run
 from miml_jax.store.folders import sole_writer
+from miml_jax.vision.relief import Numbers
+
+_DECODER_STEP = 1.15  # by which the answers grow before the decoder is chosen anew
 
 
 class Labelling(NamedTuple):
@@ -58,6 +66,7 @@ class Labelling(NamedTuple):
     rows: dict[str, Observations]  # what stands of those
     annotations: Annotations  # the tags, and the labels that answers have at the sampled pixels
     state: State
+    decoders: dict[tuple, Decoder]  # the last that was chosen, by what chose it: shared by copies
 
     def has_model(self) -> bool:
         """Whether any answer has taught it something."""
@@ -211,12 +220,50 @@ class Labelling(NamedTuple):
             )
         return np.where(is_named(given), given, guessed)
 
+    def decoder(self) -> Decoder:
+        """That which the first answers choose. Their number grows in steps, as it takes seconds."""
+        live = [a for own in self.answers.values() for a in in_effect(own)]
+        count = int(_DECODER_STEP ** np.floor(np.log(len(live) or 1) / np.log(_DECODER_STEP)) + 0.5)
+        keys = {answer.key for answer in live}
+        first = [answer for key, answer in self.history.items() if key in keys][:count]
+        if (own := (self.pool.key, self.state.method, *first)) not in self.decoders:
+            nothing = unannotated(self.pool.bags, len(self.classes.names))
+            blank = self._replace(history={}, answers={}, rows={}, annotations=nothing)
+            then = blank.with_answers(first)
+            rows = then.answer_rows()  # a model finds the dots that it has learned, so not those
+            model = then.told(take(rows, rows.roles != DOT)).model()
+            chosen = chosen_decoder(self.pool, then.answers, model, self.classes.counted)
+            self.decoders.clear()
+            self.decoders[own] = chosen
+        return self.decoders.get(own) or self.decoder()
+
+    def model(self) -> ridge.Model:
+        """The state's, with the decoder for its objects."""
+        model = self.state.model()
+        if model.shapes is None:
+            return model
+        return model._replace(shapes=model.shapes._replace(decoder=self.decoder()))
+
+    def objects(self, bag: int) -> Numbers | None:
+        """The model's, as people have corrected them. None if no class is counted."""
+        if not self.classes.counted:
+            return None
+        image, found = self.pool.file(bag), np.zeros(self.pool.images[bag].size, np.int32)
+        if possible := self.model_for(bag):
+            model = self.model()._replace(seen=possible.seen)
+            found = paint_objects(self.pool.describer, image, model)
+        return under_answers(found, self.answers.get(bag, ()), self.classes.counted)
+
+    def kinds_among(self, kinds: Collection[str]) -> list[str]:
+        """Those that can be asked here."""
+        return [kind for kind in kinds if kind in self.state.kinds]
+
     def as_run(self, model: Model | None = None) -> Run:
         """All that `miml predict` needs: by default, with the model of these answers."""
         recipe, width = self.pool.describer.recipe, self.pool.bags.row_width
         options = {**recipe.options, "mask_values": self.classes.indices}  # for `miml evaluate`
         recipe = dataclasses.replace(recipe, options=options)
-        return Run("ridge", model or self.state.model(), *self.classes[:2], recipe, width)
+        return Run("ridge", model or self.model(), *self.classes[:2], recipe, width)
 
     def save_model(self, run: Path) -> None:
         save_run(run, self.as_run())
@@ -248,9 +295,9 @@ def labelling_of(
     ids: Sequence[int] | None = None,
 ) -> Labelling:
     """What `answers` teach, of those that are about the images of `pool`."""
-    count = len(classes.names)
+    count, method = len(classes.names), counting(method, classes.counted)
     nothing, state = unannotated(pool.bags, count), learn.blank_state(pool.bags, count, method)
-    blank = Labelling(pool, classes, tuple(ids or range(count)), {}, {}, {}, {}, nothing, state)
+    blank = Labelling(pool, classes, tuple(ids or range(count)), {}, {}, {}, {}, nothing, state, {})
     return blank.with_answers([a for a in answers if a.picture in pool.bag_by_content]).learned()
 
 

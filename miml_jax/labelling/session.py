@@ -10,6 +10,7 @@ from typing import NamedTuple
 from miml_jax.active import loop, voi
 from miml_jax.errors import InputError
 from miml_jax.io.names import fold
+from miml_jax.labelling.given_objects import keeping_objects
 from miml_jax.labelling.holds import Holds, Seat
 from miml_jax.labelling.knowledge import last_correction
 from miml_jax.labelling.offers import Offer, Reply, answer_to, offer, question_of, was_right
@@ -20,6 +21,7 @@ from miml_jax.labelling.run import Labelling, labelling_of, load_labelling
 from miml_jax.labelling.sources import remember_names
 from miml_jax.labelling.worker import Worker
 from miml_jax.questions import KINDS, MASK, PIXEL_KINDS, RULES, About, Form, Question, Values
+from miml_jax.questions.values import Objects
 from miml_jax.sources.image_files import UnreadableImage
 from miml_jax.sources.pool import Pool
 from miml_jax.store.answers import Answer, Store, StoreError
@@ -166,7 +168,7 @@ class Session:
         moved = labelling_of(pool, before.classes, self.history(), ids=before.class_ids)
         gains = scored(moved.state).gains
         offer(moved, Question("point", 0, 0), "")  # so that this is compiled too
-        self._prices.seconds(moved, "", PIXEL_KINDS)
+        self._prices.seconds(moved, "", moved.state.kinds)
         with self._refitting, self._lock:
             names, self._staying = {name for one in pool.images for name in one.names}, None
             if self.now.catalogue != catalogue or not names.issuperset(self.images_in_use()):
@@ -195,10 +197,12 @@ class Session:
         self._refit()
         with self._lock:
             now, holds = self.now, self._queue.holds
+            if not (kinds := now.labelling.kinds_among(kinds)):
+                return now, None, "kind"
             # The server may have been killed between storing an answer and freeing its question.
             if (held := holds.of(seat)) and any(k.startswith(held.key) for k in self._history):
                 holds.free(seat)
-            guesses = [a.guessed for a in self._own(seat.person) if a.rules.about is About.INSTANCE]
+            guesses = [a.guessed for a in self._own(seat.person) if a.rules.is_point]
             lately = [right for right in guesses if right is not None][-_TRUSTED:]
             several = several or (bool(seat.tab) and sum(lately) == _TRUSTED)
             # By default `voi.unceasing`, from the gains that are at hand.
@@ -239,6 +243,10 @@ class Session:
             if reply is not None and (last.is_pooled() or last.rules.covers_bag):
                 shown = held.revision if held and given.revision is None else given.revision
                 self._refuse_if_overtaken(last.picture, shown)
+            if is_correction and last.is_mask() and current.classes.counted:
+                last = keeping_objects(
+                    last, current.answers.get(question.bag, ()), current.classes.counted
+                )
             ids = given.class_ids or (held.class_ids if held else current.class_ids)
             last = last._replace(
                 source=_source(question, reply, is_correction),
@@ -323,6 +331,7 @@ class Session:
         with self._lock:
             current, seat = self.current, Seat(answer.person, tab)
             question = question_of(current.pool, answer) if answer.source == "page" else None
+            question = question if answer.kind in current.state.kinds else None
             offered = question and self._queue.give(current, seat, fresh(question, kinds))
             if offered and answer.pixels and answer.rules.covers_bag:
                 self._queue.keep_undone(seat, unpack_drawing(answer.pixels))
@@ -368,7 +377,8 @@ class Session:
             if (catalogue := change(before)) == before:
                 return self.now
             classes, ids = catalogue.classes(), catalogue.ids()
-            if keeps_indices := catalogue.indices()[: len(before.indices())] == before.indices():
+            keeps_indices = catalogue.indices()[: len(before.indices())] == before.indices()
+            if keeps_indices and classes.counted == current.classes.counted:
                 updated = current.with_classes(classes, ids).learned()
             else:
                 try:
@@ -394,4 +404,6 @@ def _source(question: Question, reply: Reply, is_correction: bool) -> str:
         is_correction or RULES[question.kind].form is not Form.STROKE
     ):
         return "strokes"
-    return "gallery" if is_correction else "page"
+    if is_correction:
+        return "strokes" if isinstance(reply, Objects) else "gallery"
+    return "page"

@@ -93,7 +93,10 @@ def given_answers(
             answer = Answer(uuid.uuid4().hex, content, MASK, "file")
             labels = relabel(labels, indices, NO_ANSWER)
             if masked not in source.pointed:
-                yield with_pixels(answer._replace(origin=f"masks/{content}"), labels, listed)
+                objects = source.read_objects(masked, size)
+                yield with_pixels(
+                    answer._replace(origin=f"masks/{content}"), labels, listed, objects
+                )
             for place in np.argwhere(labels >= 0) if masked in source.pointed else ():
                 origin = f"points/{content}/{place[0]},{place[1]}"
                 point = Answer(uuid.uuid4().hex, content, "point", "file", origin=origin)
@@ -116,7 +119,8 @@ def open_pool(
     settings, flags = store.settings(), given or flags or Sources()
     if not (flags.images or settings):
         raise InputError(f"{store.path.parent} has no images yet. Pass --images and --classes.")
-    if not (flags.classes or flags.tags or flags.masks or store.classes().names):
+    has_masks = flags.masks or flags.reading.objects
+    if not (flags.classes or flags.tags or has_masks or store.classes().names):
         raise InputError("Name the classes with --classes, or pass --tags or --masks.")
     cost_model = settings.get("cost_model") if flags.cost_model is None else flags.cost_model
     if cost_model and given is not None:
@@ -127,9 +131,12 @@ def open_pool(
             f"The run's images were in {folder}. Pass their new folder as --images to "
             "`miml annotate` or `miml ask`."
         )
-    source = open_folder(folder, flags.masks, flags.tags, flags.classes, flags.reading)
+    classes = flags.classes or (
+        store.classes() if flags.reading.counted and store.classes().names else None
+    )
+    source = open_folder(folder, flags.masks, flags.tags, classes, flags.reading)
     # Masks that lie among the images stay masks when a later command leaves out --masks.
-    masks = set(find_images(folder)) - set(source.names) if flags.masks else set()
+    masks = set(find_images(folder)) - set(source.names) if has_masks else set()
     masks.update(settings.get("not_images", ()))
     source = source._replace(names=[name for name in source.names if name not in masks])
     recipe = recipe_for(source, flags, recipe_from_json(settings["recipe"]) if settings else None)

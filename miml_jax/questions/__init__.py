@@ -11,7 +11,7 @@ from miml_jax.bags import Annotations, Bags
 from miml_jax.errors import InputError
 from miml_jax.numerics.tracing import to_host
 from miml_jax.pixels import AnyBags, PixelBags
-from miml_jax.questions import example, fix, point, region, segmentation, tag, window
+from miml_jax.questions import dots, example, fix, outline, point, region, segmentation, tag, window
 from miml_jax.questions.kind import About, Form, Rules
 from miml_jax.questions.observations import Known, Observations, known_of, padding, recorded
 from miml_jax.questions.own import Kind
@@ -24,12 +24,14 @@ FOR_PIXELS = (
     *(tag.RULES, region.ON_PIXELS, segmentation.ON_PIXELS),
     *(point.RULES, example.RULES, fix.RULES, window.RULES),
 )
-RULES = {kind.name: kind for kind in FOR_PIXELS}
-KINDS, PIXEL_KINDS = PerQuestion._fields, tuple(RULES)
+FOR_OBJECTS = (outline.RULES, dots.RULES)  # they come on top, where some classes are counted
+RULES = {kind.name: kind for kind in (*FOR_PIXELS, *FOR_OBJECTS)}
+KINDS, PIXEL_KINDS = PerQuestion._fields, tuple(kind.name for kind in FOR_PIXELS)
+ALL_KINDS = tuple(RULES)
 SECONDS = tuple(kind.seconds for kind in FOR_BAGS)  # VG's mean times
 # What a drawing is stored as when no question asked for it: as a whole mask, or as strokes.
 MASK, STROKES = segmentation.RULES.name, fix.RULES.name
-WINDOW = window.RULES.name
+WINDOW, OUTLINE, DOTS = window.RULES.name, outline.RULES.name, dots.RULES.name
 
 
 def built_in(bags: AnyBags) -> tuple[Rules, ...]:

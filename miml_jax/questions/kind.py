@@ -73,12 +73,19 @@ class Rules(NamedTuple):
     marking: Marking = Marking()
     prompt: str = ""
     none: str = "no class"
+    of_objects: bool = False  # on the images, its answer is objects, and not the label of the loop
+    window_parts: int = 0  # the side of its window is this part of the image's
     is_own: bool = False  # a user's, which the baselines leave alone
 
     @property
     def covers_bag(self) -> bool:
         """Whether its answer may fall anywhere in its bag, over that of any other question."""
         return self.form in (Form.MASK, Form.STROKE) and not self.is_own
+
+    @property
+    def is_point(self) -> bool:
+        """Whether it asks for no more than one pixel's class."""
+        return self.about is About.INSTANCE and not self.of_objects
 
     def answer_shape(self, instances: int) -> tuple[int, ...]:
         return {Form.LABEL: (), Form.MASK: (instances,)}.get(self.form, (2,))

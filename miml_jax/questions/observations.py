@@ -17,12 +17,13 @@ from miml_jax.bags import (
     labelled_classes,
     take,
 )
+from miml_jax.counting import NO_HEIGHT
 from miml_jax.numerics.arrays import Array, Flag, Integer, Scalar
 from miml_jax.pixels import AnyBags
 
 NOWHERE = -1  # the bag of a row of padding, the place of a tag, and the group of a row on its own
 
-PLAIN, CROWDED, STROKE, BESIDE = range(4)  # the roles of rows
+PLAIN, CROWDED, STROKE, BESIDE, SHAPE, DOT = range(6)  # the roles of rows
 
 
 class Observations(NamedTuple):
@@ -35,7 +36,8 @@ class Observations(NamedTuple):
 
     A CROWDED row is a PLAIN one that lies too near others to have a say in the kernel.
     A STROKE's group has its label for the most part. A group BESIDE it has the stroke's label too,
-    and says that it likely is of some other class.
+    and says that it likely is of some other class. Rows of an object's SHAPE, and the DOT in its
+    middle, teach only what parts one object from the next.
     """
 
     features: Float[Array, "row feature"]  # ready-made bags need none: their places are given
@@ -46,6 +48,7 @@ class Observations(NamedTuple):
     weights: Float[Array, "row"]  # what its observation counts for, where a click counts 1
     roles: Int[Array, "row"]
     people: Int[Array, "row"]  # who gave it, counted from 0
+    heights: Float[Array, "row"]  # as in `counting`: 0 around an object; NO_HEIGHT if unknown
 
 
 class Known(NamedTuple):
@@ -68,8 +71,8 @@ def padding(count: int, width: int) -> Observations:
     """So many rows that say nothing, of features of this `width`."""
     nowhere, weights = np.full(count, NOWHERE, np.int32), np.zeros(count, np.float32)
     places, zeros = np.full((count, 2), NOWHERE, np.int32), np.zeros(count, np.int32)
-    features = np.zeros((count, width), np.float32)
-    return Observations(features, nowhere, places, nowhere, nowhere, weights, zeros, zeros)
+    features, heights = np.zeros((count, width), np.float32), np.full(count, NO_HEIGHT, "f4")
+    return Observations(features, nowhere, places, nowhere, nowhere, weights, zeros, zeros, heights)
 
 
 def joined(*parts: Observations) -> Observations:
@@ -93,7 +96,7 @@ def instance_rows(
     bag, labels, group = (jnp.full(instances.shape, x, jnp.int32) for x in (bag, labels, group))
     features = jnp.asarray(bags.features)[bag, instances, : bags.row_width]
     places, weights = jnp.asarray(bags.places)[bag, instances], jnp.full(bag.shape, weights, "f4")
-    rows = Observations(features, bag, places, group, labels, weights, *padding(len(bag), 0)[-2:])
+    rows = Observations(features, bag, places, group, labels, weights, *padding(len(bag), 0)[-3:])
     return only(rows, jnp.asarray(bags.mask)[bag, instances])
 
 
@@ -183,7 +186,7 @@ def recorded(
     is_tag = new.places[:, 0] == NOWHERE
     tags = _latest(known.named.shape, new.bags, new.labels, (new.bags >= 0) & is_tag)
     named, new = over(known.named, tags, new.weights), only(new, ~is_tag)
-    instances = jnp.where(new.roles == BESIDE, -1, bags.instance_at(new.bags, new.places))
+    instances = jnp.where(new.roles >= BESIDE, -1, bags.instance_at(new.bags, new.places))
     latest = _latest(bags.mask.shape, new.bags, instances, (new.bags >= 0) & (instances >= 0))
     own_labels = jnp.where((new.groups == NOWHERE) | (new.roles == STROKE), new.labels, UNLABELLED)
     labels = over(known.annotations.regions, latest, own_labels)

@@ -81,6 +81,16 @@ class BagOutlook(NamedTuple):
         return Outlook(*own, self.posteriors, self.answerable, self.unasked, self.noise)
 
 
+class ObjectOutlook(NamedTuple):
+    """Some hundreds of pixels that likely lie in objects."""
+
+    drawn: tuple[Int[Array, "drawn"], ...]  # their bags and instances
+    chances: Float[Array, "drawn"]  # that each is in an object, and may be asked about
+    gains: Float[Array, "drawn"]  # the fall in the variance of all heights, from observing each
+    outlined: Scalar  # the weight of the rows of outlines so far
+    dots: Scalar  # and the number of dots
+
+
 class PoolOutlook(NamedTuple):
     """All the instances of a pool, roughly, and some hundreds that were drawn, exactly."""
 
@@ -93,6 +103,7 @@ class PoolOutlook(NamedTuple):
     bags: PixelBags
     filter_share: Scalar  # of the kernel's distances
     fewest: Scalar  # labels of a class that has any
+    objects: ObjectOutlook | None = None  # where some classes are counted
 
 
 def behind(rough: Float[Array, "*shape"]) -> Float[jax.Array, "*shape"]:

@@ -36,6 +36,9 @@ class Masks(NamedTuple):
     misplaced: bool = False  # whether each click lands on a neighbour of its pixel
     is_hand: bool = False  # see `active.hand`
     is_unasked: bool = False  # whether the stroke in hand is the person's own idea
+    objects: Callable[[int], Int[np.ndarray, "height width"]] | None = None  # numbered from 1
+    # The outlines that one click at a row and column of a bag suggests, as masks of the image.
+    suggest: Callable[[int, Int[np.ndarray, "2"]], list[Bool[np.ndarray, "_ _"]]] | None = None
 
     def slip(self, label: int) -> int:
         return slipped(label, self.counts.shape[1], self.wrong, self.random)

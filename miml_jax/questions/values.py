@@ -128,3 +128,12 @@ def named(question: Question, kinds: Sequence[str]) -> Question | None:
     """A question with a code, as the host has it: with a name and plain numbers, or None."""
     kind, bag, region = map(int, question)
     return None if kind == NO_QUESTION else Question(kinds[kind], bag, region)
+
+
+class Objects(NamedTuple):
+    """An answer that outlines objects in an image, or dots them. Each dot is an object's number."""
+
+    places: Int[np.ndarray, "pixel 2"]
+    labels: Int[np.ndarray, "pixel"]
+    numbers: Int[np.ndarray, "pixel"]  # from 1; 0 where there is no object
+    seconds: float | None = None  # that a simulated person took

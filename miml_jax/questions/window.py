@@ -22,33 +22,39 @@ _CLICKS_BY_FILTERS = 90.0  # times their share squared: what a window is worth b
 _KNOWN = 5.0, 10.0  # labels of the rarest class, between which that comes to hold
 _CLICKS_BY_VARIETY, _SHOWN = 2.2, 0.02  # and the share of an image from which a class counts
 _IN_CLICKS = MARKING.most * MARKING.weight
-_PARTS, _LEAST, _MOST = 6, 24, 112  # a side is this part of the image's, within these pixels
+_PARTS = 6  # a side is this part of the image's
+_SPANS = 144, 672  # as if that had at least and at most so many pixels
 
 
 def corner_and_sides(
-    place: Int[Array, "*batch 2"], size: Int[Array, "*batch 2"]
+    place: Int[Array, "*batch 2"], size: Int[Array, "*batch 2"], parts: int = _PARTS
 ) -> tuple[Any, Any]:
     """The window lies around `place`, as far as the image lets it. It takes NumPy or JAX."""
-    side = (size.sum(axis=-1, keepdims=True) // (2 * _PARTS)).clip(_LEAST, _MOST)
+    side = (size.sum(axis=-1, keepdims=True) // 2).clip(*_SPANS) // parts
     sides = size.clip(max=side)
     return (place - sides // 2).clip(0, size - sides), sides
 
 
-def box_around(place: Int[np.ndarray, "2"], size: tuple[int, ...]) -> tuple[slice, ...]:
-    corner, sides = corner_and_sides(place, np.array(size))
+def box_around(
+    place: Int[np.ndarray, "2"], size: tuple[int, ...], parts: int = _PARTS
+) -> tuple[slice, ...]:
+    corner, sides = corner_and_sides(place, np.array(size), parts)
     return tuple(map(slice, corner.tolist(), (corner + sides).tolist()))
 
 
-def _inside(bags: PixelBags, bag: Array, pixel: Array) -> Bool[Array, "*batch pixel"]:
+def inside_of(
+    bags: PixelBags, bag: Array, pixel: Array, parts: int = _PARTS
+) -> Bool[Array, "*batch pixel"]:
+    """Which of its bag's pixels the window around each has."""
     places = jnp.asarray(bags.places)
-    corner, sides = corner_and_sides(places[bag, pixel], jnp.asarray(bags.sizes)[bag])
+    corner, sides = corner_and_sides(places[bag, pixel], jnp.asarray(bags.sizes)[bag], parts)
     offsets = places[bag] - corner[..., None, :]
     return ((offsets >= 0) & (offsets < sides[..., None, :])).all(axis=-1)
 
 
 def observe(bags: PixelBags, known: Known, question: Question, answer: Array) -> Observations:
     """Labels outside the window are left out. The few inside share its weight, up to a click."""
-    inside = _inside(bags, *question[1:])
+    inside = inside_of(bags, *question[1:])
     weight = jnp.minimum(_IN_CLICKS / inside.sum(), 1.0)
     rows = label_rows(
         bags, known.annotations, question.bag, jnp.arange(len(answer)), answer, weight
@@ -75,7 +81,7 @@ def gain(pool: PoolOutlook) -> Float[Array, "bag pixel"]:
     far as the filters count. Among three classes or more, those seem to count most while the ones
     that look alike have hardly been seen.
     """
-    inside, own = _inside(pool.bags, *pool.drawn), pool.exactly.gain()
+    inside, own = inside_of(pool.bags, pool.drawn[0], pool.drawn[1]), pool.exactly.gain()
     around = jnp.mean(pool.gains[pool.drawn[0]], axis=1, where=inside)
     known = _KNOWN if pool.posteriors.shape[2] - 1 > 2 else (0.0, 1.0)
     is_ripe = jnp.interp(pool.fewest, np.array(known), np.array([0.0, 1.0]))
@@ -107,4 +113,5 @@ RULES = Rules(
     simulate=simulate,
     draw=draw,
     marking=MARKING,
+    window_parts=_PARTS,
 )

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from miml_jax.counts import Counts
 from miml_jax.quality import Interval, Quality
 
 BY_CLASS = Quality._fields[1:]
@@ -36,3 +37,17 @@ def quality_text(shown: dict[str, Any]) -> str:
     width = max(len(row[0]) for row in rows) + 2
     lines = [(row[0].ljust(width) + "".join(f"{x:<25}" for x in row[1:])).rstrip() for row in rows]
     return "\n".join([f"mean IoU {interval_text(shown['mean_iou'])}", "", *lines])
+
+
+def count_json(counts: Counts, classes: Sequence[str]) -> dict[str, Any]:
+    by_class = {classes[label]: own._asdict() for label, own in counts.by_class.items()}
+    own = {"count": counts.total._asdict(), "count_by_class": by_class}
+    return own | {"found": counts.found, "windows": counts.windows}
+
+
+def count_text(counts: Counts) -> str:
+    total = interval_text(counts.total._asdict(), ",.0f")
+    return (
+        f"By {counts.windows} dotted windows, there are {total} objects, with a 90% interval. "
+        f"The model has found {counts.found:,}."
+    )

@@ -1,23 +1,32 @@
 """The page of `miml measure`: totals with their intervals, distributions, and some masks."""
 
+import base64
+import io
 import math
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jinja2
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
+from PIL import Image
 
 from miml_jax.io.bands import read_for
+from miml_jax.io.dataset import Recipe
+from miml_jax.io.images import LabelMap, resize_labels
 from miml_jax.io.outputs import OutputFolder
 from miml_jax.quality import Interval, Quality
 from miml_jax.reports.check import interval_text, quality_json
 from miml_jax.reports.measurements import MeasuredImage, Shares, Survey, totals
+from miml_jax.reports.object_plots import object_plots
 from miml_jax.reports.report import data_address
+from miml_jax.sources.describer import size_within
 from miml_jax.store.drawings import unpack_labels
-from miml_jax.vision.overlays import overlay
+from miml_jax.vision.overlays import overlay, with_outlines
 
 _SHOWN = 3  # images at each end
+_LONGEST_OVERLAY = 4096  # pixels
 
 
 class Checked(NamedTuple):
@@ -62,6 +71,14 @@ def _shown(survey: Survey, image: MeasuredImage) -> dict[str, Any]:
     return {"name": image.name, "doubt": image.doubt, "pictures": list(map(data_address, both))}
 
 
+def numbered_overlay(recipe: Recipe, image: Path, numbers: LabelMap) -> bytes:
+    """A PNG of the `image` with each object's outline and number."""
+    size = size_within((numbers.shape[0], numbers.shape[1]), _LONGEST_OVERLAY)
+    shown = with_outlines(read_for(recipe, image, size), resize_labels(numbers, size), write=True)
+    Image.fromarray(shown).save(data := io.BytesIO(), "PNG", compress_level=3)
+    return data.getvalue()
+
+
 def _number(value: float) -> str:
     return f"{value:,.0f}" if value >= 1000 or not value else f"{value:.3g}"
 
@@ -73,6 +90,9 @@ def write_measure_report(folder: OutputFolder, survey: Survey, checked: Checked 
     count = min(_SHOWN, (len(ranked) + 1) // 2)
     ends = {"most": ranked[:count], "least": ranked[: count - 1 : -1][:count]}
     templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
+    plots = dict(object_plots(survey))
+    for name, content in plots.items():
+        folder.write(name, content)
     page = templates.get_template("measure_report.html").render(
         survey=survey,
         checked=checked,
@@ -84,6 +104,7 @@ def write_measure_report(folder: OutputFolder, survey: Survey, checked: Checked 
             if row["area"]
         ],
         ends={word: [_shown(survey, image) for image in own] for word, own in ends.items() if own},
+        plots=[f"data:image/svg+xml;base64,{base64.b64encode(x).decode()}" for x in plots.values()],
         interval=interval_text,
         number=_number,
     )

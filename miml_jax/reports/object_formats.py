@@ -9,20 +9,22 @@ from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 import numpy as np
+import tifffile
 import yaml
 from jaxtyping import Bool, UInt8
 from PIL import Image
 from pycocotools import mask as coco_mask
 
-from miml_jax.io.classes import is_background
 from miml_jax.io.files import replacing
-from miml_jax.io.images import LabelMap, RGBImage, is_plain, output_names
+from miml_jax.io.images import RGBImage, is_plain, output_names
 from miml_jax.io.names import xml_text
 from miml_jax.io.outputs import OutputFolder, claim_file
-from miml_jax.vision.objects import MaskObject, Separation, objects_of
+from miml_jax.sources.objects import objects_in
+from miml_jax.sources.painting import Painting
+from miml_jax.vision.objects import MaskObject, Separation, numbered
 from miml_jax.vision.outlines import along_edges, through_pixels
 
-FORMATS = ("coco-objects", "yolo", "labelme", "cvat")
+FORMATS = ("coco-objects", "yolo", "labelme", "cvat", "objects")
 COCO_HEADER = {"info": {"description": "miml-jax export", "version": "1"}, "licenses": []}
 Size = tuple[int, ...]
 
@@ -32,17 +34,17 @@ class Labelled(NamedTuple):
 
     folder: Path
     names: Sequence[str]
-    masks: Iterable[tuple[str, LabelMap]]
+    masks: Iterable[tuple[str, Painting]]
     read: Callable[[Path], RGBImage]  # an image as the run shows it
     classes: Sequence[str]
     colours: UInt8[np.ndarray, "classes 3"]
     separation: Separation
+    counted: Sequence[int] = ()
 
     def objects(self) -> Iterator[tuple[str, Size, Iterator[MaskObject]]]:
-        """A class named `background` has none."""
-        behind = [label for label, name in enumerate(self.classes) if is_background(name)]
-        for name, labels in self.masks:
-            yield name, labels.shape, objects_of(labels, self.separation, behind)
+        for name, painted in self.masks:
+            found = objects_in(painted, self.classes, self.counted, self.separation)
+            yield name, painted.labels.shape, found
 
 
 def run_lengths(pixels: Bool[np.ndarray, "height width"]) -> dict[str, Any]:
@@ -186,7 +188,20 @@ def _write_cvat(job: Labelled, out: Path, command: str) -> None:
     folder.write("labels.json", json.dumps([one | {"attributes": []} for one in labels]).encode())
 
 
+def _write_label_images(job: Labelled, out: Path, command: str) -> None:
+    """A TIFF of 16 bits, as Cellpose and StarDist write, or of 32 where those are too few."""
+    files = {
+        n: f"{png[:-4]}.tif" for n, png in zip(job.names, output_names(job.names), strict=True)
+    }
+    folder = OutputFolder(out, command, files.values())
+    for name, size, shapes in job.objects():
+        numbers, data = numbered(shapes, size), io.BytesIO()
+        kind = np.uint16 if numbers.max() < 1 << 16 else np.uint32
+        tifffile.imwrite(data, numbers.astype(kind), compression="zlib")
+        folder.write(files[name], data.getvalue())
+
+
 def write_objects(job: Labelled, form: str, out: Path, command: str) -> None:
     """One of `FORMATS`: a file for COCO, and a folder for the others."""
-    writers = _write_coco, _write_yolo, _write_labelme, _write_cvat
+    writers = _write_coco, _write_yolo, _write_labelme, _write_cvat, _write_label_images
     writers[FORMATS.index(form)](job, out, command)

@@ -17,6 +17,7 @@ from miml_jax.learners.metrics import confusion
 from miml_jax.numerics.arrays import in_blocks
 from miml_jax.pixels import presence
 from miml_jax.reports.evaluation import Scores, region_scores
+from miml_jax.reports.object_scores import Tally, object_scores, tallies
 from miml_jax.reports.prediction import for_images, predicted_masks
 from miml_jax.sources.describer import PixelDescriber
 from miml_jax.sources.image_files import ImageFile, image_file, leaving_out
@@ -31,18 +32,27 @@ def _masked(source: LabelledFolder) -> list[str]:
     return names
 
 
-def mask_confusion(
+class Judged(NamedTuple):
+    table: Float[np.ndarray, "classes outputs"]  # `metrics.confusion`
+    images: int
+    objects: dict[str, float]  # `object_scores`, if the true objects are known
+
+
+def judge_masks(
     run: Run, source: LabelledFolder, weights: str | None = None, cache: str | Path | None = None
-) -> tuple[Float[np.ndarray, "classes outputs"], int]:
-    """`metrics.confusion` of the very masks that `miml predict` draws, and how many it covers."""
-    classes, unknown = len(run.classes), set[str]()
-    table, count = np.zeros((classes, classes + 1)), 0
-    run = for_images(run, source.folder, _masked(source))
-    for name, (labels, *_) in predicted_masks(run, source.folder, _masked(source), weights, cache):
-        if (truth := source.read_mask(name, labels.shape, unknown)) is not None:
-            table, count = table + confusion(truth, labels, classes), count + 1
+) -> Judged:
+    """The very masks and objects that `miml predict` draws."""
+    classes, unknown, names = len(run.classes), set[str](), _masked(source)
+    table, count, objects = np.zeros((classes, classes + 1)), 0, list[Tally]()
+    run, is_counted = for_images(run, source.folder, names), bool(source.classes.counted)
+    for name, painted in predicted_masks(
+        run, source.folder, names, weights, cache, None, is_counted
+    ):
+        if (truth := source.read_mask(name, painted.labels.shape, unknown)) is not None:
+            table, count = table + confusion(truth, painted.labels, classes), count + 1
+            objects += tallies(run, source, name, painted)
     report_unknown(unknown)
-    return table, count
+    return Judged(table, count, object_scores(objects))
 
 
 def bag_scores(run: Run, test: Dataset, weights: str | None, cache: str | None) -> Scores:
@@ -74,7 +84,7 @@ class TestPixels(NamedTuple):
     weights: Float[np.ndarray, "pixel"]  # how many pixels each stands for
 
     def confusion(self, model: Model) -> Float[np.ndarray, "classes outputs"]:
-        """An unbiased estimate of `mask_confusion`."""
+        """An unbiased estimate of the table of `judge_masks`."""
         posteriors = in_blocks(model.posteriors, self.features)
         return confusion(self.labels, likeliest(posteriors), posteriors.shape[1], self.weights)
 

@@ -14,6 +14,7 @@ from miml_jax.io.spreadsheet import write_csv
 from miml_jax.reports.mask_files import MaskFiles
 from miml_jax.sources.describer import PixelDescriber, is_of_pixels
 from miml_jax.sources.image_files import image_file, leaving_out
+from miml_jax.sources.objects import paint_objects
 from miml_jax.sources.painting import Painting, paint_pixels
 from miml_jax.sources.regions.describe import Describer
 from miml_jax.sources.regions.folder import describe_folder
@@ -31,8 +32,12 @@ def predicted_masks(
     weights: str | None = None,
     cache: str | Path | None = None,
     scale: float | None = None,
+    objects: bool = False,
 ) -> Iterator[tuple[str, Painting]]:
-    """Each image's mask at its own size. With a `scale`, it has probabilities too."""
+    """Each image's mask at its own size. With a `scale`, it has probabilities too.
+
+    With `objects`, it has those of the counted classes, if the run has any.
+    """
     if not is_of_pixels(run.recipe):
         for item in describe_folder(folder, Describer(run.recipe, weights), names, cache):
             if (width := item.description.features.shape[1]) != run.num_features:
@@ -48,7 +53,10 @@ def predicted_masks(
     @leaving_out
     def predict(name: str) -> tuple[str, Painting]:
         image = image_file(folder / name, describer.store)
-        return name, paint_pixels(describer, image, run.model, scale=scale)
+        painted = paint_pixels(describer, image, run.model, scale=scale)
+        if objects and run.counted():
+            painted = painted._replace(objects=paint_objects(describer, image, run.model))  # type: ignore[arg-type]
+        return name, painted
 
     yield from each_image(predict, folder, names, "Painting")
 
@@ -92,7 +100,7 @@ def write_predictions(
     masks, rows = dict(zip(names, output_names(names), strict=True)), []
     planned = [file for mask in masks.values() for file in files.names(mask).values()]
     folder = OutputFolder(out, "predict", [*planned, _SCORES], _unrecorded(out))
-    for name, (labels, scores, found) in painted:
+    for name, (labels, scores, found, _) in painted:
         shown = read_for(run.recipe, images / name) if "overlays" in files.extras else None
         files.write(folder, masks[name], labels, found, shown)
         rows.append([name, *(round(float(score), 6) for score in scores)])

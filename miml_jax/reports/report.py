@@ -14,10 +14,20 @@ from PIL import Image
 
 from miml_jax.io.files import replacing
 from miml_jax.io.images import RGBImage
-from miml_jax.questions import PIXEL_KINDS
+from miml_jax.questions import ALL_KINDS
 from miml_jax.reports.simulation import Outcome, Row
 
-KIND_COLOURS = ("#e69f00", "#0072b2", "#009e73", "#56b4e9", "#cc79a7", "#d55e00", "#555555")
+KIND_COLOURS = (
+    "#e69f00",
+    "#0072b2",
+    "#009e73",
+    "#56b4e9",
+    "#cc79a7",
+    "#d55e00",
+    "#555555",
+    "#882255",
+    "#999933",
+)
 QUESTIONS_SHOWN, _MASKS_SHOWN = 24, 8
 _TITLES = {"mean_iou": "mean IoU", "bag_auroc": "bag AUROC", "iou": "IoU", "dice": "Dice"}
 
@@ -53,13 +63,17 @@ def _curves(outcome: Outcome) -> Figure:
     times = [row["seconds"] for row in outcome.curve]
     left.plot(times, [row[name] for row in outcome.curve], "o-", color="#333", markersize=4)
     left.set(ylabel=f"{_TITLES[name]} on the test set")
-    kinds = [kind for kind in PIXEL_KINDS if any(a.question.kind == kind for a in outcome.asked)]
+    if "object_f1" in outcome.curve[-1]:
+        left.plot(times, [row["object_f1"] for row in outcome.curve], "s--", markersize=4)
+        left.legend([_TITLES[name], "F1 of the objects"], frameon=False)
+        left.set(ylabel="on the test set")
+    kinds = [kind for kind in ALL_KINDS if any(a.question.kind == kind for a in outcome.asked)]
     paid = [
         np.cumsum([0, *(asked.seconds * (asked.question.kind == kind) for asked in outcome.asked)])
         for kind in kinds
     ]
     if kinds:
-        colours = [KIND_COLOURS[PIXEL_KINDS.index(kind) % len(KIND_COLOURS)] for kind in kinds]
+        colours = [KIND_COLOURS[ALL_KINDS.index(kind) % len(KIND_COLOURS)] for kind in kinds]
         right.stackplot(np.sum(paid, axis=0), paid, labels=kinds, colors=colours)
         right.legend(loc="upper left", frameon=False)
     right.set(ylabel="seconds spent on each kind")
@@ -93,6 +107,7 @@ def write_report(
         score=_TITLES[name],
         first=outcome.curve[0][name],
         last=outcome.curve[-1][name],
+        objects=outcome.curve[-1] if "object_f1" in outcome.curve[-1] else None,
         spent=sum(row.seconds for row in rows),
         sizes=sizes,
         curves=data_address(_curves(outcome)),

@@ -17,7 +17,7 @@ from miml_jax.store.checkpoint import ANSWERS
 
 __all__ = ["Answer", "Store", "StoreError"]
 
-APPLICATION, VERSION = int.from_bytes(b"miml"), 3
+APPLICATION, VERSION = int.from_bytes(b"miml"), 4
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
@@ -101,21 +101,24 @@ class Store:
 
     def catalogue(self) -> Catalogue:
         with self._lock:
-            changes, entries = self.settings("class"), []
+            changes, counted, entries = self.settings("class"), self.settings("counted"), []
             for own, name, colour in self._rows("SELECT * FROM classes ORDER BY id"):
                 counts_as, former = changes.get(str(own)) or (own, ())
-                entries.append(Entry(name, colour, counts_as, tuple(former)))
+                entries.append(
+                    Entry(name, colour, counts_as, tuple(former), bool(counted.get(str(own))))
+                )
         return Catalogue(tuple(entries))
 
     def set_catalogue(self, catalogue: Catalogue) -> None:
         numbered = list(enumerate(catalogue.entries))
         changes = {
             str(own): [counts_as, list(former)] if former or counts_as != own else None
-            for own, (_, _, counts_as, former) in numbered
+            for own, (_, _, counts_as, former, _) in numbered
         }
         with self._explained(), self.connection:
             if catalogue != self.catalogue():
                 self._set(changes, "class")
+                self._set({str(own): e.is_counted or None for own, e in numbered}, "counted")
                 self.connection.execute("DELETE FROM classes")
                 rows = [(own, entry.name, entry.colour) for own, entry in numbered]
                 self.connection.executemany("INSERT INTO classes VALUES (?, ?, ?)", rows)
@@ -127,9 +130,14 @@ class Store:
         """The index of each given class, by any name that it had. None for a removed one."""
         colours = [one.tobytes().hex() if given.coloured else None for one in given.colours]
         with self._lock:
-            self.set_catalogue(catalogue := self.catalogue().with_new(given.names, colours))
-        ids, indices = catalogue.ids_by_name(), catalogue.indices()
-        return [indices[ids[fold(name)]] for name in given.names]
+            catalogue = self.catalogue().with_new(given.names, colours)
+            ids, indices = catalogue.ids_by_name(), catalogue.indices()
+            found = [indices[ids[fold(name)]] for name in given.names]
+            for index in (found[label] for label in given.counted):
+                if index is not None:
+                    catalogue = catalogue.changed("count", catalogue.ids()[index], True)
+            self.set_catalogue(catalogue)
+        return found
 
     def contents(self, catalogue: Catalogue | None = None) -> tuple[Catalogue, list[Answer]]:
         """The classes and all answers in order, the undone ones too, as of one moment.

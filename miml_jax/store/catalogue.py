@@ -17,7 +17,7 @@ from miml_jax.io.classes import MAX_CLASSES, VOID_NAMES, Classes, default_colour
 from miml_jax.io.images import LabelMap
 from miml_jax.io.names import Names, fold
 
-CHANGES = ("rename", "recolour", "merge", "remove", "restore")
+CHANGES = ("rename", "recolour", "merge", "remove", "restore", "count")
 
 
 class Entry(NamedTuple):
@@ -25,6 +25,7 @@ class Entry(NamedTuple):
     colour: str  # six hex digits
     counts_as: int | None  # its own id; that of the class it was merged into; or None if removed
     former_names: tuple[str, ...] = ()
+    is_counted: bool = False  # whether it is of things, which are told apart
 
 
 def relabel(labels: LabelMap, table: Sequence[int | None], unknown: int = UNLABELLED) -> LabelMap:
@@ -44,7 +45,8 @@ class Catalogue(NamedTuple):
         left = [self.entries[own] for own in self.ids()]
         colours = np.array([list(bytes.fromhex(entry.colour)) for entry in left], np.uint8)
         return named_classes([entry.name for entry in left])._replace(
-            colours=colours.reshape(-1, 3)
+            colours=colours.reshape(-1, 3),
+            counted=tuple(index for index, entry in enumerate(left) if entry.is_counted),
         )
 
     def indices(self) -> list[int | None]:
@@ -108,7 +110,7 @@ class Catalogue(NamedTuple):
         return Catalogue(tuple(entry._replace(former_names=names) for entry, names in pairs))
 
     def changed(self, change: str, own: int, target: Any = None) -> "Catalogue":
-        """After one of `CHANGES` to a class. The `target` is a name, a colour, or an id."""
+        """After one of `CHANGES` to a class. The `target` is a name, a colour, an id, or a flag."""
         if not 0 <= own < len(self.entries):
             raise InputError(f"There is no class {own}.")
         if change == "restore":
@@ -116,6 +118,8 @@ class Catalogue(NamedTuple):
         entry = self._left(own)
         if change == "rename":
             return self._renamed(own, _checked(target))
+        if change == "count":
+            return self._with(own, entry._replace(is_counted=bool(target)))
         if change == "recolour":
             return self._with(own, entry._replace(colour=self._free_colour(own, target)))
         if change == "merge" and self._left(target) is entry:

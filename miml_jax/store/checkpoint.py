@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Float, UInt8
+from jaxtyping import Float, Int, UInt8
 from numpy.typing import ArrayLike
 
 from miml_jax.errors import InputError
@@ -17,12 +17,14 @@ from miml_jax.learners import LEARNERS, Model
 from miml_jax.quality import USUAL_SCALE
 from miml_jax.sources.arrays import describer_of, paint_array
 from miml_jax.sources.image_files import image_array
+from miml_jax.sources.objects import objects_in, paint_objects
 from miml_jax.sources.painting import grid_features, probability_planes
 from miml_jax.store.checks import load_check
 from miml_jax.store.values import load_header, load_value, save_value
+from miml_jax.vision.objects import numbered
 from miml_jax.vision.pixel_features import TokenGrid
 
-FORMAT, VERSION = "miml-jax run", 2
+FORMAT, VERSION = "miml-jax run", 3
 ANSWERS = "answers.sqlite"  # present in the runs that people have answered
 
 
@@ -48,12 +50,29 @@ class Run(NamedTuple):
         labels = paint_array(self.model, self.recipe, image_array(image), weights).labels
         return np.where(labels < 0, 255, labels).astype(np.uint8)
 
+    def objects(
+        self, image: ArrayLike, weights: str | None = None
+    ) -> Int[np.ndarray, "height width"]:
+        """What `miml predict --format objects` writes: each object's number from 1, or 0."""
+        own = image_array(image)
+        painted = paint_array(self.model, self.recipe, own, weights)
+        if counted := self.counted():
+            numbers = paint_objects(describer_of(self.recipe, weights), own, self.model)  # type: ignore[arg-type]
+            painted = painted._replace(objects=numbers)
+        found = objects_in(painted, self.classes, counted)
+        return numbered(found, painted.labels.shape)
+
+    def counted(self) -> tuple[int, ...]:
+        """The classes whose single objects the model tells apart."""
+        shapes = getattr(self.model, "shapes", None)
+        return tuple(np.flatnonzero(shapes.counted).tolist()) if shapes else ()
+
     def probabilities(
         self, image: ArrayLike, weights: str | None = None
     ) -> Float[np.ndarray, "height width classes"]:
         """Those that `miml predict` writes. What a pixel lacks of 1 is "none of the classes"."""
         own = self.model, self.recipe, image_array(image), weights, self.calibration
-        labels, _, found = paint_array(*own)
+        labels, _, found, _ = paint_array(*own)
         assert found is not None
         return np.dstack(list(probability_planes(labels, found))[:-1]) / np.float32(255)
 
@@ -82,6 +101,7 @@ def mask_classes(run: Run) -> Classes:
         colours=run.colours,
         indices=tuple(run.recipe.options.get("mask_values", plain.indices)),
         coloured=not np.array_equal(run.colours, plain.colours),
+        counted=run.counted(),
     )
 
 

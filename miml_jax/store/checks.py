@@ -8,7 +8,7 @@ from miml_jax.errors import InputError
 from miml_jax.io.files import replacing
 from miml_jax.store.values import load_header
 
-FORMAT, VERSION = "miml-jax check", 2
+FORMAT, VERSION = "miml-jax check", 3
 CHECK = "check.json"
 
 
@@ -22,6 +22,19 @@ class Point(NamedTuple):
     person: str
     seconds: float | None = None
     look: int = 0  # how often it had been asked before
+
+
+class Window(NamedTuple):
+    """Dotted, to check the count."""
+
+    key: str
+    number: int  # its turn in the draw
+    picture: str
+    box: tuple[int, ...]  # its top, left, height and width
+    chance: float  # that it was drawn
+    dots: tuple[tuple[int, ...], ...] = ()  # each a row, a column and a class's id
+    person: str = ""
+    seconds: float | None = None
 
 
 class Target(NamedTuple):
@@ -44,6 +57,12 @@ class Check(NamedTuple):
     target: Target | None = None
     calibration: Calibration | None = None
     earlier: tuple[Any, ...] = ()  # the points of checks that were set aside
+    windows: tuple[Window, ...] = ()
+
+
+def _window(stored: dict[str, Any]) -> Window:
+    own = Window(**stored)
+    return own._replace(box=tuple(own.box), dots=tuple(map(tuple, own.dots)))
 
 
 def load_check(run: Path) -> Check:
@@ -60,6 +79,7 @@ def load_check(run: Path) -> Check:
             stored["target"] and Target(**stored["target"]),
             stored["calibration"] and Calibration(**stored["calibration"]),
             tuple(stored["earlier"]),
+            tuple(map(_window, stored.get("windows", ()))),
         )
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path} is damaged: {error!r}.") from error

@@ -62,6 +62,7 @@ def _rebuild(node: Any, kind: Any, arrays: dict[str, Shaped[np.ndarray, "..."]])
     if "empty" in node:
         return np.zeros(node["empty"], node["dtype"])
     kind = _KERNELS[node["kernel"]] if "kernel" in node else kind
+    kind = (*typing.get_args(kind), kind)[0]  # of `kind | None`
     hints = typing.get_type_hints(kind)
     return kind(**{key: _rebuild(part, hints[key], arrays) for key, part in node["fields"].items()})
 

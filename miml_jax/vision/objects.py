@@ -1,7 +1,7 @@
 """The single objects of a mask: its connected parts, and their sizes."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +27,10 @@ class MaskObject(NamedTuple):
     left: int
     pixels: Pixels  # of its box
 
+    def box(self) -> tuple[slice, slice]:
+        height, width = self.pixels.shape
+        return slice(self.top, self.top + height), slice(self.left, self.left + width)
+
 
 def _split(pixels: Pixels) -> Int[np.ndarray, "height width"]:
     """A watershed of the distance to the outline, from each peak that a neck sets apart."""
@@ -43,6 +47,23 @@ def _parts(numbers: Int[np.ndarray, "height width"]) -> Iterator[tuple[int, int,
     for number, box in enumerate(ndimage.find_objects(numbers), 1):
         if box:
             yield box[0].start, box[1].start, numbers[box] == number
+
+
+def numbered_objects(
+    numbers: Int[np.ndarray, "height width"], labels: LabelMap, classes: Sequence[int]
+) -> Iterator[MaskObject]:
+    """Each has that of the `classes` which the `labels` show most of in it."""
+    for top, left, pixels in _parts(numbers):
+        own = labels[top:, left:][: len(pixels), : pixels.shape[1]][pixels]
+        yield MaskObject(max(classes, key=lambda label: np.sum(own == label)), top, left, pixels)
+
+
+def numbered(shapes: Iterable[MaskObject], size: tuple[int, ...]) -> Int[np.ndarray, "_ _"]:
+    """An image of this `size` with each object's number, from 1."""
+    numbers = np.zeros(size, np.int32)
+    for number, shape in enumerate(shapes, 1):
+        numbers[shape.box()][shape.pixels] = number
+    return numbers
 
 
 def objects_of(

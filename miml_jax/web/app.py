@@ -11,7 +11,7 @@ from miml_jax.labelling.growth import Growth
 from miml_jax.labelling.session import Overtaken, Session
 from miml_jax.sources.image_files import UnreadableImage
 from miml_jax.store.answers import StoreError
-from miml_jax.web import check, images, painting, questions, review
+from miml_jax.web import check, images, objects, painting, questions, review
 from miml_jax.web.guard import protect
 from miml_jax.web.painting import MAX_PAINTING
 
@@ -26,7 +26,7 @@ def create_app(session: Session, token: str | None = None, growth: Growth | None
     app.config["MAX_CONTENT_LENGTH"] = MAX_REQUEST
     protect(app, token)
     questions.add_routes(app, session, growth)
-    for routes in (painting, images, review, check):
+    for routes in (painting, objects, images, review, check):
         routes.add_routes(app, session)
 
     @app.before_request

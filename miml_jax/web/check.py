@@ -12,9 +12,10 @@ from miml_jax.labelling.holds import Seat
 from miml_jax.labelling.marking import clicks_of
 from miml_jax.labelling.progress import seconds_spent
 from miml_jax.labelling.session import Session
+from miml_jax.questions import DOTS
 from miml_jax.questions import point as points
-from miml_jax.reports.check import quality_json
-from miml_jax.store.checks import Point, Target
+from miml_jax.reports.check import count_json, quality_json
+from miml_jax.store.checks import Point, Target, Window
 from miml_jax.web import messages
 from miml_jax.web.messages import field, text
 
@@ -38,6 +39,21 @@ def _read_point(message: Any, session: Session, person: str) -> Point:
     return Point(key, number, picture, (place[0], place[1]), weight, label, person, seconds, look)
 
 
+def _read_window(message: Any, session: Session, person: str) -> Window:
+    picture, box = field(message, "picture", str), field(message, "window", list)
+    number, chance = field(message, "number", int), field(message, "chance", int, float)
+    if [type(x) for x in box] != [int] * 4 or min(*box, number) < 0 or not 0 < chance <= 1:
+        raise InputError("That is not a window of a check.")
+    catalogue = session.now.catalogue
+    places, labels, *_ = messages.read_dots(
+        message, box, messages.read_numbering(message, catalogue)
+    )
+    ids = (catalogue.ids()[label] for label in labels)
+    dots = tuple((*place, own) for place, own in zip(places.tolist(), ids, strict=True))
+    own = dots, person, messages.read_seconds(message)
+    return Window(text(message, "key"), number, picture, tuple(box), chance, *own)
+
+
 def _standing(session: Session, checking: CheckSession, fresh: bool) -> dict[str, Any]:
     standing, target = checking.standing(fresh), checking.check.target
     catalogue = session.now.catalogue
@@ -48,6 +64,8 @@ def _standing(session: Session, checking: CheckSession, fresh: bool) -> dict[str
         target = None  # its class has been removed
     shown: dict[str, Any] = {"points": 0, "target": target and target._asdict()}
     names = catalogue.classes().names
+    if counted := checking.counts(fresh):
+        shown |= count_json(counted[0], counted[1].run.classes)
     if standing is None or len(standing.findings.quality.iou.low) != len(names):
         return shown
     found = standing.findings
@@ -110,6 +128,40 @@ def add_routes(app: Flask, session: Session) -> None:
     def check_undo() -> Any:
         checking.undo(seat := messages.read_seat(request.json, session), text(request.json, "key"))
         return turn(seat)
+
+    def window_turn(seat: Seat) -> dict[str, Any]:
+        window, last = checking.window(seat), checking.last_window(seat.person)
+        asked: Any = messages.show_image(*messages.anywhere(session, window.picture)) | {
+            "kind": DOTS,
+            "check": True,
+            "key": f"count-{checking.check.seed}-{window.number}",
+            "seed": checking.check.seed,
+            "window": window.box,
+            "number": window.number,
+            "chance": window.chance,
+            "chances": [],
+            "named": [],
+            "undo": last and last.key,
+        }
+        return messages.show_classes(session.now.catalogue) | {"question": asked}
+
+    @app.post("/api/count/question")
+    def count_question() -> Any:
+        return window_turn(messages.read_seat(request.json, session))
+
+    @app.post("/api/count/answer")
+    def count_answer() -> Any:
+        seat = messages.read_seat(request.json, session)
+        if field(request.json, "seed", int) != checking.check.seed:
+            abort(409, "A new check has begun, so that answer was not stored.")
+        checking.dotted(seat, _read_window(request.json, session, seat.person))
+        return window_turn(seat)
+
+    @app.post("/api/count/undo")
+    def count_undo() -> Any:
+        seat = messages.read_seat(request.json, session)
+        checking.undo_window(seat, text(request.json, "key"))
+        return window_turn(seat)
 
     @app.post("/api/check/anew")
     def check_anew() -> Any:

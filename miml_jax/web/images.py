@@ -33,7 +33,7 @@ _DOWNLOADS = {
     "csv": "tags.csv",
     "coco-objects": "objects.json",
 }
-_DOWNLOADS |= {form: f"{form}.zip" for form in ("yolo", "labelme", "cvat")}
+_DOWNLOADS |= {form: f"{form}.zip" for form in ("yolo", "labelme", "cvat", "objects")}
 _NAMES_IN_A_HEADER = 20
 _FOREVER = {"Cache-Control": "private, max-age=86400, immutable"}
 

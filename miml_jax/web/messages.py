@@ -16,12 +16,28 @@ from miml_jax.io.classes import MAX_CLASSES
 from miml_jax.io.images import LabelMap, rescale_labels
 from miml_jax.labelling.holds import Seat
 from miml_jax.labelling.knowledge import resized, revision
-from miml_jax.labelling.offers import MAX_SHEET, Offer, Reply, region_pixels, regions_checksum
+from miml_jax.labelling.offers import (
+    MAX_SHEET,
+    Offer,
+    Reply,
+    region_pixels,
+    regions_checksum,
+    window_of,
+)
 from miml_jax.labelling.run import Labelling
 from miml_jax.labelling.session import Session
-from miml_jax.questions import KINDS, PIXEL_KINDS, RULES, About, Form, Question, check_kinds
-from miml_jax.questions.values import Strokes
-from miml_jax.questions.window import corner_and_sides
+from miml_jax.questions import (
+    ALL_KINDS,
+    DOTS,
+    KINDS,
+    OUTLINE,
+    RULES,
+    About,
+    Form,
+    Question,
+    check_kinds,
+)
+from miml_jax.questions.values import Objects, Strokes
 from miml_jax.sources.pool import Pool
 from miml_jax.store.catalogue import Catalogue, relabel
 
@@ -123,19 +139,21 @@ def read_kinds(kinds: Any) -> Collection[str]:
     if kinds is None:
         return KINDS
     if type(kinds) is not list or not kinds or not all(type(kind) is str for kind in kinds):
-        raise InputError(f"The request's 'kinds' is a list of some of {', '.join(PIXEL_KINDS)}.")
-    check_kinds(kinds, PIXEL_KINDS)
+        raise InputError(f"The request's 'kinds' is a list of some of {', '.join(ALL_KINDS)}.")
+    check_kinds(kinds, ALL_KINDS)
     return kinds
 
 
 def read_question(message: Any, pool: Pool, numbering: Numbering = ()) -> Question:
     """The page sends its question back, so that an answer can outlive the server that asked."""
     kind, bag = field(message, "kind", str), bag_of(pool, field(message, "picture", str))
-    check_kinds([kind], PIXEL_KINDS)
+    check_kinds([kind], ALL_KINDS)
     if (about := RULES[kind].about) is About.CLASS:
         if (sought := field(message, "sought", int)) < 0:
             raise InputError(f"There is no class {sought}.")
         return Question(kind, bag, renumbered(sought, numbering))
+    if kind == OUTLINE and message.get("correction") is True:  # of any object
+        return Question(kind, bag)
     if about in (About.INSTANCE, About.WINDOW):
         if (place := field(message, "place", list)) not in (points := pool.sampled[bag].tolist()):
             abort(409, "That point is not on offer any more.")
@@ -186,16 +204,28 @@ def read_labels(runs: Any, size: tuple[int, int], numbering: Numbering) -> Label
     return relabel(labels, numbering, NO_ANSWER)
 
 
-def window_of(pool: Pool, question: Question) -> tuple[int, ...]:
-    """Its top, left, height and width."""
-    place, size = pool.sampled[question.bag, question.region], pool.bags.sizes[question.bag]
-    return tuple(np.concatenate(corner_and_sides(place, size)).tolist())
+def read_dots(message: Any, box: Sequence[int], numbering: Numbering) -> Objects:
+    """Each is a row, a column and a class, in a `box` of a top, left, height and width."""
+    dots = field(message, "dots", list)
+    if len(dots) > _MOST_CORNERS or not all(
+        type(dot) is list
+        and [type(number) for number in dot] == [int] * 3
+        and all(box[axis] <= dot[axis] < box[axis] + box[axis + 2] for axis in (0, 1))
+        and dot[2] >= 0
+        for dot in dots
+    ):
+        raise InputError("Each dot is a row and a column in the window, and a class.")
+    labels = {(row, column): renumbered(label, numbering) for row, column, label in dots}
+    places = np.array(list(labels), int).reshape(-1, 2)
+    return Objects(places, np.array(list(labels.values()), int), 1 + np.arange(len(labels)))
 
 
 def read_reply(message: Any, question: Question, pool: Pool, numbering: Numbering) -> Reply:
     size = pool.images[question.bag].size
     if message.get("skip") is True:
         return None
+    if question.kind == DOTS:
+        return read_dots(message, window_of(pool, question), numbering)
     if (form := RULES[question.kind].form) in (Form.CLICK, Form.STROKE):
         if message.get("label") == NO_CLASS:
             return NO_CLASS
@@ -217,7 +247,10 @@ def read_seconds(message: Any) -> float | None:
 
 def show_classes(catalogue: Catalogue) -> dict[str, Any]:
     """With each one's id, and for every id that there ever was, the index that it counts as."""
-    shown = [{"name": name, "colour": f"#{colour}"} for name, colour, *_ in catalogue.entries]
+    shown = [
+        {"name": name, "colour": f"#{colour}"} | ({"counted": True} if is_counted else {})
+        for name, colour, *_, is_counted in catalogue.entries
+    ]
     ids = catalogue.ids()
     return {
         "classes": [shown[own] for own in ids],

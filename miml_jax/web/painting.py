@@ -10,11 +10,12 @@ from flask import Flask, request
 from miml_jax.bags import UNLABELLED
 from miml_jax.errors import InputError
 from miml_jax.labelling.knowledge import ERASED, confirmed, drawn, revision
+from miml_jax.labelling.object_edits import one_object
 from miml_jax.labelling.offers import Reply, offer
 from miml_jax.labelling.preview import TILE, MaskPreview, mask_sizes
 from miml_jax.labelling.run import Labelling
 from miml_jax.labelling.session import Session
-from miml_jax.questions import MASK, RULES, Form, Question
+from miml_jax.questions import MASK, OUTLINE, RULES, Form, Question
 from miml_jax.store.drawings import Drawing, unpack_drawing
 from miml_jax.web import messages
 from miml_jax.web.messages import Numbering, bag_of, field, to_runs
@@ -100,6 +101,9 @@ def add_routes(app: Flask, session: Session) -> None:
         whole = field(message, "mask", dict, type(None))
 
         def read(current: Labelling, asked: Question, numbering: Numbering) -> Reply:
+            if asked.kind == OUTLINE and not whole:
+                size = current.pool.images[asked.bag].size
+                return one_object(read_layer(message.get("strokes"), size, numbering))
             if RULES[asked.kind].form not in (Form.MASK, Form.MASK if whole else Form.STROKE):
                 raise InputError(f"That is no answer to a {asked.kind}.")
             size = current.pool.images[asked.bag].size

@@ -14,7 +14,7 @@ from miml_jax.labelling.offers import Reply
 from miml_jax.labelling.progress import progress, seconds_spent
 from miml_jax.labelling.run import Labelling
 from miml_jax.labelling.session import Moment, Response, Session
-from miml_jax.questions import PIXEL_KINDS, RULES, About, Question
+from miml_jax.questions import ALL_KINDS, RULES, Question
 from miml_jax.sources.pool import Pool
 from miml_jax.web import messages
 from miml_jax.web.messages import Numbering, field, read_seat, text
@@ -63,7 +63,7 @@ def take_answer(
         pool, numbering = now.labelling.pool, messages.read_numbering(message, now.catalogue, dealt)
         asked = messages.read_question(message, pool, numbering)
         points = [messages.read_question(point, pool) for point in beside]
-        if points and any(RULES[one.kind].about is not About.INSTANCE for one in (asked, *points)):
+        if points and not all(RULES[one.kind].is_point for one in (asked, *points)):
             raise InputError("Only points go beside a point.")
         reply = read(now.labelling, asked, numbering)
         return Response(
@@ -120,7 +120,7 @@ def add_routes(app: Flask, session: Session, growth: Growth | None) -> None:
     def undo() -> Any:
         message: Any = request.json
         seat, kinds, key = read_seat(message, session), _kinds(message), text(message, "key")
-        known = PIXEL_KINDS if seat.tab else {*kinds, *messages.read_kinds(message.get("kinds"))}
+        known = ALL_KINDS if seat.tab else {*kinds, *messages.read_kinds(message.get("kinds"))}
         undone = session.undo(seat.person, key)
         again = undone and undone.kind in known and session.ask_again(undone, kinds, seat.tab)
         return turn(
@@ -156,6 +156,7 @@ def add_routes(app: Flask, session: Session, growth: Growth | None) -> None:
     @app.get("/api/progress")
     def show_progress() -> Any:
         kinds, now = messages.read_kinds(request.args.getlist("kinds") or None), session.now
+        kinds = now.labelling.kinds_among(kinds)
         seconds = session.expected_seconds(text(request.args.to_dict(), "person"), kinds, now)
         return progress(now.labelling, session.history(), seconds, now.gains, kinds) | {
             "seconds": _team_seconds(session),

@@ -54,6 +54,8 @@ def add_routes(app: Flask, session: Session) -> None:
         own, target = field(request.json, "id", int), None
         if change in ("rename", "recolour"):
             target = text(request.json, "name" if change == "rename" else "colour")
+        elif change == "count":
+            target = field(request.json, "counted", bool)
         elif change == "merge":
             target = field(request.json, "into", int)
         now = session.change_classes(lambda catalogue: catalogue.changed(change, own, target))

@@ -70,6 +70,7 @@ def serve(
     port: int | None = None,
     budget: float | None = None,
     strategy: Strategy | None = None,
+    sam: str | None = None,
 ) -> Iterator[str]:
     """Serves in the background, and gives the address. Leaving saves the model."""
     with (
@@ -82,6 +83,7 @@ def serve(
                 "Port %d is taken, so pages that are still open there cannot reconnect.", last
             )
         store.set({"port": own} | ({} if budget is None else {"budget": budget}))
+        store.set({} if sam is None else {"sam": sam and str(Path(sam).resolve())})
         token = token_for(host, run)
         with (
             contextlib.closing(Session(store, pool, strategy)) as session,

@@ -151,7 +151,7 @@ def test_whole_masks_take_away_the_tilt_towards_rare_classes():
 def rows_at(places, labels, bag=0):
     count = len(labels)
     own = np.eye(4, 6)[labels], np.full(count, bag), np.array(places), np.full(count, -1)
-    return miml.Observations(*own, np.array(labels), np.ones(count), *np.zeros((2, count), int))
+    return miml.Observations(*own, np.array(labels), np.ones(count), *padding(count, 0)[-3:])
 
 
 def test_a_later_row_at_a_place_replaces_an_earlier_one_with_the_tag_that_it_brought():

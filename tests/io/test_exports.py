@@ -98,7 +98,7 @@ def test_an_exports_own_classes_end_with_a_background(tmp_path):
         (coco([[0, 0, 1e9, 0, 5, 20]]), "far larger than its image"),
         (studio(bitmasklabels=["cow"], imageDataURL=png(np.ones((900, 900), bool))), "900 x 900"),
         (coco([]), "boxes but no segmentations"),
-        ({"other": 1}, "is not a COCO, LabelMe or Label Studio"),
+        ({"other": 1}, "is not a COCO, CVAT, LabelMe or Label Studio"),
     ],
 )
 def test_bad_exports_name_the_cause(tmp_path, export, message):

@@ -17,6 +17,7 @@ from miml_jax.io.images import read_image
 from miml_jax.io.labelled import open_folder
 from miml_jax.io.shapes import polygon
 from miml_jax.reports.object_formats import Labelled, write_objects
+from miml_jax.sources.painting import Painting
 from miml_jax.vision.objects import Separation, length_of, objects_of
 from miml_jax.vision.outlines import along_edges, through_pixels
 
@@ -65,7 +66,7 @@ def test_a_length_follows_the_bends():
 
 def exported(tmp_path, form):
     Image.new("RGB", (64, 48)).save(tmp_path / "a.bmp")
-    colours, masks = np.uint8(255 * np.eye(3)), [("a.bmp", LABELS)]
+    colours, masks = np.uint8(255 * np.eye(3)), [("a.bmp", Painting(LABELS, np.ones(3)))]
     job = Labelled(tmp_path, ["a.bmp"], masks, read_image, CLASSES, colours, Separation())
     write_objects(job, form, tmp_path / "out", "export")
     return tmp_path / "out"

@@ -12,6 +12,7 @@ import miml_jax
 from miml_jax import load_dataset, load_run
 from miml_jax.errors import InputError
 from miml_jax.io.images import read_image
+from miml_jax.labelling.given_objects import given_objects
 from miml_jax.labelling.knowledge import drawn
 from miml_jax.labelling.run import load_labelling, open_run
 from miml_jax.labelling.sources import Sources
@@ -20,6 +21,7 @@ from miml_jax.store.answers import Store
 from miml_jax.store.checks import load_check
 from miml_jax.store.costs import load_costs
 from miml_jax.store.folders import load_pool_record
+from miml_jax.vision.relief import best_overlaps
 from tests.sessions import read_png
 from tests.toy import blobs
 
@@ -156,3 +158,21 @@ def test_a_window_and_a_second_look_say_what_they_did(tmp_path):
     assert answer.kind == "window" and (labels[30:54, 40:64] == np.arange(24) // 12).all()
     assert np.sum(labels >= 0) == 24**2
     assert [(point.label, point.look) for point in load_check(run).points] == [(1, 0), (0, 1)]
+
+
+def test_objects_dots_and_a_counted_window_say_what_they_did(tmp_path):
+    run = shutil.copytree(FIRST.parent / "4/answers", tmp_path / "run")
+    with closing(Store(run)) as store:
+        classes, (outline, dots) = store.classes(), store.answers()
+    numbers = given_objects([outline], (120, 160), classes.counted)
+    assert classes.counted == (1,) and np.bincount(numbers.ravel())[1:].tolist() == [50, 70]
+    assert np.argwhere(drawn([dots], (120, 160)) == 1).tolist() == [[70, 80], [75, 90]]
+    [window] = load_check(run).windows
+    assert (window.box, window.chance, window.dots) == ((0, 53, 40, 53), 0.02, ((9, 60, 1),))
+
+
+def test_a_model_that_counts_finds_the_objects_that_it_did():
+    folder = FIRST.parent / "4"
+    found = load_run(folder / "counting").objects(read_image(folder / "grains.png"))
+    assert best_overlaps(expected := read_png(folder / "objects.png"), found).min() > 0.97
+    assert found.max() == expected.max()

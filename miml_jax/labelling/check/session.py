@@ -5,15 +5,17 @@ import secrets
 import threading
 from typing import NamedTuple
 
+from miml_jax.counts import Counts
 from miml_jax.errors import InputError
 from miml_jax.io.names import fold
+from miml_jax.labelling.check.census import Census, census_of
 from miml_jax.labelling.check.checker import MOST_POINTS, Checker, Findings
 from miml_jax.labelling.check.outlook import at_half
 from miml_jax.labelling.check.subject import Subject, subject_of
 from miml_jax.labelling.holds import Seat
 from miml_jax.labelling.session import Session
 from miml_jax.quality import Guesses, Quality
-from miml_jax.store.checks import Check, Point, Target, load_check, save_check
+from miml_jax.store.checks import Check, Point, Target, Window, load_check, save_check
 
 _OLDEST = 10  # changes of the model, after which the findings are made anew
 
@@ -44,6 +46,8 @@ class CheckSession:
         self._checker: Checker | None = None
         self._judged: _Judged | None = None
         self._dealt: dict[Seat, Point] = {}
+        self._dealt_windows: dict[Seat, Window] = {}
+        self._census: tuple[int, Census] | None = None  # with the count of changes
         self._found: tuple[_Judged, tuple[Point, ...], Findings | None, Findings | None] | None = (
             None
         )
@@ -121,15 +125,69 @@ class CheckSession:
                 if last.picture in self._session.whole().bag_by_content:
                     self._dealt[seat] = last
 
+    def _counted(self) -> Census:
+        current, _, catalogue, changes = self._session.now
+        if self._census is None or self._census[0] != changes:
+            self._census = changes, census_of(subject_of(current, catalogue), self.check.pictures)
+        return self._census[1]
+
+    def window(self, seat: Seat) -> Window:
+        """The next to be dotted. It stays the seat's, or a hard one could be left out."""
+        with self._lock:
+            if not self.check.pictures:
+                self._set_aside(tuple(image.content for image in self._session.whole().images))
+            if seat not in self._dealt_windows:
+                taken = {one.number for one in (*self.check.windows, *self._dealt_windows.values())}
+                number = min(set(range(len(taken) + 1)) - taken)
+                [self._dealt_windows[seat]] = self._counted().draw(self.check.seed, [number])
+            return self._dealt_windows[seat]
+
+    def dotted(self, seat: Seat, window: Window) -> None:
+        with self._lock:
+            if window.picture not in self.check.pictures:
+                raise InputError("That window is not of this check.")
+            if not any(
+                one.key == window.key or one[1:4] == window[1:4] for one in self.check.windows
+            ):
+                self._keep(self.check._replace(windows=(*self.check.windows, window)))
+            if (own := self._dealt_windows.get(seat)) and own.number == window.number:
+                del self._dealt_windows[seat]
+
+    def last_window(self, person: str) -> Window | None:
+        own = (one for one in reversed(self.check.windows) if fold(one.person) == fold(person))
+        return next(own, None)
+
+    def undo_window(self, seat: Seat, key: str) -> None:
+        """It is asked again."""
+        with self._lock:
+            if (last := self.last_window(seat.person)) and last.key == key:
+                kept = tuple(one for one in self.check.windows if one is not last)
+                self._keep(self.check._replace(windows=kept))
+                self._dealt_windows[seat] = last
+
+    def counts(self, fresh: bool) -> tuple[Counts, Subject] | None:
+        """Unless `fresh`, they are of the model that was last counted, if any was."""
+        with self._lock:
+            if not (self.check.windows and self._session.current.classes.counted):
+                return None
+            census = self._counted() if fresh else self._census and self._census[1]
+            return (
+                (found, census.subject)
+                if census and (found := census.counts(self.check.windows))
+                else None
+            )
+
     def set_target(self, target: Target | None) -> None:
         with self._lock:
             self._keep(self.check._replace(target=target))
 
     def _set_aside(self, pictures: tuple[str, ...]) -> None:
         old = self.check
-        earlier = (*old.earlier, old.points) if old.points else old.earlier
+        earlier = (*old.earlier, *filter(None, (old.points, old.windows)))
         self._keep(Check(secrets.randbelow(2**31), pictures, (), old.target, None, earlier))
         self._dealt.clear()
+        self._census = None
+        self._dealt_windows.clear()
 
     def start_anew(self) -> None:
         """Over the whole pool as it is now. The points so far stay in the file."""

@@ -20,7 +20,8 @@ from miml_jax.numerics.arrays import in_blocks
 from miml_jax.quality import Guesses, calibrated
 from miml_jax.sources.describer import PixelDescriber, is_of_pixels
 from miml_jax.sources.image_files import ImageFile, image_file, leaving_out
-from miml_jax.sources.painting import likeliest
+from miml_jax.sources.objects import paint_objects
+from miml_jax.sources.painting import Painting, likeliest, paint_pixels
 from miml_jax.sources.workers import each_image
 from miml_jax.store.answers import Store
 from miml_jax.store.catalogue import Catalogue
@@ -41,6 +42,15 @@ class Subject(NamedTuple):
 
     def classes(self) -> Classes:
         return mask_classes(self.run)
+
+    def painting(self, bag: int, scale: float | None = None) -> Painting:
+        """With its objects, as `miml export` or `miml predict` writes them."""
+        image, model = self.images[bag], self.run.model
+        if self.labelling is not None:
+            painted = self.labelling.painting(bag, image.size, scale)[0]
+            return painted._replace(objects=self.labelling.objects(bag))
+        objects = paint_objects(self.describer, image, model) if self.run.counted() else None  # type: ignore[arg-type]
+        return paint_pixels(self.describer, image, model, scale=scale)._replace(objects=objects)
 
     def guesses(self, pixels: Frame) -> Guesses:
         """What the masks say at these pixels."""

@@ -27,6 +27,7 @@ class Painting(NamedTuple):
     labels: LabelMap  # int16: classes or NO_CLASS
     presence: Float[np.ndarray, "classes"]  # the probability that the image shows each
     probabilities: Probabilities | None = None
+    objects: Int[np.ndarray, "height width"] | None = None  # of the counted classes, from 1
 
 
 def stretch(

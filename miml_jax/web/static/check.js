@@ -45,11 +45,14 @@ function show(fresh) {
   const basis = `${points} point${points === 1 ? "" : "s"}${age ? `, as of ${age} answer${age === 1 ? "" : "s"} ago` : ""}`;
   byId("quality").textContent = points ? `Mean IoU ${interval(found.mean_iou)}` : "Masks not checked yet";
   byId("quality-basis").textContent = points ? `From ${basis}` : "";
+  const whole = (value) => Math.round(value).toLocaleString("en");
+  byId("count").textContent = found.count ? `${interval(found.count, whole)} objects, by ${found.windows} window${found.windows === 1 ? "" : "s"}. The model finds ${whole(found.found)}.` : "";
   byId("check-summary").textContent = points
     ? `The mean IoU is ${interval(found.mean_iou)}, from ${basis}. Brackets hold 90% intervals, which narrow with more points.`
     : "Name some points without seeing the model’s guess. 100 give a first idea, and 200 or more a figure to report.";
   byId("check-cover").textContent = images < pool ? `The check covers ${images} of the ${pool} images. Start anew to cover all.` : "";
-  byId("check-table").hidden = byId("check-anew").hidden = !points;
+  byId("check-table").hidden = !points;
+  byId("check-anew").hidden = !points && !found.count;
   byId("check-table").querySelector("tbody").replaceChildren(...classes.list.filter(({ name }) => points && Object.hasOwn(found.iou, name)).map(row));
   byId("check-advice").textContent = advice()?.[1] ?? (found.target ? "Check 30 points or more to hear how far that is." : "");
   onChange();

@@ -20,7 +20,7 @@ function send(change, body) {
   });
 }
 
-function row({ id, name, colour }) {
+function row({ id, name, colour, counted }) {
   const control = (tag, ariaLabel, properties, ...children) => make(tag, { ariaLabel, ...properties }, ...children);
   const others = classes.list.filter((other) => other.id !== id).map((other) => make("option", { value: other.id }, other.name));
   return make(
@@ -28,6 +28,7 @@ function row({ id, name, colour }) {
     {},
     control("input", `Colour of ${name}`, { type: "color", value: colour, onchange: ({ target }) => send("recolour", { id, colour: target.value }) }),
     control("input", `Name of ${name}`, { type: "text", value: name, maxLength: 80, dir: "auto", onchange: ({ target }) => send("rename", { id, name: target.value }) }),
+    make("label", { title: "Tell its objects apart, and count them" }, control("input", `Count ${name}`, { type: "checkbox", checked: Boolean(counted), onchange: ({ target }) => send("count", { id, counted: target.checked }) }), "Count"),
     control("select", `Merge ${name} into`, { onchange: ({ target }) => send("merge", { id, into: Number(target.value) }) }, make("option", { value: "" }, "Merge into…"), ...others),
     control("button", `Remove ${name}`, { onclick: () => send("remove", { id }) }, "Remove"),
   );

@@ -1,12 +1,13 @@
 // The run's classes. The page names each by an id, which no merge or removal changes.
 
-export let list = []; // {id, name, colour} of those in use
+export let list = []; // {id, name, colour, counted} of those in use
 export let former = []; // of those that were merged or removed
 let indices = []; // for each id, the place in `list` of the class that it counts as
 let known = "";
 const listeners = [];
 
 export const onChange = (listener) => listeners.push(listener);
+export const counted = () => list.filter((one) => one.counted);
 export const byId = (id) => list[indices[id]];
 
 // What tells the server that labels are ids.

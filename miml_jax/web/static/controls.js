@@ -31,7 +31,8 @@ function plain({ key, shiftKey }, actions) {
   return {
     ArrowLeft: actions.undo,
     ArrowRight: actions.skip,
-    Escape: editor?.isDrawingPolygon ? () => editor.drop() : question?.correction && actions.skip,
+    Tab: editor?.suggestion && (() => editor.suggestion.step()),
+    Escape: editor?.isDrawingPolygon || editor?.suggestion ? () => editor.drop() : question?.correction && actions.skip,
     " ": () => stage.peek(true),
     "+": () => stage.zoom(1.5),
     "=": () => stage.zoom(1.5),

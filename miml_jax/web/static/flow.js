@@ -9,13 +9,14 @@ import { byId, newId, toast } from "./dom.js";
 import * as drafts from "./drafts.js";
 import * as gallery from "./gallery.js";
 import * as history from "./history.js";
-import { isPainted, KINDS, MASK, viewOf } from "./kinds.js";
+import { isPainted, KINDS, MASK, OUTLINE, viewOf } from "./kinds.js";
 import { NO_ANSWER, NO_CLASS } from "./labels.js";
 import { lasting, ofTab } from "./memory.js";
 import * as picker from "./picker.js";
 import * as progress from "./progress.js";
-import { editor, present, putAway, question } from "./question.js";
+import { dots, editor, objects, present, putAway, question } from "./question.js";
 import * as team from "./team.js";
+import { OBJECT_TOOLS } from "./toolbar.js";
 import { describeAnswer, describeStroke } from "./words.js";
 
 export let lastAnswer = null;
@@ -33,7 +34,7 @@ export const forgetRedo = () => ofTab.remove("redo");
 
 function showView(name) {
   for (const id of ["gallery", "history"]) byId(id).hidden = name !== id;
-  byId("work").hidden = !["questions", "image", "check"].includes(name);
+  byId("work").hidden = !["questions", "image", "check", "count"].includes(name);
   if (name !== "image") lastView = name;
   for (const id of ["questions", "gallery", "history"]) byId(`show-${id}`).ariaPressed = id === lastView;
   if (!byId("work").hidden) focus();
@@ -49,7 +50,7 @@ function note(turn) {
 async function showTurn(turn) {
   if (location.hash) window.history.pushState(null, "", location.pathname);
   await present(turn).catch(() => present({ question: null, waiting: "unreadable" }));
-  if (editor) lasting.set("wish", { kind: question.kind, picture: question.picture, place: question.place });
+  if (editor?.mask) lasting.set("wish", { kind: question.kind, picture: question.picture, place: question.place });
   showView("questions");
 }
 
@@ -72,17 +73,19 @@ async function showCheck(turn) {
   classes.update(turn);
   await present(turn);
   toast("");
-  showView("check");
+  showView(dots ? "count" : "check");
   check.refresh();
 }
 
-const checking = (step, more) => insist(`/api/check/${step}`, { ...team.seat(), ...more }).then(showCheck);
+// `what` is "check" for the masks, or "count".
+const checking = (what, step, more) => insist(`/api/${what}/${step}`, { ...team.seat(), ...more }).then(showCheck);
 
 // A check's answers are no part of the questions' time or of their undo.
-async function answerCheck(label) {
-  const { picture, place, number, weight, seed, look } = question;
-  const message = { ...team.seat(), key: newId(), picture, place, number, weight, seed, look, label, seconds: clock.taskSeconds() };
-  return deliver(`outbox/${message.key}`, { path: "/api/check/answer", message }).then(showCheck, (error) => route().then(() => toast(error.message)));
+async function answerCheck(reply) {
+  const { picture, place, window: box, number, weight, chance, seed, look } = question;
+  const asked = { picture, place, window: box, number, weight, chance, seed, look };
+  const message = { ...team.seat(), ...classes.numbering(), key: newId(), ...asked, ...reply, seconds: clock.taskSeconds() };
+  return deliver(`outbox/${message.key}`, { path: `/api/${dots ? "count" : "check"}/answer`, message }).then(showCheck, (error) => route().then(() => toast(error.message)));
 }
 
 // Shows what the address names.
@@ -90,7 +93,8 @@ export async function route() {
   const [view, picture] = location.hash.slice(1).split("/");
   if (view === "image") return openImage(picture).catch((error) => goBack().then(() => toast(error.message)));
   if (view === "check" && !question?.check) toast("The first point takes a while, as every image is sampled once.");
-  if (view === "check") return checking("question").catch((error) => go("").then(() => toast(error.message)));
+  if (view === "count" && !question?.check) toast("The first window takes a while, as every image is counted once.");
+  if (view === "check" || view === "count") return checking(view, "question").catch((error) => go("").then(() => toast(error.message)));
   if (view !== "gallery" && view !== "history") return ask();
   const keepPlace = Boolean(question?.correction) && lastView === view;
   const restoreScroll = await { gallery, history }[view].fill(keepPlace);
@@ -108,11 +112,11 @@ const goBack = () => go(lastView === "questions" ? "" : `#${lastView}`);
 
 // An answer waits in the browser until the server has it, so not even a reload loses it.
 async function deliver(name, parcel) {
-  const { path, message, strokeIds } = parcel;
+  const { path, message, strokeIds, draftName } = parcel;
   lasting.set(name, parcel, true);
   try {
     const turn = await insist(path, message);
-    if (strokeIds) drafts.markSent(message.picture, message.key, strokeIds);
+    if (strokeIds) drafts.markSent(draftName ?? message.picture, message.key, strokeIds);
     if (message.tab === team.seat().tab && message.kind) clock.claim(message.seconds);
     return turn;
   } finally {
@@ -133,10 +137,10 @@ async function answer(reply, path = "/api/answer") {
   message.other_seconds -= seconds;
   let turn;
   try {
-    turn = await deliver(`outbox/${key}`, { path, message, strokeIds: !reply.skip && editor?.draft.strokes.map(({ id }) => id) });
+    turn = await deliver(`outbox/${key}`, { path, message, draftName: editor?.draftName, strokeIds: !reply.skip && editor?.draft.strokes.map(({ id }) => id) });
   } catch (error) {
     if (!(error instanceof Refused)) throw error;
-    await (editor ? go(`#image/${picture}`) : ask());
+    await (editor?.mask ? go(`#image/${picture}`) : ask());
     if (!error.overtaken) throw error;
     byId("warning").textContent = `${error.message} ${editor ? "Your strokes now lie over their work. Check, and save again." : "Your answer was not stored."}`;
     return;
@@ -155,11 +159,53 @@ function saveStrokes() {
   return strokes ? answer({ strokes }, "/api/painting") : toast("Your strokes change nothing yet.");
 }
 
+// Whether the stroke corrects the objects of an opened image, and so is an answer by itself.
+export const isOfObjects = ({ tool, label }) =>
+  Boolean(objects) && (OBJECT_TOOLS.includes(tool) || (["polygon", "suggest"].includes(tool) && Boolean(classes.byId(label)?.counted)));
+
+// The image stays open, with its draft and its class.
+export async function correctObjects({ tool, points }, layer) {
+  const [{ picture, size, run }, key, label] = [question, newId(), picker.highlighted()];
+  const inside = (at, length) => Math.min(Math.max(Math.floor(at), 0), length - 1);
+  const path = points.map(([x, y]) => [inside(y, size[0]), inside(x, size[1])]);
+  const isEdit = OBJECT_TOOLS.includes(tool);
+  if (isEdit && !objects.shown) return toast("The objects are still being found.");
+  const reply = isEdit ? { path, shown: objects.shown } : { strokes: layer.toRuns() };
+  const message = { ...asking(), ...classes.numbering(), key, kind: OUTLINE, picture, run, correction: true, seconds: clock.taskSeconds(), ...reply };
+  message.other_seconds -= message.seconds;
+  note(await deliver(`outbox/${key}`, { path: isEdit ? `/api/objects/${tool}` : "/api/painting", message }));
+  forgetRedo();
+  await openImage(picture);
+  return picker.choose(label);
+}
+
+// With one class that is not counted, that is what lies at the cross.
+function noObject() {
+  const others = classes.list.filter(({ counted }) => !counted);
+  return answer({ label: others.length > 1 ? NO_ANSWER : (others[0]?.id ?? NO_CLASS) });
+}
+
+function suggestionChoices() {
+  const { outline, count } = editor.suggestion;
+  const isAll = !editor.mask && !editor.draft.strokes.length;
+  const take = () => {
+    editor.takeSuggestion();
+    return isAll && saveStrokes();
+  };
+  return [["Take this outline", outline && take], isAll ? ["No object here", noObject] : ["The next outline", count > 1 && (() => editor.suggestion.step())]];
+}
+
 // What Enter and the second button do just now: each is a text, and an action if it is possible.
 export function choices() {
   const row = picker.rowOf(picker.highlighted());
   if (!question) return [["Choose an answer"]];
   if (editor?.isDrawingPolygon) return [["Close the polygon", () => editor.finish()], ["Drop the polygon", () => editor.drop()]];
+  if (editor?.suggestion && !picker.isTyping()) return suggestionChoices();
+  if (editor && !editor.mask && !picker.isTyping()) return [["Save this outline", editor.draft.strokes.length > 0 && saveStrokes], ["No object here", noObject]];
+  if (dots && !picker.isTyping()) {
+    const { length } = dots.all;
+    return [[length ? `Confirm ${length} object${length > 1 ? "s" : ""}` : "No object here", () => (question.check ? answerCheck : answer)({ dots: dots.all })]];
+  }
   if (editor && !picker.isTyping()) {
     const [drawn, seen] = [editor.draft.strokes.length > 0, Boolean(editor.mask.labels)];
     if (viewOf(question).by !== "strokes") return [[question.window ? "Confirm the square" : "Confirm this mask", seen && confirmMask], ["Save only my strokes", drawn && saveStrokes]];
@@ -169,7 +215,7 @@ export function choices() {
   if (viewOf(question).by === "click") return [["Not in this image", () => answer({ label: NO_CLASS })]];
   if (!row) return [["Choose an answer"]];
   const more = tickedBeside(row.label).length;
-  const verb = editor ? "Paint with" : "Confirm";
+  const verb = editor || dots ? "Paint with" : "Confirm";
   return [[row.label >= 0 ? `${verb} ${row.name}${more ? ` × ${more + 1}` : ""}` : row.name, () => pick(row.label)]];
 }
 
@@ -188,8 +234,8 @@ export async function pick(label) {
   const { name, disabled, note: why } = picker.rowOf(label) ?? {};
   if (disabled) return why ? toast(`“${name}” is already named.`) : undefined;
   picker.choose(label);
-  if (!question || editor || viewOf(question).by === "click") return undefined;
-  if (question.check) return answerCheck(label);
+  if (!question || editor || dots || viewOf(question).by === "click") return undefined;
+  if (question.check) return answerCheck({ label });
   return answer({ label, confirmed_beside: tickedBeside(label) });
 }
 
@@ -203,7 +249,8 @@ export const skip = () => question && !question.check && (question.correction ? 
 
 // Strokes go first, and then answers. Whatever is taken back is shown.
 export async function undo() {
-  if (question?.check) return question.undo ? checking("undo", { key: question.undo }) : toast("There is nothing to undo.");
+  if (dots?.canUndo) return dots.undo();
+  if (question?.check) return question.undo ? checking(dots ? "count" : "check", "undo", { key: question.undo }) : toast("There is nothing to undo.");
   const stroke = editor?.undo();
   if (stroke) return toast(`Undid ${describeStroke(stroke)}.`);
   if (!lastAnswer) return toast("There is nothing to undo.");
@@ -234,6 +281,6 @@ export async function redo() {
   const { restored } = turn;
   if (!restored) return toast("That answer’s class has been removed.");
   if (isPainted(restored)) drafts.restore(restored.picture, restored.key);
-  await (restored.source === "page" ? showTurn(turn) : goBack());
+  await (restored.source === "page" ? showTurn(turn) : restored.kind === OUTLINE ? route() : goBack());
   return toast(`Restored ${describeAnswer(restored, turn.class_ids)}, in ${restored.name}.`);
 }

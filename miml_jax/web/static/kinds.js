@@ -1,5 +1,5 @@
 // The page's view of each kind of question: its words, and how it is answered.
-// `by` is "label", "click", "strokes" or "mask". `words` gives the prompt and then the hint.
+// `by` is "label", "click", "strokes", "mask", "outline" or "dots". `words` gives the prompt and then the hint.
 
 const pixel = "Name the pixel at its very centre.";
 
@@ -32,9 +32,18 @@ export const VIEWS = {
     by: "mask", noun: "a window", only: "windows only",
     words: () => ["Label the square", "Pick a class and draw until all in the square is right. The rest is not stored."],
   },
+  outline: {
+    by: "outline", noun: "an outline", only: "outlines only", ofObjects: true, none: () => "“no object here”",
+    words: () => ["Outline the object at the cross", "Take a suggested outline, or draw one."],
+  },
+  dots: {
+    by: "dots", noun: "dots", only: "dots only", ofObjects: true, none: () => "“no object here”",
+    words: ({ check }) => [`${check ? "Check: dot" : "Dot"} each object`, `Click once in each one whose centre is in the frame.${check ? " The model does not learn from this." : ""}`],
+  },
 };
 
 export const KINDS = Object.keys(VIEWS);
 export const MASK = KINDS.find((kind) => VIEWS[kind].by === "mask");
+export const OUTLINE = KINDS.find((kind) => VIEWS[kind].by === "outline");
 export const viewOf = (asked) => VIEWS[asked?.kind] ?? {};
 export const isPainted = (answer) => answer.drawn && ["strokes", "mask"].includes(viewOf(answer).by);

@@ -7,8 +7,8 @@ export const ERASED = -4;
 
 export const isNamed = (label) => label >= 0 || label === NO_CLASS;
 
-export function fromRuns({ size: [height, width], values, lengths }) {
-  const flat = new Int16Array(width * height);
+export function fromRuns({ size: [height, width], values, lengths }, Values = Int16Array) {
+  const flat = new Values(width * height);
   let start = 0;
   values.forEach((value, run) => flat.fill(value, start, (start += lengths[run])));
   return { width, height, values: flat };

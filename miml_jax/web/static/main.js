@@ -13,7 +13,7 @@ import * as gestures from "./gestures.js";
 import { viewOf, VIEWS } from "./kinds.js";
 import * as memory from "./memory.js";
 import * as picker from "./picker.js";
-import { editor, question, shownAt, watchEdits } from "./question.js";
+import { dots, editor, question, shownAt, watchEdits } from "./question.js";
 import * as stage from "./stage.js";
 import * as team from "./team.js";
 import { settings } from "./toolbar.js";
@@ -31,7 +31,7 @@ function showState() {
   }
   byId("skip").firstChild.textContent = question?.correction ? "Back" : "Skip";
   byId("skip").disabled = !question;
-  byId("undo").disabled = !(editor?.draft.strokes.length || editor?.isDrawingPolygon || (question?.check ? question.undo : flow.lastAnswer));
+  byId("undo").disabled = !(editor?.draft.strokes.length || editor?.isDrawingPolygon || editor?.suggestion || dots?.canUndo || (question?.check ? question.undo : flow.lastAnswer));
   byId("redo").disabled = !(editor?.draft.undone.length || flow.undoneAnswers().length);
   byId("work").ariaBusy = document.body.ariaBusy = queued > 0;
   // A wait for the server is not the person's work.
@@ -60,6 +60,13 @@ const actions = {
   redo: ifIdle(flow.redo),
 };
 
+// What is about single objects shows only where some class is counted.
+function showCounting() {
+  const hidden = !classes.counted().length;
+  byId("show-count").hidden = hidden;
+  for (const option of byId("only").options) option.hidden = hidden && Boolean(VIEWS[option.value]?.ofObjects);
+}
+
 function askName(trouble = "") {
   byId("name").value = team.person ?? "";
   byId("name-trouble").textContent = trouble;
@@ -83,19 +90,28 @@ const about = await api.insist("/api/run");
 classes.update(about);
 clock.restore();
 byId("only").append(...Object.entries(VIEWS).map(([kind, { only }]) => new Option(only, kind)));
+showCounting();
+classes.onChange(showCounting);
 byId("only").value = memory.ofTab.get("only") ?? "";
 
 controls.listen(actions);
 gestures.listen({
   hand: () => (queued || stage.isPeeking() || settings.tool === "move" ? null : editor),
-  onTap: (place) => viewOf(question).by === "click" && ifSeen(flow.clickExample)(place),
-  onPick: (place) => editor && editor.labelAt(place) !== null && picker.choose(editor.labelAt(place)),
+  onTap: (place) => (dots ? ifSeen(() => dots.toggle(place, picker.paintLabel()))() : viewOf(question).by === "click" && ifSeen(flow.clickExample)(place)),
+  onPick: (place) => editor?.suggestion ? editor.suggest(place, true) : editor && editor.labelAt(place) !== null && picker.choose(editor.labelAt(place)),
 });
 picker.watch({ onPick: actions.pick, onChange: showState });
-watchEdits((isNewStroke) => {
-  if (isNewStroke) flow.forgetRedo();
-  showState();
-});
+watchEdits(
+  (isNewStroke) => {
+    if (isNewStroke) flow.forgetRedo();
+    showState();
+  },
+  (stroke, layer) => {
+    const isAnswer = flow.isOfObjects(stroke);
+    if (isAnswer) enqueue(() => flow.correctObjects(stroke, layer));
+    return isAnswer;
+  },
+);
 for (const name of ["confirm", "other", "skip", "undo", "redo"]) byId(name).onclick = actions[name];
 for (const view of ["questions", "gallery", "history"]) {
   byId(`show-${view}`).onclick = () => enqueue(() => flow.go(view === "questions" ? "" : `#${view}`));
@@ -108,7 +124,7 @@ addEventListener("popstate", () => enqueue(flow.route));
 byId("show-export").onclick = ifIdle(openExport);
 byId("show-classes").onclick = ifIdle(openClasses);
 byId("show-findings").onclick = ifIdle(openFindings);
-byId("show-check").onclick = () => enqueue(() => flow.go(question?.check ? "" : "#check"));
+for (const what of ["check", "count"]) byId(`show-${what}`).onclick = () => enqueue(() => flow.go(location.hash === `#${what}` ? "" : `#${what}`));
 byId("findings").onclose = () => enqueue(question?.check ? flow.route : controls.focus);
 byId("person").onclick = ifIdle(() => askName());
 byId("export").onclose = () => enqueue(controls.focus);

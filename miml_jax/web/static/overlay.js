@@ -2,7 +2,6 @@
 
 import { context, view } from "./stage.js";
 
-const sheet = document.createElement("canvas");
 const LITTLE_ENDIAN = new Uint8Array(Uint32Array.of(1).buffer)[0] === 1;
 
 export function ink(colour, opacity) {
@@ -13,6 +12,7 @@ export function ink(colour, opacity) {
 
 export class Overlay {
   #drawnFor = null;
+  #sheet = document.createElement("canvas");
 
   // `readRow(y, columns, codes)` writes a code for each of those columns of the image's row.
   // `inks()` gives the colours of the codes: {inside, edge}.
@@ -30,7 +30,7 @@ export class Overlay {
     const height = Math.min(view.height, Math.round(view.top + this.size[0] * view.scale)) - top;
     if (width <= 0 || height <= 0) return;
     if (this.#drawnFor !== (this.#drawnFor = JSON.stringify(view))) this.#render(left, top, width, height);
-    context.drawImage(sheet, left, top);
+    context.drawImage(this.#sheet, left, top);
   }
 
   #render(left, top, width, height) {
@@ -53,6 +53,6 @@ export class Overlay {
         pixels[at] = plain ? inside[code] : edge[code];
       }
     }
-    Object.assign(sheet, { width, height }).getContext("2d").putImageData(image, 0, 0);
+    Object.assign(this.#sheet, { width, height }).getContext("2d").putImageData(image, 0, 0);
   }
 }

@@ -32,12 +32,12 @@ function fit(name, text) {
 
 function matches() {
   const { sought, named = [], chances = [] } = question ?? {};
-  const found = classes.list.map(({ id, name, colour }) => {
+  const found = classes.list.map(({ id, name, colour, counted }) => {
     const isNamed = viewOf(question).namesOnce && named.includes(id);
     const note = isNamed ? "already named" : id === question?.guess && "guess";
     const key = id < DIGITS && !isTyping() ? String(id + 1) : undefined;
     const rank = typed() ? fit(fold(name), fold(typed())) : 0;
-    return { label: id, name, colour, key, note, rank, disabled: isNamed || (sought ?? id) !== id };
+    return { label: id, name, colour, key, note, rank, disabled: isNamed || (sought ?? id) !== id || (viewOf(question).ofObjects && !counted) };
   });
   const chance = ({ label, disabled }) => (disabled ? -1 : (chances[label] ?? 0));
   if (typed()) found.sort((a, b) => a.rank - b.rank || chance(b) - chance(a));
@@ -62,7 +62,7 @@ function render(scroll = true) {
   const others = [
     { label: NO_CLASS, name: namesOnce && named.length ? "Nothing more" : "None of these classes", key: "0" },
     { label: NO_ANSWER, name: unsure ?? "Can’t tell", key: "?" },
-  ].slice(0, { click: 0, strokes: 1 }[by]);
+  ].slice(0, { click: 0, strokes: 1, outline: 0, dots: 0 }[by]);
   rows = [...own, ...others];
   byId("choices").replaceChildren(...own.map(element));
   byId("others").replaceChildren(...others.map(element));

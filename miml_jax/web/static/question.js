@@ -4,9 +4,11 @@ import { call, loadImage, persevere, request } from "./api.js";
 import * as classes from "./classes.js";
 import * as clock from "./clock.js";
 import { byId, chip, make, toast } from "./dom.js";
+import { Dots } from "./dots.js";
 import { Editor } from "./editor.js";
 import { viewOf } from "./kinds.js";
 import { fromRuns, nearest, rowOf } from "./labels.js";
+import { Objects } from "./objects.js";
 import { Overlay, ink } from "./overlay.js";
 import * as picker from "./picker.js";
 import * as stage from "./stage.js";
@@ -14,9 +16,13 @@ import * as toolbar from "./toolbar.js";
 
 export let question = null;
 export let editor = null;
+export let dots = null;
+export let objects = null; // of an image that was opened, where some classes are counted
+let canSuggest = true; // until it has failed once
 export let shownAt = 0;
 let onEdit = () => {};
-export const watchEdits = (listener) => (onEdit = listener);
+let onObject = () => false;
+export const watchEdits = (...listeners) => ([onEdit, onObject] = listeners);
 
 const WAITING = {
   unreadable: ["The images cannot be read just now", "Their folder may be away. Questions go on by themselves when it is back."],
@@ -90,10 +96,26 @@ function otherPoints({ beside, guess }, closeUps) {
   return buttons.length ? [make("p", {}, `Also ${name}? Click any that is not.`), ...buttons] : [];
 }
 
+// The view closes in on the cross, which is the first click of a suggestion.
+function beginOutline({ place: [row, column], size }) {
+  const side = Math.max(size[0], size[1]) / 3;
+  stage.closeIn([row - side / 2, column - side / 2, side, side]);
+  if (editor.draft.strokes.length) return;
+  toolbar.setTool(canSuggest ? "suggest" : "polygon");
+  editor.onFailure = (error) => {
+    canSuggest = false;
+    toolbar.setTool("polygon");
+    toast(`No outlines can be suggested, so draw them. ${error.message}`);
+  };
+  if (canSuggest) editor.suggest([column, row]);
+}
+
 // Nothing on the screen changes until all that the next question needs has come.
 export async function present({ question: next, class_ids: ids, waiting }) {
   const asked = next && withIds(next, ids);
-  const points = asked?.beside ? [asked, ...asked.beside] : [];
+  const { by, ofObjects } = viewOf(asked);
+  const listeners = { label: picker.paintLabel, onChange: onEdit, onObject };
+  const points = asked?.beside && !ofObjects ? [asked, ...asked.beside] : [];
   const [photo, given, closeUp, ...closeUps] = await persevere((signal) =>
     Promise.all([
       asked && loadImage(`/photo/${asked.picture}`, signal),
@@ -106,8 +128,12 @@ export async function present({ question: next, class_ids: ids, waiting }) {
   byId("work").dataset.mask = "";
   if (given) {
     question.revision = given.revision;
-    editor = new Editor(asked, classes.runsToIds(given.labels, given.class_ids), picker.paintLabel, onEdit);
+    editor = new Editor(asked, classes.runsToIds(given.labels, given.class_ids), listeners);
+    if (asked.correction && classes.counted().length) objects = new Objects(asked.picture, asked.size);
   }
+  if (by === "outline") editor = new Editor(asked, null, listeners);
+  if (by === "dots") dots = new Dots(asked);
+  if (editor) toolbar.offerAllBut([...(objects ? [] : toolbar.OBJECT_TOOLS), ...(given ? [] : ["patches", "regions"])]);
   clock.turnTo(asked && (asked.correction ? asked.picture : asked.key));
 
   const [prompt, ...hint] = asked ? viewOf(asked).words(asked, chipOf) : WAITING[waiting];
@@ -119,32 +145,37 @@ export async function present({ question: next, class_ids: ids, waiting }) {
   byId("warning").textContent = "";
   byId("close-up").replaceChildren(...(closeUp ? [closeUp] : []));
   byId("elsewhere").replaceChildren(...(asked?.others ? otherImages(asked) : closeUp ? otherPoints(asked, closeUps) : []));
-  Object.assign(byId("work").dataset, { kind: asked?.kind ?? "", by: viewOf(asked).by ?? "", key: asked?.key ?? "", check: Boolean(asked?.check) });
-  byId("show-check").textContent = asked?.check ? "Back to questions" : "Check my masks";
+  Object.assign(byId("work").dataset, { kind: asked?.kind ?? "", by: by ?? "", key: asked?.key ?? "", check: Boolean(asked?.check) });
+  byId("show-check").textContent = asked?.check && !dots ? "Back to questions" : "Check my masks";
+  byId("show-count").textContent = asked?.check && dots ? "Back to questions" : "Check my count";
 
   const outline = asked?.outline && spotlight(asked);
   stage.peek(false);
   const drawMarks = () => {
-    if (closeUp) stage.cross(asked.place);
-    else (outline ?? editor)?.draw();
+    for (const marks of [outline, editor, objects]) marks?.draw();
+    if (closeUp || by === "outline") stage.cross(asked.place);
     if (asked.window) stage.dimAround(asked.window);
+    dots?.draw();
   };
   stage.show(asked && { ...asked, photo }, drawMarks, Boolean(editor) && !asked.window);
   if (asked?.window) stage.closeIn(asked.window);
-  const likeliest = classes.list.map(({ id }) => id).sort((a, b) => asked?.chances[b] - asked?.chances[a])[0];
-  picker.ask(asked, asked?.sought ?? (editor ? likeliest : (asked?.guess ?? null)));
+  if (by === "outline") beginOutline(asked);
+  const among = ofObjects || objects ? classes.counted() : classes.list;
+  const likeliest = among.map(({ id }) => id).sort((a, b) => asked?.chances[b] - asked?.chances[a])[0];
+  picker.ask(asked, asked?.sought ?? (editor || dots ? likeliest : (asked?.guess ?? null)));
   shownAt = performance.now();
 }
 
 export function putAway() {
-  editor?.mask.close();
-  question = editor = null;
+  editor?.close();
+  objects?.close();
+  question = editor = dots = objects = null;
   clock.turnTo(null);
 }
 
 toolbar.watch((changes) => {
   if (changes.tool) editor?.finish();
-  if (changes.follow) editor?.mask.follow(editor.strokeRuns());
+  if (changes.follow) editor?.mask?.follow(editor.strokeRuns());
   editor?.refresh();
 });
 classes.onChange(() => editor?.refresh());

@@ -105,6 +105,14 @@ export function line(path, colour = "#ffd74a", width = 2) {
   }
 }
 
+export function dot(place, colour, radius) {
+  const path = new Path2D();
+  path.arc(...toScreen(place), radius, 0, 2 * Math.PI);
+  line(path, "#fff", 2);
+  context.fillStyle = colour;
+  context.fill(path);
+}
+
 export function dimAround([top, left, height, width]) {
   const [square, rest] = [new Path2D(), new Path2D()];
   square.rect(...toScreen([left, top]), width * view.scale, height * view.scale);

@@ -1,6 +1,6 @@
 // Turns a stroke, {tool, label, size, points}, into pixels. One is painted if its centre is covered.
 
-import { BLANK, fromRuns } from "./labels.js";
+import { BLANK, eachRun, fromRuns, rowOf } from "./labels.js";
 
 const first = (edge) => Math.ceil(edge - 0.5);
 
@@ -35,6 +35,13 @@ function fillLeg(layer, [x0, y0], [x1, y1], radius, label) {
   fillPolygon(layer, [[x0 + u, y0 + v], [x1 + u, y1 + v], [x1 - u, y1 - v], [x0 - u, y0 - v]], label);
 }
 
+function fillOutline(layer, { corner: [top, left], runs }, label) {
+  const map = fromRuns(runs);
+  for (let y = 0; y < map.height; y++) {
+    eachRun(rowOf(map, y), (start, end, isInside) => isInside && layer.fill(top + y, left + start, left + end, label));
+  }
+}
+
 export function partAt(parts, layer, [x, y]) {
   if (x < 0 || y < 0 || x >= layer.width || y >= layer.height) return undefined;
   return parts.values[Math.floor((y * parts.height) / layer.height) * parts.width + Math.floor((x * parts.width) / layer.width)];
@@ -53,7 +60,8 @@ function partsAlong(parts, layer, legs) {
 }
 
 // Paints the stroke from its point `start` on. `parts` has a map for each tool that fills parts.
-export function paint(layer, { tool, label, size, points, runs }, parts, start = 0) {
+export function paint(layer, { tool, label, size, points, runs, outline }, parts, start = 0) {
+  if (tool === "suggest") return outline && fillOutline(layer, outline, label);
   if (tool === "pixels") return layer.paste(fromRuns(runs));
   if (tool === "polygon") return fillPolygon(layer, points, label);
   const legs = points.slice(start).map((point, at) => [points[Math.max(0, start + at - 1)], point]);

@@ -20,9 +20,18 @@ function set(changes) {
 export const setSize = (size) => set({ size: Math.min(Math.max(Math.round(size) || 1, 1), LARGEST) });
 export const growSize = (by) => setSize(settings.size + by * Math.max(1, settings.size / (by > 0 ? 3 : 4)));
 
+export const setTool = (tool) => set({ tool });
+export const OBJECT_TOOLS = ["split", "join", "remove"];
+
 export function nextTool(by) {
-  const at = buttons.findIndex((button) => button.value === settings.tool);
-  set({ tool: buttons.at((at + by) % buttons.length).value });
+  const tools = buttons.filter((button) => !button.hidden).map((button) => button.value);
+  setTool(tools.at((tools.indexOf(settings.tool) + by) % tools.length));
+}
+
+// Hides the tools that an editor lacks.
+export function offerAllBut(lacking) {
+  buttons.forEach((button) => (button.hidden = lacking.includes(button.value)));
+  if (lacking.includes(settings.tool)) setTool("brush");
 }
 
 buttons.forEach((button) => (button.onclick = () => set({ tool: button.value })));

@@ -9,8 +9,8 @@ const CODES = { [NO_CLASS]: "“none of these classes”", [NO_ANSWER]: "“can�
 const nameOf = (id) => CODES[id] ?? classes.byId(id)?.name ?? "a removed class";
 
 export function describeStroke({ tool, label }) {
-  const whole = { pixels: "your earlier labels", eraser: "an erasure", corner: "a corner of the polygon" }[tool];
-  return whole ?? `${tool === "polygon" ? "a polygon" : "a stroke"} of ${nameOf(label)}`;
+  const whole = { pixels: "your earlier labels", eraser: "an erasure", corner: "a corner of the polygon", click: "a click" }[tool];
+  return whole ?? `${{ polygon: "a polygon", suggest: "an outline" }[tool] ?? "a stroke"} of ${nameOf(label)}`;
 }
 
 // The answer names classes by their places in `ids`.
