@@ -91,6 +91,7 @@ class Suggester:
         meanings = np.pad(1 * includes[seen], spare, constant_values=sam.NO_CLICK)
         prompt = np.pad(shares[seen], (spare, (0, 0))).astype(np.float32), meanings
         logits, qualities = map(np.asarray, sam.decode(self.load(), encoded, *prompt))
-        order = [*[0] * (seen.sum() > 1), *1 + np.argsort(-qualities[1:])][:3]
+        singly = (1 + np.argsort(-qualities[1:])).tolist()
+        order = [0, *singly[:2]] if seen.sum() > 1 else singly
         found = (_outlined(logits[at], view, clicks[seen & includes]) for at in order)
         return [one for one in found if one]
