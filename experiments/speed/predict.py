@@ -4,6 +4,7 @@ Models are fitted on a few masks. Painting spares the pixels whose surroundings 
 masks are held against those from judging every pixel.
 """
 
+from miml_jax.io.origins import origins_of
 import os
 import subprocess
 import sys
@@ -79,7 +80,7 @@ def measure(run: Run, folder: Path, names: list[str]) -> dict[str, float]:
         with tempfile.TemporaryDirectory() as out:
             painted = predicted_masks(run, folder, names)
             files = MaskFiles(run.classes, run.colours, ())
-            write_predictions(run, folder, names, painted, Path(out), files)
+            write_predictions(run, folder, origins_of(folder, names), painted, Path(out), files)
 
     describer = PixelDescriber(run.recipe)
     changed = np.mean([_changed(run, describer, folder / name) for name in names[:2]])

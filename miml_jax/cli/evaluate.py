@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from absl import flags
 
 from miml_jax.cli.describing import refuse
-from miml_jax.cli.reading import define_reading, reading_from
+from miml_jax.cli.reading import define_other_images, define_reading, reading_from
 from miml_jax.errors import InputError
 from miml_jax.io.bags_file import load_dataset
+from miml_jax.io.bands import scaling_in, with_reading
 from miml_jax.io.labelled import open_folder
 from miml_jax.io.lists import read_list
 from miml_jax.reports import evaluation, pixel_scores
@@ -27,11 +28,12 @@ flags.DEFINE_string("test", None, "List of the images or bags to score. Default:
 flags.DEFINE_string("weights", None, "Folder with DINOv2's files, in place of a download.", FLAGS)
 flags.DEFINE_string("cache", None, "Folder that keeps each image's features.", FLAGS)
 define_reading(FLAGS, images=False, tags=False)
+define_other_images(FLAGS)
 flags.DEFINE_bool("json", False, "Print one JSON object.", FLAGS)
 
 
 def _on_bags() -> tuple[Run, Scores, dict[str, int]]:
-    refuse(FLAGS, ("masks", "classes", "objects", "counted"), "--images")
+    refuse(FLAGS, ("masks", "classes", "objects", "counted", "range", "pages"), "--images")
     test = load_dataset(FLAGS.bags)
     if FLAGS.test:
         test = test.subset(read_list(FLAGS.test, test.names))
@@ -49,14 +51,18 @@ def _on_bags() -> tuple[Run, Scores, dict[str, int]]:
 def _on_images() -> tuple[Run, Scores, dict[str, int]]:
     if not (FLAGS.masks or FLAGS.objects):
         raise InputError("Pass the true masks as --masks, or label images as --objects.")
-    stored = load_run(FLAGS.run)
+    stored, reading = load_run(FLAGS.run), reading_from(FLAGS)
+    stored = stored._replace(recipe=with_reading(stored.recipe, reading))
+    reading = reading._replace(pages=scaling_in(stored.recipe.options).pages)
     test = open_folder(
-        FLAGS.images, FLAGS.masks, None, FLAGS.classes or mask_classes(stored), reading_from(FLAGS)
+        FLAGS.images, FLAGS.masks, None, FLAGS.classes or mask_classes(stored), reading
     )
     evaluation.check_classes(stored, test.classes.names)
     if FLAGS.test:
         test = test.only(read_list(FLAGS.test, test.names))
-    table, count, objects = pixel_scores.judge_masks(stored, test, FLAGS.weights, FLAGS.cache)
+    table, count, objects = pixel_scores.judge_masks(
+        stored, test, FLAGS.weights, FLAGS.cache, compares=True
+    )
     overall, by_class = evaluation.confusion_scores(table)
     return stored, Scores(overall | objects, by_class), {"images": count}
 

@@ -12,17 +12,18 @@ from absl import flags
 
 from miml_jax.cli import processes
 from miml_jax.cli.outputs import calibration_of, define_outputs, extras_from, separation_from
+from miml_jax.cli.reading import define_other_images, reading_from
 from miml_jax.io.bands import read_for
 from miml_jax.io.feature_store import FeatureStore
 from miml_jax.reports import object_formats
 from miml_jax.reports.mask_files import MaskFiles
 from miml_jax.reports.prediction import (
-    for_images,
-    images_beside,
+    other_images,
     predicted_masks,
     write_predictions,
 )
 from miml_jax.sources.describer import is_of_pixels
+from miml_jax.sources.oddities import reported
 from miml_jax.sources.painting import Painting
 from miml_jax.store.checkpoint import load_run
 from miml_jax.store.sharing import of_this_job, share_out
@@ -32,9 +33,12 @@ flags.DEFINE_string("run", None, "The run's folder.", FLAGS, required=True)
 flags.DEFINE_string("images", None, "Folder of images.", FLAGS, required=True)
 flags.DEFINE_string("weights", None, "Folder with DINOv2's files, in place of a download.", FLAGS)
 flags.DEFINE_string("cache", None, "Folder that keeps each image's features.", FLAGS)
-flags.DEFINE_string("out", None, "Folder for the masks; for COCO, a file.", FLAGS, required=True)
+flags.DEFINE_string(
+    "out", None, "Folder for the masks; for COCO and GeoJSON, a file.", FLAGS, required=True
+)
 flags.DEFINE_enum("format", "masks", ["masks", *object_formats.FORMATS], "What to write.", FLAGS)
 define_outputs(FLAGS)
+define_other_images(FLAGS)
 processes.define_processes(FLAGS)
 
 
@@ -66,26 +70,26 @@ def run() -> None:
 
 def _predict(shared: Path) -> None:
     images, out, extras = Path(FLAGS.images), Path(FLAGS.out), extras_from(FLAGS)
-    stored = load_run(FLAGS.run)
-    names, files = images_beside(images, out), MaskFiles(stored.classes, stored.colours, extras)
-    stored, scale = for_images(stored, images, names), None
+    stored, origins = other_images(load_run(FLAGS.run), images, out, reading_from(FLAGS))
+    names, files, scale = list(origins), MaskFiles(stored.classes, stored.colours, extras), None
     if files.needs_probabilities():
         scale, sentence = calibration_of(Path(FLAGS.run), is_of_pixels(stored.recipe))
         print(sentence)
 
     def paint(own: Sequence[str]) -> Iterator[tuple[str, Painting]]:
         options = FLAGS.weights, FLAGS.cache, scale, FLAGS.format != "masks"
-        return predicted_masks(stored, images, own, *options)
+        return predicted_masks(stored, images, own, *options, compares=True)
 
     if (
         painted := _gathered(paint, names, shared) if jax.process_count() > 1 else paint(names)
     ) is None:
         return
+    painted = reported(painted, stored.recipe)
     if FLAGS.format == "masks":
-        count = write_predictions(stored, images, names, painted, out, files)
+        count = write_predictions(stored, images, origins, painted, out, files)
         print(f"{FLAGS.out}: {count} masks and scores.csv")
         return
     read, parted = partial(read_for, stored.recipe), (separation_from(FLAGS), stored.counted())
-    job = object_formats.Labelled(images, names, painted, read, *files[:2], *parted)
+    job = object_formats.Labelled(images, origins, painted, read, *files[:2], *parted)
     object_formats.write_objects(job, FLAGS.format, out, "predict")
     print(f"{FLAGS.out}: the objects of the images, as {FLAGS.format}")

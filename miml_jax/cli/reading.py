@@ -6,7 +6,13 @@ from typing import Any
 from absl import flags
 
 from miml_jax.errors import InputError
-from miml_jax.io.reading import EMPTY, MASK_VALUES, Reading
+from miml_jax.io.reading import EMPTY, MASK_VALUES, PAGES, Reading
+
+
+def define_other_images(values: flags.FlagValues) -> None:
+    """What may be said anew of images that a run is applied to."""
+    flags.DEFINE_list("range", None, "Black,white in images of over 8 bits.", values)
+    flags.DEFINE_enum("pages", None, PAGES, "What a TIFF's unnamed pages are.", values)
 
 
 def define_reading(
@@ -16,7 +22,7 @@ def define_reading(
         flags.DEFINE_list(
             "bands", None, "The bands to show: one, or red,green,blue, from 1.", values
         )
-        flags.DEFINE_list("range", None, "Black,white in images of over 8 bits.", values)
+        define_other_images(values)
     flags.DEFINE_enum("mask_values", "auto", MASK_VALUES, "What masks' values stand for.", values)
     flags.DEFINE_enum("empty", EMPTY[0], EMPTY, "What a COCO image without annotations is.", values)
     if objects:

@@ -32,6 +32,7 @@ class Scaling(NamedTuple):
     shown: Sequence[int] | None = None  # bands, from 0
     bands: int = 3  # the most that an image has
     by_type: Mapping[str, Sequence[float]] | None = None  # of types that `range` would leave flat
+    pages: str | None = None  # what a TIFF's unnamed pages are
 
     def shown_of(self, count: int) -> list[int]:
         """Red, green and blue. Two channels are magenta and green."""
@@ -49,7 +50,7 @@ def scaling_in(options: Mapping[str, Any]) -> Scaling:
     return Scaling(**options.get("scaling") or {})
 
 
-def _finite(values: Shaped[np.ndarray, "..."]) -> Float[np.ndarray, "value"]:
+def finite_sample(values: Shaped[np.ndarray, "..."]) -> Float[np.ndarray, "value"]:
     step = max(1, round((values.size / _SAMPLED) ** 0.5))
     sample = values[::step, ::step].astype(float).ravel()
     return sample[np.abs(sample) < 1e30]
@@ -70,7 +71,7 @@ def _with_ranges(scaling: Scaling, paths: Sequence[Path]) -> Scaling:
     for path in paths:
         with contextlib.suppress(InputError):
             values = read_values(path)
-            if len(sample := _finite(values[..., scaling.shown_of(values.shape[2])])):
+            if len(sample := finite_sample(values[..., scaling.shown_of(values.shape[2])])):
                 found = np.quantile(sample, [_OUTLIERS, 1 - _OUTLIERS], method="nearest")
                 ends[values.dtype.name].append(found)
     low, high = _range([one for own in ends.values() for one in own] or [np.zeros(2)])
@@ -103,7 +104,7 @@ def folder_scaling(
     shown = [band - 1 for band in reading.bands] if reading.bands else stored.shown
     if reading.bands and max(reading.bands) > most:
         raise InputError(f"--bands names band {max(reading.bands)}, but no image has over {most}.")
-    scaling = stored._replace(shown=shown, bands=most)
+    scaling = stored._replace(shown=shown, bands=most, pages=reading.pages or stored.pages)
     if reading.range:
         scaling = scaling._replace(range=list(reading.range), by_type=None)
     elif deep and not scaling.range:
@@ -121,27 +122,26 @@ def folder_scaling(
         logger.info("Of %d bands, %s are shown. --bands picks others.", most, listed)
     if (shown or most > 3) and (fewer := sum(count < most for count in counts)):
         logger.warning("%d images have fewer than %d bands, and show their first.", fewer, most)
-    return scaling if scaling.range or shown or most > 3 else None
+    return scaling if scaling.range or shown or most > 3 or scaling.pages else None
 
 
 def with_scaling(recipe: Recipe, scaling: Scaling | None) -> Recipe:
-    options = {**recipe.options, "scaling": scaling and scaling._asdict()}
-    return dataclasses.replace(recipe, options=options)
+    own = scaling and {k: x for k, x in scaling._asdict().items() if x or k != "pages"}
+    return dataclasses.replace(recipe, options={**recipe.options, "scaling": own})
+
+
+def with_reading(recipe: Recipe, reading: Reading) -> Recipe:
+    """With the range and the pages that are given for other images than the run's own."""
+    if not (reading.range or reading.pages):
+        return recipe
+    own = scaling_in(recipe.options)
+    own = own._replace(range=list(reading.range), by_type=None) if reading.range else own
+    return with_scaling(recipe, own._replace(pages=reading.pages or own.pages))
 
 
 def for_folder(recipe: Recipe, folder: Path, names: Sequence[str]) -> Recipe:
     """A run that has seen only 8 bits takes this folder's range, unless it is older than ranges."""
-    own, lacking = scaling_in(recipe.options), 0
-    if own.shown or own.bands > 3:
-        for name in names:
-            with contextlib.suppress(InputError):
-                lacking += count_bands(folder / name, bool(own.shown))[0] < own.bands
-    if lacking:
-        logging.getLogger(__name__).warning(
-            "%d images have fewer than the run's %d bands, so their masks may be poor.",
-            lacking,
-            own.bands,
-        )
+    own = scaling_in(recipe.options)
     if "scaling" not in recipe.options or own.range:
         return recipe
     found = folder_scaling(folder, names, Reading(), own)
@@ -160,20 +160,23 @@ def read_planes(path: Path, scaling: Scaling, size: tuple[int, int] | None = Non
     return planes_of(read_values(path, bool(scaling.shown)), scaling, size)
 
 
+def range_of(values: Shaped[np.ndarray, "height width band"], scaling: Scaling) -> Sequence[float]:
+    """The values that are black and white."""
+    if values.dtype == np.uint8:
+        return 0.0, 255.0
+    full = 1.0 if values.dtype.kind == "f" else 65535.0
+    own = (scaling.by_type or {}).get(values.dtype.name) or scaling.range
+    return own or (0.0, finite_sample(values).max(initial=full))
+
+
 def planes_of(
     values: Shaped[np.ndarray, "height width band"], scaling: Scaling, size: tuple[int, int] | None
 ) -> Planes:
     """`read_planes` of an image's values."""
-    low, high, count = 0.0, 255.0, values.shape[2]
+    count = values.shape[2]
     if values.dtype == np.uint8 and count in (1, 3) and not (scaling.shown or scaling.extra()):
         return resize(values.repeat(3 // count, axis=2), size or values.shape[:2])
-    if values.dtype != np.uint8:
-        full = 1.0 if values.dtype.kind == "f" else 65535.0
-        low, high = (
-            (scaling.by_type or {}).get(values.dtype.name)
-            or scaling.range
-            or (0.0, _finite(values).max(initial=full))
-        )
+    low, high = range_of(values, scaling)
     bands, shape = [*scaling.shown_of(count), *scaling.extra()], size or values.shape[:2]
     planes = np.zeros((*shape, len(bands)), np.float32)
     for place, band in enumerate(bands):

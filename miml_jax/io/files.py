@@ -56,18 +56,25 @@ def remove_left_overs(folder: Path) -> None:
 
 
 @contextlib.contextmanager
-def replacing(path: str | Path) -> Iterator[BinaryIO]:
+def replacing_path(path: str | Path) -> Iterator[Path]:
     """A file that takes the place of `path` once it is complete. Makes the folder if need be."""
     path = Path(path)
     if path.is_dir():
         raise InputError(f"{path} is a folder; name a file to write.")
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    partial = path.absolute().with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        with naming_the_path(path), partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
+        with naming_the_path(path):
+            yield partial
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def replacing(path: str | Path) -> Iterator[BinaryIO]:
+    """`replacing_path`, opened."""
+    with replacing_path(path) as partial, partial.open("wb") as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())

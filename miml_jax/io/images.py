@@ -7,8 +7,8 @@ import io
 import logging
 import math
 import os
+import posixpath
 import struct
-import threading
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -23,7 +23,9 @@ from skimage.color import rgb2lab
 
 from miml_jax.errors import InputError
 from miml_jax.io import tiff
+from miml_jax.io.maps import WARNING_FILTERS
 from miml_jax.io.tiff import MAX_PIXELS
+from miml_jax.io.tiff_values import read_bands, upright
 
 RGBImage: TypeAlias = UInt8[np.ndarray, "height width 3"]
 LabImage: TypeAlias = Float[np.ndarray, "height width 3"]  # CIELAB
@@ -39,8 +41,7 @@ SUFFIXES = frozenset(
     | {".pgm", ".ppm"}
 )
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM", "AVIF")
-_NEEDS_CONVERTING = frozenset({".heic", ".heif", ".dng", ".cr2", ".nef", ".arw"})
-_WARNING_FILTERS = threading.Lock()  # they are global, and images are read in threads
+_NEEDS_CONVERTING = frozenset({".heic", ".heif", ".dng", ".cr2", ".nef", ".arw", ".jp2"})
 
 
 def find_files(folder: str | Path) -> list[str]:
@@ -55,63 +56,73 @@ def find_files(folder: str | Path) -> list[str]:
     return sorted(names)
 
 
-def with_slices(folder: str | Path, names: Sequence[str]) -> list[str]:
-    """`names`, with each stack's slices in its place."""
-    found = []
-    for name in names:
-        count = 1
-        if tiff.is_tiff(name):
-            with contextlib.suppress(InputError):  # it is reported when its turn comes
-                count = (layout := tiff.layout(Path(folder, name))).slices
-                if layout.passed_over:
-                    logging.getLogger(__name__).warning(
-                        "%s has %d more images of another size or type, which are passed over.",
-                        *(Path(folder, name), layout.passed_over),
-                    )
-        found += tiff.slice_names(name, count)
+def _layouts(folder: Path, names: Sequence[str]) -> tuple[dict[str, tiff.Layout], set[str]]:
+    """Those of the TIFFs; and the files whose slices are read through another of their set."""
+    layouts, covered = {}, set[str]()
+    for name in filter(tiff.is_tiff, names):
+        with contextlib.suppress(InputError):  # it is reported when its turn comes
+            if name not in covered:
+                layouts[name] = found = tiff.layout(folder / name)
+                covered.update(posixpath.join(posixpath.dirname(name), x) for x in found.siblings)
+    return layouts, covered
+
+
+def with_slices(folder: str | Path, names: Sequence[str], pages: str | None = None) -> list[str]:
+    """`names`, with each TIFF's parts in its place. `pages` is what `--pages` says."""
+    (layouts, covered), found = _layouts(Path(folder), names), []
+    for name in (name for name in names if name not in covered):
+        layout = layouts.get(name)
+        if layout and layout.passed_over:
+            logging.getLogger(__name__).warning(
+                "%s has %d more images of another size or type, which are passed over.",
+                *(Path(folder, name), layout.passed_over),
+            )
+        is_whole = not layout or (pages == "channels" and layout.is_unnamed())
+        found += [name] if is_whole or not layout else tiff.slice_names(name, layout.parts())
     return found
 
 
-def find_images(folder: str | Path) -> list[str]:
+def find_images(folder: str | Path, pages: str | None = None) -> list[str]:
     """The names of the images in `folder` and its sub-folders. Other files are passed over."""
     files, unreadable, readable = find_files(folder), tuple(_NEEDS_CONVERTING), tuple(SUFFIXES)
     if raw := [name for name in files if name.lower().endswith(unreadable)]:
         logging.getLogger(__name__).warning(
-            "%d files such as %s are passed over; convert them to JPEG.", len(raw), raw[0]
+            "%d files such as %s are passed over; convert them to JPEG or TIFF.", len(raw), raw[0]
         )
     names = [name for name in files if name.lower().endswith(readable)]
     if not names:
         raise InputError(f"{folder} holds no images ({', '.join(sorted(SUFFIXES))}).")
-    return with_slices(folder, names)
+    return with_slices(folder, names, pages)
 
 
-def _file_hash(path: Path, *version: int) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def file_hash(path: Path, *version: int) -> str:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from error
 
 
-_stack_hash = functools.lru_cache(64)(_file_hash)
+_stack_hash = functools.lru_cache(64)(file_hash)
 
 
 def content_hash(path: str | Path) -> str:
-    """Identifies a file by its bytes, whatever its name. A stack's first slice has the file's."""
+    """Identifies an image by its file's bytes, whatever its name. A first part has the file's."""
     file, index = tiff.file_and_slice(path)
-    try:
-        if not index:
-            return _file_hash(file)
-        whole = _stack_hash(file, (status := file.stat()).st_mtime_ns, status.st_size)
-        return hashlib.sha256(f"{whole}#{index}".encode()).hexdigest()
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}.") from error
+    is_of_pages = tiff.is_tiff(path) and len(tiff.part(path).slices) > 1
+    if not (index or is_of_pages):
+        return file_hash(file)
+    whole = _stack_hash(file, (status := file.stat()).st_mtime_ns, status.st_size)
+    return hashlib.sha256(f"{whole}#{index or 'pages'}".encode()).hexdigest()
 
 
 @contextlib.contextmanager
 def open_image(path: str | Path) -> Iterator[Image.Image]:
     """The undecoded image. Whatever goes wrong with it becomes an error that names the file."""
-    too_large = f"{path} is past the limit of {MAX_PIXELS // 10**6} megapixels; scale it down."
+    too_large = f"{path} is past the limit of {MAX_PIXELS // 10**6} megapixels; save it as a TIFF."
     file, index = tiff.file_and_slice(path)
     try:
-        with _WARNING_FILTERS, warnings.catch_warnings():
+        with WARNING_FILTERS, warnings.catch_warnings():
             warnings.simplefilter("ignore", Image.DecompressionBombWarning)
             image = Image.open(file, formats=[f for f in _FORMATS if f in _known_formats()])
         with image:
@@ -119,6 +130,8 @@ def open_image(path: str | Path) -> Iterator[Image.Image]:
                 image.seek(index)
             if image.width * image.height > MAX_PIXELS:
                 raise InputError(too_large)
+            if image.format not in ("TIFF", "MPO") and getattr(image, "is_animated", False):
+                raise InputError(f"{path} is an animation; save its frames as a TIFF stack.")
             yield image
     except InputError:
         raise
@@ -141,13 +154,13 @@ def _orientation(image: Image.Image) -> int:
 
 def upright_array(image: Image.Image, mode: str | None = None) -> Shaped[np.ndarray, "..."]:
     """Pillow's own way also rewrites the EXIF data, and fails where a camera has mistyped a tag."""
-    return tiff.upright(np.asarray(image.convert(mode) if mode else image), _orientation(image))
+    return upright(np.asarray(image.convert(mode) if mode else image), _orientation(image))
 
 
 def image_size(path: str | Path) -> tuple[int, int]:
     """The upright height and width."""
     if tiff.is_tiff(path):
-        return tiff.layout(path).size
+        return tiff.part(path).size
     with open_image(path) as image:
         return image.size if _orientation(image) in (5, 6, 7, 8) else (image.height, image.width)
 
@@ -156,8 +169,14 @@ def _is_of_values(path: str | Path, every_band: bool) -> bool:
     """Whether it is a TIFF whose bands are taken as they are."""
     if not tiff.is_tiff(path):
         return False
-    layout = tiff.layout(path)
-    return not layout.needs_converting and (every_band or not layout.has_alpha)
+    part = tiff.part(path)
+    is_clear = part.layout.has_alpha and not (every_band or part.window or len(part.slices) > 1)
+    return not (part.needs_converting or is_clear)
+
+
+def _bands(part: tiff.Part, every_band: bool) -> int:
+    """A window's transparency only says where it has data."""
+    return part.bands - bool(part.window and part.layout.has_alpha and not every_band)
 
 
 def _is_deep_colour(image: Image.Image) -> bool:
@@ -168,7 +187,8 @@ def _is_deep_colour(image: Image.Image) -> bool:
 def count_bands(path: str | Path, every_band: bool = False) -> tuple[int, bool]:
     """The bands, and whether they are other than bytes. With `every_band`, alpha counts as one."""
     if _is_of_values(path, every_band):
-        return (layout := tiff.layout(path)).bands, layout.dtype not in (np.uint8, bool)
+        part = tiff.part(path)
+        return _bands(part, every_band), part.layout.dtype not in (np.uint8, bool)
     with open_image(path) as image:
         return (1, True) if image.mode.startswith(("I", "F")) else (3, _is_deep_colour(image))
 
@@ -178,15 +198,16 @@ def read_values(
 ) -> Shaped[np.ndarray, "height width band"]:
     """The upright image with all its bits and bands."""
     if _is_of_values(path, every_band):
-        values = tiff.read_bands(path)
+        values, part = read_bands(path), tiff.part(path)
+        values = values[..., : _bands(part, every_band)] if part.layout.has_alpha else values
         return values * np.uint8(255) if values.dtype == bool else values
     with open_image(path) as image:
         if _is_deep_colour(image):
             values = imagecodecs.png_decode(Path(path).read_bytes())[..., :3]
-            return tiff.upright(values, _orientation(image))
+            return upright(values, _orientation(image))
         if image.mode.startswith(("I", "F")):
             return upright_array(image)[..., None]
-        return tiff.upright(np.asarray(_as_shown(image)), _orientation(image))
+        return upright(np.asarray(_as_shown(image)), _orientation(image))
 
 
 def is_plain(path: Path) -> bool:
@@ -217,15 +238,14 @@ def read_image(path: str | Path, size: tuple[int, int] | None = None) -> RGBImag
     `bands.read_for` reads any image.
     """
     if _is_of_values(path, False):
-        upright = np.ascontiguousarray(np.broadcast_to(v := read_values(path), (*v.shape[:2], 3)))
+        shown = np.ascontiguousarray(np.broadcast_to(v := read_values(path), (*v.shape[:2], 3)))
     else:
         with open_image(path) as image:
             if size is not None:
                 scale = 2 * math.sqrt(size[0] * size[1] / (image.width * image.height))
                 image.draft(None, (math.ceil(image.width * scale), math.ceil(image.height * scale)))
-            shown = np.asarray(_as_shown(image))
-            upright = np.ascontiguousarray(tiff.upright(shown, _orientation(image)))
-    return upright if size is None else resize(upright, size)
+            shown = np.ascontiguousarray(upright(np.asarray(_as_shown(image)), _orientation(image)))
+    return shown if size is None else resize(shown, size)
 
 
 def resize(image: RGBImage, size: tuple[int, ...]) -> RGBImage:

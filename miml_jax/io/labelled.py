@@ -9,14 +9,17 @@ from typing import NamedTuple
 import numpy as np
 
 from miml_jax.errors import InputError
+from miml_jax.io import tiff
 from miml_jax.io.classes import Classes, named_classes, read_classes, with_background
 from miml_jax.io.exports import export_labels, yolo_labels
 from miml_jax.io.images import LabelMap, find_images, image_size
 from miml_jax.io.label_images import object_labels, with_counted
+from miml_jax.io.mask_values import VOID
 from miml_jax.io.masks import Labels, Mask, check_sizes, image_labels, is_broken
 from miml_jax.io.names import Names
 from miml_jax.io.reading import Reading
 from miml_jax.io.tags import read_tags
+from miml_jax.io.tiff_values import read_valid
 
 
 class LabelledFolder(NamedTuple):
@@ -41,7 +44,8 @@ class LabelledFolder(NamedTuple):
             logging.getLogger(__name__).warning("%s %s is left unlabelled.", error, name)
             return None
         unknown |= strange
-        return labels
+        valid = read_valid(self.folder / name, bool(self.reading.bands))
+        return labels if valid is None else np.where(valid, labels, np.int16(VOID))
 
     def read_objects(self, name: str, size: tuple[int, int]) -> LabelMap | None:
         """Those of the counted classes, each with a number. None if the mask does not tell them."""
@@ -133,6 +137,18 @@ def _without_masks(names: list[str], labels: Labels, folder: Path, masks: Path) 
     ]
 
 
+def _of_pages(folder: Path, names: Sequence[str]) -> str:
+    """Why these images may have no mask."""
+    for file in (tiff.file_and_slice(folder / x)[0] for x in names if not (folder / x).exists()):
+        if tiff.layout(file).is_unnamed():
+            return (
+                f" The pages of {file.name} were taken as slices, each of which needs a mask. If "
+                "they are the channels of one image, pass --pages channels."
+            )
+        return f" {file.name} is read in parts, so its mask is a TIFF of the same shape."
+    return ""
+
+
 def open_folder(
     images: str | Path,
     masks: str | Path | None = None,
@@ -141,7 +157,7 @@ def open_folder(
     reading: Reading = Reading(),  # noqa: B008
 ) -> LabelledFolder:
     """Takes what the flags of the same names take. Masks among the images are not images."""
-    folder, names = Path(images), find_images(images)
+    folder, names = Path(images), find_images(images, reading.pages)
     known = classes if isinstance(classes, Classes) else read_classes(classes) if classes else None
     found = Labels(known or named_classes(()), {}, {}, set())
     if masks:
@@ -155,7 +171,7 @@ def open_folder(
             raise InputError(
                 f"{masks} has no mask for any image in {images}. The mask of x.jpg is x.png, "
                 "x_GT.png or x_mask.png (or .bmp, .tif; never JPEG), x.txt from YOLO, or is in a "
-                "JSON export."
+                f"JSON export.{_of_pages(folder, names)}"
             )
         names, known = _without_masks(names, found, folder, Path(masks)), found.classes
         _report(found, folder, masks)
@@ -165,7 +181,7 @@ def open_folder(
             logging.getLogger(__name__).warning(
                 "%d of %d images have no mask in %s and are left unlabelled: %s%s",
                 *(len(missing), len(names), masks, ", ".join(missing[:5])),
-                ", ..." if len(missing) > 5 else ".",
+                (", ..." if len(missing) > 5 else ".") + _of_pages(folder, missing),
             )
     present, incomplete = dict(found.tags), set(found.pointed)
     if tags:

@@ -1,5 +1,6 @@
 """What the values in a folder of masks stand for. It is decided once, from all of them."""
 
+import contextlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from pathlib import Path
@@ -12,11 +13,13 @@ from miml_jax.errors import InputError
 from miml_jax.io import tiff
 from miml_jax.io.classes import Classes, is_background, with_background
 from miml_jax.io.images import open_image, upright_array
+from miml_jax.io.tiff_values import gaps_in, stored_values
 
 VOID = -1  # in label maps; files have 255
 CLEAR, BLACK, WHITE = -1, 0, 0xFFFFFF  # as colours
 _GREY, _VOC_BORDER = 0x010101, 0xE0E0C0
 _NO_COLOUR = -2
+_INVERTING = [255 - index for index in range(256) for _ in range(3)]  # a palette
 _MOST_SHADES = 4096  # in one mask
 
 
@@ -45,17 +48,34 @@ def _coloured(code: int) -> Shade:
     )
 
 
+def has_inverting_table(path: str | Path) -> bool:
+    """Whether viewers show its 0 as white, and its greatest value as black."""
+    with contextlib.suppress(InputError):
+        if tiff.is_tiff(path):
+            return tiff.layout(path).is_inverted
+        with open_image(path) as image:
+            return image.mode == "P" and image.getpalette() == _INVERTING
+    return False
+
+
+def _tiff_values(path: str | Path, part: tiff.Part) -> Shaped[np.ndarray, "height width ..."]:
+    """What is marked as no data is CLEAR. In 8 bits, 0 is often so marked, and is a class."""
+    if part.bands not in (1, 3, 4):
+        raise InputError(f"{path} has {part.bands} bands, but a mask has indices or colours.")
+    values = stored_values(path)
+    if values.dtype.itemsize > 1 and (gaps := gaps_in(values, part.layout.no_data)).any():
+        values = np.where(gaps, np.float32(CLEAR), values)
+    return values[..., 0] if part.bands == 1 else values
+
+
 def read_shades(path: str | Path) -> tuple[Int[np.ndarray, "height width"], list[Shade]]:
     """Each pixel's place in a list of the shades that the mask uses."""
-    palette = None
-    if tiff.is_tiff(path) and not (found := tiff.layout(path)).needs_converting:
-        values = np.nan_to_num(tiff.read_bands(path), nan=CLEAR)
-        if found.bands not in (1, 3, 4):
-            raise InputError(f"{path} has {found.bands} bands, but a mask has indices or colours.")
-        values = values[..., 0] if found.bands == 1 else values
+    palette, is_inverted = None, has_inverting_table(path)
+    if tiff.is_tiff(path) and (not (part := tiff.part(path)).needs_converting or is_inverted):
+        values = _tiff_values(path, part)
     else:
         with open_image(path) as image:
-            if image.mode == "P":
+            if image.mode == "P" and not is_inverted:
                 entries = image.getpalette() or []
                 palette = colour_codes(np.reshape([*entries, *[0] * 768][:768], (256, 3)))
                 # A palette of nothing, or of 0, 1, 2…, is only there to hold indices.

@@ -18,7 +18,15 @@ from miml_jax.errors import InputError
 from miml_jax.io.classes import MAX_CLASSES, Classes
 from miml_jax.io.files import replacing
 from miml_jax.io.images import SUFFIXES, LabelMap, find_files, image_size, open_image, with_slices
-from miml_jax.io.mask_values import CLEAR, VOID, Legend, Shade, decide, read_shades
+from miml_jax.io.mask_values import (
+    CLEAR,
+    VOID,
+    Legend,
+    Shade,
+    decide,
+    has_inverting_table,
+    read_shades,
+)
 from miml_jax.io.names import fold, stem
 
 _SUFFIXES = (".png", ".bmp", ".tif", ".tiff", ".gif", ".pgm", ".ppm")  # the lossless ones
@@ -67,18 +75,27 @@ def is_written_mask(path: Path) -> bool:
     return False
 
 
-def write_mask(path: str | Path, labels: LabelMap, colours: UInt8[np.ndarray, "classes 3"]) -> None:
-    """A palette PNG of class indices, with 255 wherever `labels` is negative."""
+def mask_palette(colours: UInt8[np.ndarray, "classes 3"]) -> UInt8[np.ndarray, "256 3"]:
     if len(colours) > MAX_CLASSES:
         raise InputError(f"A mask holds up to {MAX_CLASSES} classes, not {len(colours)}.")
     palette = np.zeros((256, 3), np.uint8)
     palette[: len(colours)] = colours
     if not np.any(colours, axis=1).all():  # black is a class, as in VOC
         palette[255] = (224, 224, 192)
+    return palette
+
+
+def mask_indices(labels: LabelMap) -> UInt8[np.ndarray, "height width"]:
+    """With 255 wherever `labels` is negative."""
     indices = np.asarray(labels).astype(np.uint8)
     indices[np.asarray(labels) < 0] = 255
-    image = Image.fromarray(indices)
-    image.putpalette(palette.tobytes())
+    return indices
+
+
+def write_mask(path: str | Path, labels: LabelMap, colours: UInt8[np.ndarray, "classes 3"]) -> None:
+    """A palette PNG of `mask_indices`."""
+    image = Image.fromarray(mask_indices(labels))
+    image.putpalette(mask_palette(colours).tobytes())
     with replacing(path) as file:
         image.save(file, "PNG")
 
@@ -107,12 +124,12 @@ def pair_masks(folder: Path, images: Path, names: Sequence[str]) -> dict[str, Pa
         is_alone = len(namesakes[key.rpartition("/")[2]]) == 1
         for form in (fold(name), *keys, *("*/" + k.rpartition("/")[2] for k in keys if is_alone)):
             found = [path for path in files.get(form, ()) if path != images / name]
-            exact = [path for path in found if fold(path.stem) == key.rpartition("/")[2]]
+            exact = [path for path in found if stem(fold(path.name)) == key.rpartition("/")[2]]
             # `x_L.png` may be the mask of an image `x_L.jpg`, and not a second one of `x.jpg`.
             found = exact + [
                 p
                 for p in found
-                if p not in exact and (folder == images or fold(p.stem) not in namesakes)
+                if p not in exact and (folder == images or stem(fold(p.name)) not in namesakes)
             ]
             if len(found) > 1:
                 raise InputError(f"{name} has two masks, {found[0]} and {found[1]}. Remove one.")
@@ -163,6 +180,12 @@ def image_labels(
             continue  # it is reported when its turn comes
         counts.update(dict(zip(shades, np.bincount(places.ravel()).tolist(), strict=True)))
         first |= {shade: path for shade in shades if shade not in first}
+    if inverted := [path for path in pairs.values() if has_inverting_table(path)]:
+        logging.getLogger(__name__).warning(
+            "%d masks such as %s have an inverting lookup table, as ImageJ gives them. Their "
+            "stored values are read, so what a viewer shows as black counts as white.",
+            *(len(inverted), inverted[0]),
+        )
     legend, pixels = decide(counts, classes, wanted), Counter[int]()
     is_open = counts and wanted in ("auto", "binary")
     if is_open and _are_numbered(counts, decide(counts, classes), [*first.values()][-1]):

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from miml_jax.errors import InputError
 from miml_jax.io.images import SUFFIXES
 
+_OME = re.compile(r"(?<=[^/])\.ome(?=(#\d+)?$)", re.IGNORECASE)
 _ESCAPE = re.compile(r"\\udc([89a-f][0-9a-f])")
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0e-\x1b\ud800-\udfff\ufffe\uffff\x0b\x0c\x1c-\x1f]")
 
@@ -30,9 +31,9 @@ def xml_text(text: str) -> str:
 
 
 def stem(name: str) -> str:
-    """A path without its suffix, if that is an image's."""
+    """A path without its suffix, if that is an image's, or an OME-TIFF's two."""
     head, dot, suffix = name.rpartition(".")
-    return head if head and (dot + suffix).lower() in SUFFIXES else name
+    return _OME.sub("", head) if head and (dot + suffix).lower() in SUFFIXES else name
 
 
 def _tails(path: str) -> list[str]:

@@ -13,13 +13,14 @@ from pathlib import Path
 
 from miml_jax.errors import InputError
 from miml_jax.io.files import naming_the_path, remove_left_overs, replacing
-from miml_jax.io.images import content_hash
+from miml_jax.io.images import file_hash
 
 RECORD = ".miml-output"
 _OF_A_RUN = re.compile(r"(run|check|pool|holds)\.json|lock|token")
 _STARTS = {
     "prepare": rb"PK\x03\x04.{26}features\.npy",
-    "export": rb'\{"info": \{"description": "miml-jax export"|image,class,source,probability\b',
+    "export": rb'\{"info": \{"description": "miml-jax export"|image,class,source,probability\b'
+    rb'|\{"type": "FeatureCollection", "name": "miml-jax objects"',
     "ask": rb'\[\]$|\[\{"data": \{"image": "data:image/jpeg|<View>\s+<Header value="\$question"',
 }
 
@@ -75,7 +76,7 @@ class OutputFolder:
                 writer, content = self._written.get(name, (None, None))
                 if writer != command:
                     raise refusal(path, command)
-                if content not in (None, content_hash(path)):
+                if content not in (None, file_hash(path)):
                     raise refusal(path, command, "has been changed since")
         for parent in {(folder / name).parent for name in self._written}:
             remove_left_overs(parent)
@@ -103,7 +104,7 @@ class OutputFolder:
         """The path to write. It is noted beforehand too, so a stopped command can run again."""
         self._note(name, None)
         yield self.folder / name
-        self._note(name, content_hash(self.folder / name))
+        self._note(name, file_hash(self.folder / name))
 
     def write(self, name: str, content: bytes) -> None:
         with self.file(name) as path, replacing(path) as file:

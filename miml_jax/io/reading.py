@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 MASK_VALUES = ("auto", "indices", "colours", "binary")
+PAGES = ("z", "t", "channels")
 EMPTY = ("unlabelled", "background")
 
 
@@ -17,3 +18,4 @@ class Reading(NamedTuple):
     tag_columns: Sequence[str] = ()
     objects: str | None = None  # label images, or an export whose shapes are objects
     counted: Sequence[str] = ()  # the names of the classes of things that are counted
+    pages: str | None = None  # what a TIFF's unnamed pages are

@@ -24,6 +24,12 @@ def unguard(cell: str) -> str:
 def write_csv(path: str | Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """Text that would start a formula gets a leading apostrophe. Pass numbers as numbers."""
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(_guard, row) for row in (header, *rows))
+    # With "\n" alone as the end of a row, a cell with a carriage return would not be quoted.
+    writer, lines = csv.writer(text, lineterminator="\r\n"), []
+    for row in (header, *rows):
+        writer.writerow(map(_guard, row))
+        lines.append(text.getvalue()[:-2] + "\n")
+        text.seek(0)
+        text.truncate()
     with replacing(path) as file:
-        file.write(text.getvalue().encode(errors="backslashreplace"))
+        file.write("".join(lines).encode(errors="backslashreplace"))

@@ -1,7 +1,13 @@
-"""TIFF files, through tifffile: their slices, their bands and their pixel size."""
+"""What a TIFF file holds, through tifffile, and how its parts are named.
+
+Each part is an image of its own to the learner: a slice of a stack, or a window of a large image.
+Part 3 of `stack.tif` is named `stack#003.tif`. A file of unnamed pages, under its own name, is one
+image whose bands are those pages.
+"""
 
 import contextlib
 import functools
+import itertools
 import logging
 import math
 import re
@@ -12,33 +18,85 @@ from xml.etree import ElementTree
 
 import numpy as np
 import tifffile
-from jaxtyping import Shaped
 
 from miml_jax.errors import InputError
+from miml_jax.io import maps
 
-MAX_PIXELS, MAX_VALUES, MAX_BANDS, MAX_SLICES = 120_000_000, 480_000_000, 64, 100_000
+MAX_PIXELS, MAX_VALUES = 120_000_000, 480_000_000  # of an image that is read whole
+MAX_BANDS, MAX_SLICES, MAX_IN_WINDOWS = 64, 100_000, 10**10
+WINDOW = 1024  # pixels: by the default scale, the largest side that is painted at full detail
+UNNAMED = "Q"  # the axis of pages that the file says nothing of
 _SLICE = re.compile(r"(.*)#(\d{1,6})(\.tiff?)", re.IGNORECASE | re.DOTALL)
+_NO_SCENE = re.compile(r"thumbnail|label|macro|overview", re.IGNORECASE)
 _ORIENTATION, _PROFILE, _NO_DATA = 274, 34675, 42113  # tags
-_UNITS = dict.fromkeys(("micron", "microns", "um", "\\u00B5m", "μm"), "µm")
+_PLACING = 33922, 34264  # the tags of a GeoTIFF's tie points, and of its matrix
+
+Box = tuple[slice, slice]
+
+
+class Scene(NamedTuple):
+    size: tuple[int, int]  # upright
+    axes: str  # of its slices, the slowest first: Z and T, or UNNAMED
+    lengths: tuple[int, ...]
+    series: int  # tifffile's, of its first slice
+
+    def slices(self) -> int:
+        return math.prod(self.lengths)
 
 
 class Layout(NamedTuple):
-    """Of each slice of a file, upright."""
-
-    size: tuple[int, int]
+    scenes: tuple[Scene, ...]
+    series: tuple[tuple[int, int], ...]  # tifffile's that hold the slices, and how many each does
     bands: int
     dtype: np.dtype
-    slices: int
-    # Whether its values are not light as they stand: a palette, CMYK, a profile, or transparency.
+    # Whether its values are not light as they stand: a palette, CMYK, or a profile.
     needs_converting: bool
     has_alpha: bool
+    is_inverted: bool  # whether 0 is shown as white
+    orientation: int
     passed_over: int  # images of another size or type, such as thumbnails
+    is_map: bool
+    is_large: bool  # and so read by windows
+    no_data: float | None
+    has_mask_band: bool
+    siblings: tuple[str, ...]  # other files that hold some of its slices
+
+    def slices(self) -> int:
+        return sum(scene.slices() for scene in self.scenes)
+
+    def parts(self) -> int:
+        return (
+            math.prod(len(_stretches(x)) for x in self.scenes[0].size)
+            if self.is_large
+            else self.slices()
+        )
+
+    def is_unnamed(self) -> bool:
+        return self.scenes[0].axes == UNNAMED and len(self.scenes) == 1
 
 
-class PixelSize(NamedTuple):
-    height: float
-    width: float
-    unit: str
+class Part(NamedTuple):
+    file: Path
+    layout: Layout
+    slices: range  # one, or those that are its bands
+    scene: int
+    within: int  # its place among the slices of that scene
+    window: Box | None
+
+    @property
+    def bands(self) -> int:
+        return self.layout.bands * len(self.slices)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        if self.window is None:
+            return self.layout.scenes[self.scene].size
+        rows, columns = self.window
+        return rows.stop - rows.start, columns.stop - columns.start
+
+    @property
+    def needs_converting(self) -> bool:
+        return self.layout.needs_converting and len(self.slices) == 1
 
 
 def is_tiff(path: str | Path) -> bool:
@@ -46,7 +104,7 @@ def is_tiff(path: str | Path) -> bool:
 
 
 def file_and_slice(path: str | Path) -> tuple[Path, int]:
-    """Slice 3 of `stack.tif` is named `stack#003.tif`. The index counts from 0."""
+    """The index counts from 0."""
     if (found := _SLICE.fullmatch(str(path))) and int(found[2]) and not Path(path).exists():
         return Path(found[1] + found[3]), int(found[2]) - 1
     return Path(path), 0
@@ -59,7 +117,7 @@ def slice_names(name: str, count: int) -> list[str]:
 
 
 @contextlib.contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+def opened(path: Path) -> Iterator[Any]:
     logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # its errors are raised too
     try:
         with tifffile.TiffFile(path) as file:
@@ -71,58 +129,123 @@ def _opened(path: Path) -> Iterator[Any]:
         raise InputError(f"{path} cannot be read as an image: {error}.") from cause
 
 
-def _axes(series: Any) -> str:
+def axes_of(series: Any) -> str:
     """An array with a few bands last, saved with no word on its axes, has a page a row."""
     is_array = series.axes == "QYX" and series.shape[2] <= 16 < min(series.shape[:2])
     return "YXS" if is_array else series.axes
 
 
 def _lengths(series: Any, wanted: str, but: bool = False) -> list[int]:
-    pairs = zip(_axes(series), series.shape, strict=True)
+    pairs = zip(axes_of(series), series.shape, strict=True)
     return [length for axis, length in pairs if (axis in wanted) != but]
 
 
-def _alike(file: Any) -> list[Any]:
-    def form(series: Any) -> tuple:
-        return _lengths(series, "YX"), _lengths(series, "CS"), series.dtype
-
-    return [series for series in file.series if form(series) == form(file.series[0])]
-
-
-def _slices(series: Any) -> int:
+def slices_of(series: Any) -> int:
     return math.prod(_lengths(series, "YXCS", but=True))
+
+
+def _readable(file: Any) -> list[int]:
+    """The series that are like the first, and then an OME file's scenes of other sizes."""
+    forms = [(_lengths(x, "YX"), _lengths(x, "CS"), x.dtype) for x in file.series]
+    alike = [at for at, form in enumerate(forms) if form == forms[0]]
+    return alike + [
+        at
+        for at, (form, series) in enumerate(zip(forms, file.series, strict=True))
+        if series.kind == "ome" and form != forms[0] and form[1:] == forms[0][1:]
+        if not _NO_SCENE.search(series.name)
+    ]
+
+
+def _scenes_of(file: Any, index: int, is_turned: bool) -> list[Scene]:
+    """Any axes before depth and time, such as a stage's positions, count as scenes."""
+    series = file.series[index]
+    height, width = _lengths(series, "YX")
+    size = (width, height) if is_turned else (height, width)
+    axes, lengths = re.sub("[YXCS]", "", axes_of(series)), _lengths(series, "YXCS", but=True)
+    if not axes or (found := re.fullmatch("[^ZT]*([ZT]+)", axes)):
+        first = found.start(1) if axes and found else 0
+        return [Scene(size, axes[first:], tuple(lengths[first:]), index)] * math.prod(
+            lengths[:first]
+        )
+    return [Scene(size, UNNAMED, (math.prod(lengths),), index)]
+
+
+def _scenes(file: Any, readable: list[int], is_turned: bool) -> tuple[Scene, ...]:
+    scenes = [scene for index in readable for scene in _scenes_of(file, index, is_turned)]
+    if len(scenes) > 1 and not file.is_ome and all(one.axes in UNNAMED for one in scenes):
+        return (scenes[0]._replace(axes=UNNAMED, lengths=(sum(one.slices() for one in scenes),)),)
+    return tuple(scenes)
+
+
+def _siblings(file: Any, path: Path) -> tuple[str, ...]:
+    if file.series[0].kind != "ome":
+        return ()
+    root = ElementTree.fromstring(file.ome_metadata)
+    others = (one for one in root.iterfind(".//{*}UUID") if one.text != root.get("UUID"))
+    return tuple(sorted({one.get("FileName", path.name) for one in others} - {path.name}))
+
+
+def _is_large(path: Path, series: list[Any], bands: int) -> bool:
+    """Refuses what is past a limit."""
+    page, slices = series[0].keyframe, sum(map(slices_of, series))
+    if bands > MAX_BANDS or slices > MAX_SLICES:
+        raise InputError(f"{path} is past the limit of {MAX_BANDS} bands or {MAX_SLICES:,} slices.")
+    pixels = max(math.prod(_lengths(one, "YX")) for one in series)
+    chunk = math.prod(page.chunks)
+    if pixels <= MAX_PIXELS and max(pixels * bands, page.size, chunk) <= MAX_VALUES:
+        return False
+    past = (
+        f"{path} is past the limit of 120 megapixels, of 4 bands, for an image that is read whole"
+    )
+    if pixels > MAX_IN_WINDOWS:
+        raise InputError(f"{path} is past the limit of {MAX_IN_WINDOWS // 10**9} gigapixels.")
+    if slices > 1 or page.size != pixels * bands or page.tags.valueof(_ORIENTATION, 1) != 1:
+        raise InputError(f"{past}. Only an upright TIFF of one page is read by windows.")
+    if page.compression != 1 and chunk > MAX_VALUES:
+        raise InputError(f"{past}. Save it in tiles, to have it read by windows.")
+    if not maps.is_installed():
+        raise InputError(f"{past}. To read it by windows, {maps.INSTALL}.")
+    return True
 
 
 @functools.lru_cache(256)
 def _layout(path: Path, *version: int) -> Layout:
-    with _opened(path) as file:
-        alike = _alike(file)
-        first, page = alike[0], alike[0].keyframe
-        (height, width), bands = _lengths(first, "YX"), math.prod(_lengths(first, "CS"))
-        if first.dtype.kind not in "biuf" or not height * width * bands:
+    with opened(path) as file:
+        readable = _readable(file)
+        series = [file.series[index] for index in readable]
+        first, page = series[0], series[0].keyframe
+        bands, orientation = math.prod(_lengths(first, "CS")), page.tags.valueof(_ORIENTATION, 1)
+        if first.dtype.kind not in "biuf" or not math.prod(first.shape):
             raise ValueError(f"it holds {first.shape} values of the type {first.dtype}")
-        slices, in_a_page = sum(map(_slices, alike)), max(page.size, math.prod(page.chunks))
-        if height * width > MAX_PIXELS or max(height * width * bands, in_a_page) > MAX_VALUES:
-            raise InputError(
-                f"{path} is past the limit of 120 megapixels, of 4 bands; scale it down."
-            )
-        if bands > MAX_BANDS or slices > MAX_SLICES:
-            raise InputError(
-                f"{path} is past the limit of {MAX_BANDS} bands or {MAX_SLICES:,} slices."
-            )
-        is_8_bit = first.dtype.itemsize == 1
+        is_large, is_8_bit = _is_large(path, series, bands), first.dtype.itemsize == 1
         is_light = page.photometric in (1, 2) or (page.photometric == 0 and not is_8_bit)
-        has_alpha = is_8_bit and bands in (2, 4) and bool({1, 2} & set(page.extrasamples))
-        turned = page.tags.valueof(_ORIENTATION) in (5, 6, 7, 8)
+        needs_converting = not is_light or (is_8_bit and bands == 3 and _PROFILE in page.tags)
+        # ImageJ keeps its first channel's colours as a palette, and only the first page's header.
+        is_stored = "C" in first.axes or first.is_truncated or is_large
+        masks = sum(one.keyframe.is_mask for one in file.series[1:])
         return Layout(
-            (width, height) if turned else (height, width),
-            bands,
-            first.dtype,
-            slices,
-            not is_light or (is_8_bit and bands == 3 and _PROFILE in page.tags),
-            has_alpha,
-            len(file.series) - len(alike),
+            scenes=_scenes(file, readable, orientation in (5, 6, 7, 8)),
+            series=tuple(zip(readable, map(slices_of, series), strict=True)),
+            bands=bands,
+            dtype=first.dtype,
+            needs_converting=needs_converting and not is_stored,
+            has_alpha=is_8_bit and bands in (2, 4) and bool({1, 2} & set(page.extrasamples)),
+            is_inverted=page.photometric == 0 and first.dtype.kind == "u",
+            orientation=orientation,
+            passed_over=len(file.series) - len(series) - masks,
+            is_map=any(tag in page.tags for tag in _PLACING) and orientation == 1,
+            is_large=is_large,
+            no_data=_no_data(page),
+            has_mask_band=bool(masks) or Path(f"{path}.msk").exists(),
+            siblings=_siblings(file, path),
         )
+
+
+def _no_data(page: Any) -> float | None:
+    """The tag's own text. tifffile gives 0 for a value that it cannot cast."""
+    with contextlib.suppress(ValueError, AttributeError):
+        return float(page.tags.valueof(_NO_DATA).replace(",", "."))
+    return None
 
 
 def layout(path: str | Path) -> Layout:
@@ -135,79 +258,28 @@ def layout(path: str | Path) -> Layout:
     return _layout(file, status.st_mtime_ns, status.st_size)
 
 
-def _slice_values(series: Any, index: int) -> tuple[Shaped[np.ndarray, "..."], str]:
-    if _slices(series) == 1:
-        return series.asarray(), _axes(series)
-    count = len(series.axes) - series.keyframe.ndim
-    outer, inner = series.axes[:count], series.axes[count:]
-    pages = np.arange(len(series.pages)).reshape(series.shape[:count])
-    if "C" in outer:
-        pages = np.moveaxis(pages, outer.index("C"), -1)
-    within = math.prod(
-        n for a, n in zip(inner, series.shape[count:], strict=True) if a not in "YXCS"
-    )
-    own = pages.reshape(_slices(series) // within, -1)[index // within].tolist()
-    values = np.stack([series.pages[page].asarray() for page in own])
-    if within > 1:  # a volume in one page
-        return values[:, index % within], "C" + inner[1:]
-    return values, "C" + inner
+def _stretches(length: int) -> list[slice]:
+    """The last takes what is left, so that no window is a sliver."""
+    starts = [WINDOW * index for index in range(max(1, round(length / WINDOW)))]
+    return list(itertools.starmap(slice, itertools.pairwise([*starts, length])))
 
 
-def read_bands(path: str | Path) -> Shaped[np.ndarray, "height width band"]:
-    """One slice, upright, in the file's own type. What GDAL marks as no data is NaN."""
-    (name, index), found = file_and_slice(path), layout(path)
-    with _opened(name) as file:
-        for series in _alike(file):
-            if index < _slices(series):
-                break
-            index -= _slices(series)
-        else:
-            raise ValueError(f"it has only {found.slices} slices")
-        values, axes = _slice_values(series, index)
-        values = np.moveaxis(values, (axes.index("Y"), axes.index("X")), (0, 1))
-        values, page = values.reshape(*values.shape[:2], found.bands), series.keyframe
-        if page.photometric == 0 and values.dtype.kind == "u":
-            values = 2**page.bitspersample - 1 - values
-        if _NO_DATA in page.tags and values.dtype.itemsize > 1:
-            values = np.where(values == page.nodata, np.float32("nan"), values)
-        return upright(values, page.tags.valueof(_ORIENTATION))
-
-
-def upright(
-    values: Shaped[np.ndarray, "_ _ ..."], orientation: Any
-) -> Shaped[np.ndarray, "_ _ ..."]:
-    """By the orientation that EXIF and TIFF share."""
-    turned = values.swapaxes(0, 1) if orientation in (5, 6, 7, 8) else values
-    down, across = (-1 if orientation in own else 1 for own in ((3, 4, 7, 8), (2, 3, 6, 7)))
-    return turned[::down, ::across]
-
-
-def _stated_size(file: Any) -> tuple[float, float, str] | None:
-    page = file.pages.first
-    if file.is_ome:
-        pixels = next(iter(ElementTree.fromstring(file.ome_metadata).iterfind(".//{*}Pixels")))
-        height, width = (float(pixels.attrib[f"PhysicalSize{axis}"]) for axis in "YX")
-        return height, width, pixels.get("PhysicalSizeXUnit", "µm")
-    if page.is_geotiff:
-        keys = page.geotiff_tags
-        unit = {9001: "m", 9002: "ft", 9003: "ft"}[keys.get("ProjLinearUnitsGeoKey", 9001)]
-        width, height, _ = keys["ModelPixelScale"]
-        return (height, width, unit) if keys["GTModelTypeGeoKey"] == 1 else None  # not in degrees
-    across, down = page.resolution
-    if file.is_imagej and (unit := file.imagej_metadata.get("unit", "pixel")) != "pixel":
-        return 1 / down, 1 / across, unit
-    # A resolution in inches is nearly always a printer's setting, and not the scene's.
-    side = {3: 10.0, 4: 1.0, 5: 1e-3}.get(page.resolutionunit)
-    return (side / down, side / across, "mm") if side else None
-
-
-def pixel_size(path: str | Path) -> PixelSize | None:
-    """As OME, GeoTIFF or ImageJ state it, or a resolution in metric units."""
-    if not is_tiff(path):
-        return None
-    with contextlib.suppress(InputError), _opened(file_and_slice(path)[0]) as file:
-        if (found := _stated_size(file)) and all(0 < side < math.inf for side in found[:2]):
-            turned = file.pages.first.tags.valueof(_ORIENTATION) in (5, 6, 7, 8)
-            height, width = found[1::-1] if turned else found[:2]
-            return PixelSize(height, width, _UNITS.get(found[2], str(found[2])))
-    return None
+def part(path: str | Path) -> Part:
+    (file, index), found = file_and_slice(path), layout(path)
+    if index >= found.parts():
+        raise InputError(f"{path} cannot be read: {file} has {found.parts()} parts.") from OSError()
+    if found.is_large:
+        rows, columns = map(_stretches, found.scenes[0].size)
+        window = rows[index // len(columns)], columns[index % len(columns)]
+        return Part(file, found, range(1), 0, 0, window)
+    if found.is_unnamed() and file == Path(path):
+        bands, pixels = found.bands * found.slices(), math.prod(found.scenes[0].size)
+        if bands > MAX_BANDS or bands * pixels > MAX_VALUES:
+            raise InputError(
+                f"The {found.slices()} pages of {path} are past the limit of {MAX_BANDS} bands, or "
+                "of 480 million values."
+            )
+        return Part(file, found, range(found.slices()), 0, 0, None)
+    ends = list(itertools.accumulate((one.slices() for one in found.scenes), initial=0))
+    scene = int(np.searchsorted(ends, index, "right")) - 1
+    return Part(file, found, range(index, index + 1), scene, index - ends[scene], None)

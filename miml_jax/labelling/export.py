@@ -8,25 +8,24 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Bool
 from pycocotools import mask as coco_mask
 
 from miml_jax.bags import PRESENT, UNKNOWN
 from miml_jax.errors import InputError
+from miml_jax.io.bands import scaling_in
 from miml_jax.io.feature_store import FeatureStore
 from miml_jax.io.files import read_json, replacing
-from miml_jax.io.images import LabelMap, output_names
+from miml_jax.io.origins import Origin, origins_of
 from miml_jax.io.outputs import OutputFolder, claim_file
 from miml_jax.io.spreadsheet import write_csv
 from miml_jax.labelling.knowledge import in_effect, shown_classes
 from miml_jax.labelling.run import Labelling
 from miml_jax.quality import USUAL_SCALE
 from miml_jax.reports import object_formats
-from miml_jax.reports.mask_files import MaskFiles
+from miml_jax.reports.mask_files import MaskFiles, MaskWriter
 from miml_jax.reports.object_formats import run_lengths
 from miml_jax.sources.image_files import ImageFile, image_file, leaving_out
 from miml_jax.sources.painting import Painting
-from miml_jax.sources.pool import PoolImage
 from miml_jax.sources.workers import each_image
 from miml_jax.vision.objects import Separation
 
@@ -48,21 +47,33 @@ class _Job(NamedTuple):
     name_people: bool
     options: Options
 
-    def paintings(self, scale: float | None = None) -> Iterator[tuple[int, Painting, Any]]:
-        """Each bag, with `Labelling.painting`. An image that cannot be decoded is left out."""
+    def origins(self, every: bool = False) -> dict[str, Origin]:
+        """Of the images to write, or of `every` one, lest namesakes change their files' names."""
         pool = self.labelling.pool
+        bags = range(len(pool.images)) if every else self.bags
+        names = sorted(name for bag in bags for name in pool.images[bag].names)
+        return origins_of(pool.folder, names, scaling_in(pool.describer.recipe.options).pages)
+
+    def paintings(self, scale: float | None = None) -> Iterator[tuple[str, int, Painting, Any]]:
+        """Each name in order, with its bag and `Labelling.painting`, if it can be decoded."""
+        pool = self.labelling.pool
+        bags = {name: bag for bag in self.bags for name in pool.images[bag].names}
 
         @leaving_out
-        def paint(name: str) -> tuple[int, Painting, Any]:
+        def paint(name: str) -> tuple[str, int, Painting, Any]:
             bag = bags[name]
-            return bag, *self.labelling.painting(bag, pool.images[bag].size, scale)
+            return name, bag, *self.labelling.painting(bag, pool.images[bag].size, scale)
 
-        bags = {pool.images[bag].names[0]: bag for bag in self.bags}
-        return each_image(paint, pool.folder, list(bags), "Painting")
+        return each_image(paint, pool.folder, sorted(bags), "Painting")
 
-    def masks(self) -> Iterator[tuple[int, PoolImage, LabelMap, Bool[np.ndarray, "height width"]]]:
-        for bag, painted, named in self.paintings():
-            yield bag, self.labelling.pool.images[bag], painted.labels, named
+    def labelled(self) -> object_formats.Labelled:
+        labelling, pool = self.labelling, self.labelling.pool
+        masks = (
+            (x, own._replace(objects=labelling.objects(bag))) for x, bag, own, _ in self.paintings()
+        )
+        parted = self.options.separation, labelling.classes.counted
+        given = self.origins(), masks, pool.describer.shown, *labelling.classes[:2]
+        return object_formats.Labelled(pool.folder, *given, *parted)
 
     def people(self, bag: int, label: int | None = None) -> dict[str, list[str]]:
         """Who has answered about the image, or named one of its classes, if that is asked for."""
@@ -81,21 +92,18 @@ def _unrecorded(out: Path) -> list[str]:
 
 def _write_masks(job: _Job, out: Path) -> None:
     labelling, pool = job.labelling, job.labelling.pool
-    names = sorted(name for image in pool.images for name in image.names)
-    masks = dict(zip(names, output_names(names), strict=True))
-    files = MaskFiles(*labelling.classes[:2], job.options.extras)
-    planned = [file for mask in masks.values() for file in files.names(mask).values()]
-    folder = OutputFolder(out, "export", [*planned, "classes.csv", _SOURCES], _unrecorded(out))
-    images: dict[str, Any] = {}
+    files, images = MaskFiles(*labelling.classes[:2], job.options.extras), dict[str, Any]()
     scale = job.options.scale if files.needs_probabilities() else None
-    for bag, painted, named in job.paintings(scale):
-        image = pool.images[bag]
-        source = "person" if named.all() else "both" if named.any() else "model"
-        extra = {"person_pixels": run_lengths(named)} if source == "both" else {}
-        shown = pool.read(bag, max(image.size)) if "overlays" in files.extras else None
-        for name in image.names:
-            files.write(folder, masks[name], painted.labels, painted.probabilities, shown)
-            images[name] = {"mask": masks[name], "source": source, **extra, **job.people(bag)}
+    with MaskWriter(files, pool.folder, job.origins(every=True)) as writer:
+        planned = [*writer.planned(), "classes.csv", _SOURCES]
+        folder = OutputFolder(out, "export", planned, _unrecorded(out))
+        for name, bag, painted, named in job.paintings(scale):
+            is_whole = named.all(where=True if painted.valid is None else painted.valid)
+            source = "model" if not named.any() else "person" if is_whole else "both"
+            extra = {"person_pixels": run_lengths(named)} if source == "both" else {}
+            shown = pool.read(bag, max(named.shape)) if "overlays" in files.extras else None
+            writer.write(folder, name, painted, shown)
+            images[name] = writer.mask_of(name) | {"source": source, **extra, **job.people(bag)}
     legend = zip(labelling.classes.names, *labelling.classes.colours.T.tolist(), strict=True)
     with folder.file("classes.csv") as path:
         write_csv(path, ("class", "r", "g", "b"), legend)
@@ -105,25 +113,13 @@ def _write_masks(job: _Job, out: Path) -> None:
 
 
 def _write_objects(job: _Job, out: Path, form: str) -> None:
-    pool = job.labelling.pool
-    paintings = (
-        (bag, own._replace(objects=job.labelling.objects(bag))) for bag, own, _ in job.paintings()
-    )
-    labelled = object_formats.Labelled(
-        pool.folder,
-        [name for bag in job.bags for name in pool.images[bag].names],
-        ((name, painted) for bag, painted in paintings for name in pool.images[bag].names),
-        pool.describer.shown,
-        *job.labelling.classes[:2],
-        job.options.separation,
-        job.labelling.classes.counted,
-    )
-    object_formats.write_objects(labelled, form, out, "export")
+    object_formats.write_objects(job.labelled(), form, out, "export")
 
 
 def _write_coco(job: _Job, out: Path) -> None:
     labelling, images, annotations = job.labelling, list[Any](), list[Any]()
-    for bag, image, labels, named in job.masks():
+    files = object_formats.coco_names(job.labelled(), out, "export")
+    for name, bag, (labels, *_), named in job.paintings():
         segments = []
         for source, where in (("person", named), ("model", ~named)):
             for label in np.unique(labels[where & (labels >= 0)]).tolist():
@@ -132,11 +128,10 @@ def _write_coco(job: _Job, out: Path) -> None:
                 segment = {"category_id": label + 1, "segmentation": code, "iscrowd": 0}
                 people = job.people(bag, label) if source == "person" else {}
                 segments.append(segment | shape | {"source": source, **people})
-        for name in image.names:
-            size = dict(zip(("height", "width"), image.size, strict=True))
-            images.append({"id": len(images) + 1, "file_name": name, **size})
-            for segment in segments:
-                annotations.append({"id": len(annotations) + 1, "image_id": len(images), **segment})
+        size = dict(zip(("height", "width"), labels.shape, strict=True))
+        images.append({"id": len(images) + 1, "file_name": files[name], **size})
+        for segment in segments:
+            annotations.append({"id": len(annotations) + 1, "image_id": len(images), **segment})
     categories = [
         {"id": label + 1, "name": name} for label, name in enumerate(labelling.classes.names)
     ]
@@ -149,17 +144,17 @@ def _write_tags(job: _Job, out: Path) -> None:
     """The classes of each mask, and any others that a person has named."""
     labelling, rows = job.labelling, list[Any]()
     tags = labelling.annotations.tags
-    for bag, (labels, guessed, *_), _ in job.paintings():
-        image, own = labelling.pool.images[bag], []
+    for image, bag, (labels, guessed, *_), _ in job.paintings():
+        own = []
         for label in sorted({*shown_classes(labels), *labelling.named(bag)}):
             by_person, name = tags[bag, label] == PRESENT, labelling.classes.names[label]
             said = ("person", 1.0) if by_person else ("model", round(float(guessed[label]), 4))
             own.append((name, *said, *map("; ".join, job.people(bag, label).values())))
         nothing = "", "model" if (tags[bag] == UNKNOWN).any() else "person", ""
         own = own or [(*nothing, *map("; ".join, job.people(bag).values()))]
-        rows += [(name, *row) for name in image.names for row in own]
+        rows += [(image, *row) for row in own]
     columns = ("image", "class", "source", "probability", *["people"] * job.name_people)
-    write_csv(out, columns, sorted(rows, key=lambda row: row[0]))
+    write_csv(out, columns, rows)
 
 
 class Exported(NamedTuple):
@@ -185,7 +180,7 @@ def export(
     if not labelling.has_model():
         raise InputError("No answer names a class yet, so there is nothing to export.")
     pool = (labelling := labelling.whole()).pool
-    if form in ("coco", "coco-objects", "csv"):
+    if form in ("coco", "coco-objects", "csv", "geojson"):
         claim_file(out, "export")
     elif out.resolve().is_relative_to(pool.folder):
         raise InputError(f"The files in {out} would be taken for images. Choose another --out.")

@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 from scipy import ndimage
 
 from miml_jax.bags import NO_ANSWER, NO_CLASS, UNLABELLED
-from miml_jax.io.images import LabelMap, Places, rescale_places
+from miml_jax.io.images import LabelMap, Places, rescale_places, resize_labels
 from miml_jax.labelling.given_objects import is_dotted, shape_samples
 from miml_jax.labelling.knowledge import is_named, labels_at
 from miml_jax.labelling.pieces import contrast, pieces_of
@@ -175,6 +175,9 @@ def sample_of(
     random, labels = np.random.default_rng(zlib.crc32(answer.pixels)), drawing.labels
     if kind.form is not Form.LABEL:  # there, "can't tell" is only unpainted
         labels = np.where(labels == NO_ANSWER, UNLABELLED, labels)
+    if (valid := pool.describer.valid(pool.file(bag))) is not None:
+        has_data = resize_labels(valid, drawing.size)[drawing.box()]
+        labels = np.where(has_data, labels, np.int16(UNLABELLED))
     if (labels == UNLABELLED).all():
         return None
     if answer.is_pooled():

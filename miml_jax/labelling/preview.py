@@ -5,7 +5,7 @@ import math
 import threading
 import zlib
 from collections import OrderedDict
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -13,7 +13,7 @@ from jaxtyping import Float
 
 from miml_jax import ridge
 from miml_jax.bags import NO_ANSWER, NO_CLASS
-from miml_jax.io.images import LabelMap, Places
+from miml_jax.io.images import LabelMap, Places, resize_labels
 from miml_jax.labelling.marking import sample_of
 from miml_jax.labelling.offers import answer_to
 from miml_jax.labelling.run import Labelling
@@ -120,6 +120,16 @@ class MaskPreview:
                     self._models.popitem(last=False)
             return self._models[key]
 
+    def _where_data(
+        self, labels: LabelMap, bag: int, size: tuple[int, int], box: Any = ...
+    ) -> LabelMap:
+        valid = self.pool.describer.valid(self.pool.file(bag))
+        return (
+            labels
+            if valid is None
+            else np.where(resize_labels(valid, size)[box], labels, NO_ANSWER)
+        )
+
     def mask(
         self,
         now: Moment,
@@ -133,7 +143,9 @@ class MaskPreview:
         sizes = mask_sizes(self.pool, bag)
         if tile is None:
             values = self._kernel_values(bag, feature_map)
-            return _labels(model, values).reshape(sizes.overview)
+            return self._where_data(
+                _labels(model, values).reshape(sizes.overview), bag, sizes.overview
+            )
         top, left = TILE * tile[0], TILE * tile[1]
         shape = min(TILE, sizes.detail[0] - top), min(TILE, sizes.detail[1] - left)
         if model is None:
@@ -143,4 +155,5 @@ class MaskPreview:
         features = grid_features(self.pool.describer, file, sizes.detail, box).reshape(
             math.prod(shape), -1
         )
-        return likeliest(in_blocks(model.posteriors, features)).reshape(shape)
+        labels = likeliest(in_blocks(model.posteriors, features)).reshape(shape)
+        return self._where_data(labels, bag, sizes.detail, box)

@@ -39,13 +39,13 @@ from miml_jax.numerics.capacity import doubled
 from miml_jax.questions import RULES, About, Observations, Values
 from miml_jax.questions.observations import DOT, NOWHERE, padding
 from miml_jax.sources.objects import paint_objects
-from miml_jax.sources.painting import Painting, likeliest, paint_pixels
+from miml_jax.sources.painting import Painting, likeliest, paint_pixels, unpainted
 from miml_jax.sources.pool import Pool
 from miml_jax.sources.workers import each_image
 from miml_jax.store.answers import Answer, Store
 from miml_jax.store.checkpoint import ANSWERS, Run, save_run
 from miml_jax.store.folders import sole_writer
-from miml_jax.vision.relief import Numbers
+from miml_jax.vision.relief import Numbers, renumbered
 
 _DECODER_STEP = 1.15  # by which the answers grow before the decoder is chosen anew
 
@@ -188,25 +188,22 @@ class Labelling(NamedTuple):
     ) -> tuple[Painting, Bool[np.ndarray, "height width"]]:
         """`mask`, with probabilities if there is a `scale`. A person's pixels are certain."""
         given, classes = drawn(self.answers.get(bag, ()), size), len(self.classes.names)
-        named, model = is_named(given), self.model_for(bag)
+        file, describer = self.pool.file(bag), self.pool.describer
+        named, model, valid = is_named(given), self.model_for(bag), describer.valid(file)
         if model is None or named.all():
-            labels = np.where(named, given, NO_CLASS)
-            painted = Painting(labels, np.zeros(classes), np.zeros((1, 1, classes + 1), np.uint8))
-            named_or_none = np.ones(size, bool)
+            painted, certain = unpainted(size, classes, scale is not None), np.ones(size, bool)
         else:
-            file = self.pool.file(bag)
-            painted = paint_pixels(self.pool.describer, file, model, size, scale)
-            np.copyto(painted.labels, given, where=named)
-            named_or_none = named
-        if scale is None:
-            return painted._replace(probabilities=None), named
-        assert painted.probabilities is not None
-        grid = self.pool.describer.filtered_size(self.pool.file(bag))
-        found = np.broadcast_to(painted.probabilities, (*grid, classes + 1)).copy()
-        certain = resize_labels(named_or_none, grid)
-        own = resize_labels(painted.labels, grid)[certain]
-        found[certain] = (255 * np.eye(classes + 1, dtype=np.uint8))[np.maximum(own, -1)]
-        return painted._replace(probabilities=found), named
+            painted, certain = paint_pixels(describer, file, model, size, scale), named
+        np.copyto(painted.labels, given, where=named)
+        if painted.probabilities is not None:
+            grid = describer.filtered_size(file)
+            found = np.broadcast_to(painted.probabilities, (*grid, classes + 1)).copy()
+            certain = resize_labels(certain, grid)
+            own = resize_labels(painted.labels, grid)[certain]
+            found[certain] = np.eye(classes + 1, dtype=found.dtype)[np.maximum(own, -1)]
+            painted = painted._replace(probabilities=found)
+        painted = painted.only(valid)
+        return painted, named if painted.valid is None else named & painted.valid
 
     def sampled_mask(self, bag: int) -> Int[np.ndarray, "pixel"]:
         """`mask` at the pool's `sampled` pixels alone."""
@@ -252,7 +249,12 @@ class Labelling(NamedTuple):
         if possible := self.model_for(bag):
             model = self.model()._replace(seen=possible.seen)
             found = paint_objects(self.pool.describer, image, model)
-        return under_answers(found, self.answers.get(bag, ()), self.classes.counted)
+        found = under_answers(found, self.answers.get(bag, ()), self.classes.counted)
+        return (
+            found
+            if (valid := self.pool.describer.valid(image)) is None
+            else renumbered(found * valid)
+        )
 
     def kinds_among(self, kinds: Collection[str]) -> list[str]:
         """Those that can be asked here."""

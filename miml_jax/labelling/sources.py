@@ -134,12 +134,16 @@ def open_pool(
     classes = flags.classes or (
         store.classes() if flags.reading.counted and store.classes().names else None
     )
-    source = open_folder(folder, flags.masks, flags.tags, classes, flags.reading)
+    stored = recipe_from_json(settings["recipe"]) if settings else None
+    pages = flags.reading.pages or (scaling_in(stored.options).pages if stored else None)
+    source = open_folder(
+        folder, flags.masks, flags.tags, classes, flags.reading._replace(pages=pages)
+    )
     # Masks that lie among the images stay masks when a later command leaves out --masks.
-    masks = set(find_images(folder)) - set(source.names) if has_masks else set()
+    masks = set(find_images(folder, pages)) - set(source.names) if has_masks else set()
     masks.update(settings.get("not_images", ()))
     source = source._replace(names=[name for name in source.names if name not in masks])
-    recipe = recipe_for(source, flags, recipe_from_json(settings["recipe"]) if settings else None)
+    recipe = recipe_for(source, flags, stored)
     cache = str(Path(flags.cache).resolve()) if flags.cache else settings.get("cache")
     kept_in = Path(cache or store.path.with_name("cache"))
     images = Folder(source.folder, source.names, PixelDescriber(recipe, kept_in))

@@ -2,7 +2,6 @@
 
 import base64
 import io
-import math
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,6 +21,7 @@ from miml_jax.reports.measurements import MeasuredImage, Shares, Survey, totals
 from miml_jax.reports.object_plots import object_plots
 from miml_jax.reports.report import data_address
 from miml_jax.sources.describer import size_within
+from miml_jax.sources.oddities import in_words
 from miml_jax.store.drawings import unpack_labels
 from miml_jax.vision.overlays import overlay, with_outlines
 
@@ -43,7 +43,7 @@ class Checked(NamedTuple):
 def _distributions(survey: Survey, label: int) -> Figure:
     figure, colour = Figure((10, 1.7), layout="constrained"), survey.run.colours[label] / 255
     shares, *sizes = figure.subplots(1, 3)
-    each = [image.counts[label] / math.prod(image.size) for image in survey.images]
+    each = [image.shares()[label] for image in survey.images]
     shares.hist(each, 20, range=(0, max(each)), color=colour, edgecolor="#555", linewidth=0.4)
     shares.set(xlabel="share of the image", ylabel="images")
     shares.xaxis.set_major_formatter(PercentFormatter(1))
@@ -65,10 +65,14 @@ def _distributions(survey: Survey, label: int) -> Figure:
 
 
 def _shown(survey: Survey, image: MeasuredImage) -> dict[str, Any]:
-    labels = unpack_labels(image.preview)
-    bare = read_for(survey.run.recipe, survey.folder / image.name, labels.shape)
+    labels = unpack_labels(image.cover.preview)
+    bare = read_for(survey.run.recipe, survey.folder / image.cover.name, labels.shape)
     both = bare, overlay(bare, labels, survey.run.colours)
-    return {"name": image.name, "doubt": image.doubt, "pictures": list(map(data_address, both))}
+    return {
+        "name": image.name,
+        "doubt": image.cover.doubt,
+        "pictures": list(map(data_address, both)),
+    }
 
 
 def numbered_overlay(recipe: Recipe, image: Path, numbers: LabelMap) -> bytes:
@@ -86,7 +90,7 @@ def _number(value: float) -> str:
 def write_measure_report(folder: OutputFolder, survey: Survey, checked: Checked | None) -> None:
     rows = list(totals(survey, checked and checked.covering()))
     found = checked and quality_json(checked.quality, survey.run.classes)
-    ranked = sorted(survey.images, key=lambda image: image.doubt)
+    ranked = sorted(survey.images, key=lambda image: image.cover.doubt)
     count = min(_SHOWN, (len(ranked) + 1) // 2)
     ends = {"most": ranked[:count], "least": ranked[: count - 1 : -1][:count]}
     templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
@@ -95,6 +99,8 @@ def write_measure_report(folder: OutputFolder, survey: Survey, checked: Checked 
         folder.write(name, content)
     page = templates.get_template("measure_report.html").render(
         survey=survey,
+        odd=[(x.name, words) for x in survey.images if (words := in_words(x.cover.oddities))],
+        has_depth=any(image.origin.z is not None for image in survey.images),
         checked=checked,
         found=found,
         rows=list(zip(rows, survey.run.colours.tolist(), strict=True)),

@@ -1,9 +1,12 @@
 """Masks as single objects, in the layouts that other tools train on and edit."""
 
+import contextlib
 import io
 import json
+import math
 import posixpath
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
@@ -15,16 +18,20 @@ from jaxtyping import Bool, UInt8
 from PIL import Image
 from pycocotools import mask as coco_mask
 
+from miml_jax.errors import InputError
 from miml_jax.io.files import replacing
 from miml_jax.io.images import RGBImage, is_plain, output_names
+from miml_jax.io.map_files import writing_map
 from miml_jax.io.names import xml_text
+from miml_jax.io.origins import Origin
 from miml_jax.io.outputs import OutputFolder, claim_file
+from miml_jax.reports.whole_objects import Finder, write_geojson
 from miml_jax.sources.objects import objects_in
 from miml_jax.sources.painting import Painting
 from miml_jax.vision.objects import MaskObject, Separation, numbered
 from miml_jax.vision.outlines import along_edges, through_pixels
 
-FORMATS = ("coco-objects", "yolo", "labelme", "cvat", "objects")
+FORMATS = ("coco-objects", "yolo", "labelme", "cvat", "objects", "geojson")
 COCO_HEADER = {"info": {"description": "miml-jax export", "version": "1"}, "licenses": []}
 Size = tuple[int, ...]
 
@@ -33,13 +40,17 @@ class Labelled(NamedTuple):
     """A folder's images with their masks, which are drawn as they are needed."""
 
     folder: Path
-    names: Sequence[str]
+    origins: Mapping[str, Origin]  # by name
     masks: Iterable[tuple[str, Painting]]
     read: Callable[[Path], RGBImage]  # an image as the run shows it
     classes: Sequence[str]
     colours: UInt8[np.ndarray, "classes 3"]
     separation: Separation
     counted: Sequence[int] = ()
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.origins)
 
     def objects(self) -> Iterator[tuple[str, Size, Iterator[MaskObject]]]:
         for name, painted in self.masks:
@@ -66,12 +77,24 @@ def _coco_object(shape: MaskObject, size: Size) -> dict[str, Any]:
     }
 
 
+def coco_names(job: Labelled, out: Path, command: str) -> dict[str, str]:
+    """Each image's `file_name`. Slices and windows are no files, so then all images are copied."""
+    if all(origin.position is None and not origin.window for origin in job.origins.values()):
+        return {name: name for name in job.names}
+    copies, below = _copies(job), f"{out.stem}-images"
+    folder = OutputFolder(out.with_name(below), command, copies.values())
+    for name, copy in copies.items():
+        with contextlib.suppress(InputError):  # it is reported when it is painted
+            folder.write(copy, _image_bytes(job, name))
+    return {name: f"{below}/{copy}" for name, copy in copies.items()}
+
+
 def _write_coco(job: Labelled, out: Path, command: str) -> None:
     claim_file(out, "export")
-    images, annotations = list[Any](), list[Any]()
+    images, annotations, files = list[Any](), list[Any](), coco_names(job, out, command)
     for name, size, shapes in job.objects():
         images.append(
-            {"id": len(images) + 1, "file_name": name, "height": size[0], "width": size[1]}
+            {"id": len(images) + 1, "file_name": files[name], "height": size[0], "width": size[1]}
         )
         for shape in shapes:
             numbers = {"id": len(annotations) + 1, "image_id": len(images)}
@@ -99,7 +122,8 @@ def _image_bytes(job: Labelled, name: str) -> bytes:
 
 
 def _write_yolo(job: Labelled, out: Path, command: str) -> None:
-    copies = _copies(job)
+    # Ultralytics finds an image's labels by replacing the last "/images/" of its path.
+    copies = {n: re.sub(r"(?<![^/])images/", "images_/", c) for n, c in _copies(job).items()}
     files = {
         n: (f"images/{c}", f"labels/{posixpath.splitext(c)[0]}.txt") for n, c in copies.items()
     }
@@ -114,8 +138,10 @@ def _write_yolo(job: Labelled, out: Path, command: str) -> None:
             lines.append(" ".join([str(shape.label), *(f"{x:.6f}" for x in shares.ravel())]) + "\n")
         folder.write(files[name][0], _image_bytes(job, name))
         folder.write(files[name][1], "".join(lines).encode())
-    settings = {"train": "images", "val": "images", "names": dict(enumerate(job.classes))}
-    folder.write("data.yaml", yaml.safe_dump(settings, sort_keys=False).encode())
+    # Quoted, since YAML's versions differ on what is a number, such as 1e3.
+    quoted = (yaml.safe_dump(name, default_style='"', width=math.inf) for name in job.classes)
+    listed = "".join(f"  {label}: {name}" for label, name in enumerate(quoted))
+    folder.write("data.yaml", f"train: images\nval: images\nnames:\n{listed}".encode())
 
 
 def _write_labelme(job: Labelled, out: Path, command: str) -> None:
@@ -197,11 +223,28 @@ def _write_label_images(job: Labelled, out: Path, command: str) -> None:
     for name, size, shapes in job.objects():
         numbers, data = numbered(shapes, size), io.BytesIO()
         kind = np.uint16 if numbers.max() < 1 << 16 else np.uint32
-        tifffile.imwrite(data, numbers.astype(kind), compression="zlib")
-        folder.write(files[name], data.getvalue())
+        if ground := job.origins[name].ground:
+            own = ground.moved(*job.origins[name].corner()), size, ["object"], kind(0)
+            with folder.file(files[name]) as path, writing_map(path, *own) as write:
+                write((0, 0), [numbers.astype(kind)])
+        else:
+            tifffile.imwrite(data, numbers.astype(kind), compression="zlib")
+            folder.write(files[name], data.getvalue())
+
+
+def _write_geojson(job: Labelled, out: Path, command: str) -> None:
+    claim_file(out, "export")
+    write_geojson(job.masks, job.origins, Finder(job.classes, job.counted, job.separation), out)
 
 
 def write_objects(job: Labelled, form: str, out: Path, command: str) -> None:
-    """One of `FORMATS`: a file for COCO, and a folder for the others."""
-    writers = _write_coco, _write_yolo, _write_labelme, _write_cvat, _write_label_images
+    """One of `FORMATS`: a file for COCO and GeoJSON, and a folder for the others."""
+    writers = (
+        _write_coco,
+        _write_yolo,
+        _write_labelme,
+        _write_cvat,
+        _write_label_images,
+        _write_geojson,
+    )
     writers[FORMATS.index(form)](job, out, command)

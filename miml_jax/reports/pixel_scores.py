@@ -21,6 +21,7 @@ from miml_jax.reports.object_scores import Tally, object_scores, tallies
 from miml_jax.reports.prediction import for_images, predicted_masks
 from miml_jax.sources.describer import PixelDescriber
 from miml_jax.sources.image_files import ImageFile, image_file, leaving_out
+from miml_jax.sources.oddities import reported
 from miml_jax.sources.painting import likeliest
 from miml_jax.sources.workers import each_image
 from miml_jax.store.checkpoint import Run
@@ -39,15 +40,18 @@ class Judged(NamedTuple):
 
 
 def judge_masks(
-    run: Run, source: LabelledFolder, weights: str | None = None, cache: str | Path | None = None
+    run: Run,
+    source: LabelledFolder,
+    weights: str | None = None,
+    cache: str | Path | None = None,
+    compares: bool = False,
 ) -> Judged:
     """The very masks and objects that `miml predict` draws."""
     classes, unknown, names = len(run.classes), set[str](), _masked(source)
     table, count, objects = np.zeros((classes, classes + 1)), 0, list[Tally]()
     run, is_counted = for_images(run, source.folder, names), bool(source.classes.counted)
-    for name, painted in predicted_masks(
-        run, source.folder, names, weights, cache, None, is_counted
-    ):
+    found = predicted_masks(run, source.folder, names, weights, cache, None, is_counted, compares)
+    for name, painted in reported(found, run.recipe):
         if (truth := source.read_mask(name, painted.labels.shape, unknown)) is not None:
             table, count = table + confusion(truth, painted.labels, classes), count + 1
             objects += tallies(run, source, name, painted)

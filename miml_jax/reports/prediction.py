@@ -1,20 +1,24 @@
 """Applies a run to a folder of images."""
 
 import contextlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from miml_jax.errors import InputError
-from miml_jax.io.bands import for_folder, read_for
+from miml_jax.io.bands import for_folder, read_for, scaling_in, with_reading
 from miml_jax.io.images import find_images, output_names
 from miml_jax.io.masks import is_written_mask
+from miml_jax.io.origins import Origin, origins_of
 from miml_jax.io.outputs import OutputFolder
+from miml_jax.io.reading import Reading
 from miml_jax.io.rows import is_number, read_rows
 from miml_jax.io.spreadsheet import write_csv
-from miml_jax.reports.mask_files import MaskFiles
+from miml_jax.io.tiff_values import read_valid
+from miml_jax.reports.mask_files import MaskFiles, MaskWriter
 from miml_jax.sources.describer import PixelDescriber, is_of_pixels
-from miml_jax.sources.image_files import image_file, leaving_out
+from miml_jax.sources.image_files import ImageFile, image_file, leaving_out
 from miml_jax.sources.objects import paint_objects
+from miml_jax.sources.oddities import oddities_of
 from miml_jax.sources.painting import Painting, paint_pixels
 from miml_jax.sources.regions.describe import Describer
 from miml_jax.sources.regions.folder import describe_folder
@@ -33,10 +37,12 @@ def predicted_masks(
     cache: str | Path | None = None,
     scale: float | None = None,
     objects: bool = False,
+    compares: bool = False,
 ) -> Iterator[tuple[str, Painting]]:
     """Each image's mask at its own size. With a `scale`, it has probabilities too.
 
-    With `objects`, it has those of the counted classes, if the run has any.
+    With `objects`, it has those of the counted classes, if the run has any. If it `compares` the
+    images with the run's own, each has its oddities.
     """
     if not is_of_pixels(run.recipe):
         for item in describe_folder(folder, Describer(run.recipe, weights), names, cache):
@@ -46,7 +52,10 @@ def predicted_masks(
                     f"learned on {run.num_features}. Pass the run's own as --weights."
                 )
             painted = region_painting(item.description, run.model, item.size, scale is not None)
-            yield item.name, painted
+            image = ImageFile(folder / item.name, "", item.size)
+            valid = read_valid(image.path, bool(scaling_in(run.recipe.options).shown))
+            odd = oddities_of(run.recipe, image) if compares else None
+            yield item.name, painted.only(valid)._replace(oddities=odd)
         return
     describer = PixelDescriber(run.recipe, cache, weights)
 
@@ -56,7 +65,8 @@ def predicted_masks(
         painted = paint_pixels(describer, image, run.model, scale=scale)
         if objects and run.counted():
             painted = painted._replace(objects=paint_objects(describer, image, run.model))  # type: ignore[arg-type]
-        return name, painted
+        odd = oddities_of(run.recipe, image, describer, run.model) if compares else None
+        return name, painted._replace(oddities=odd)
 
     yield from each_image(predict, folder, names, "Painting")
 
@@ -66,15 +76,24 @@ def for_images(run: Run, folder: Path, names: Sequence[str]) -> Run:
     return run._replace(recipe=for_folder(run.recipe, folder, names))
 
 
-def images_beside(images: Path, out: Path) -> list[str]:
+def images_beside(images: Path, out: Path, pages: str | None) -> list[str]:
     """The images of a folder, less what an earlier call wrote below it."""
     source, target = images.resolve(), out.resolve()
     if source == target:
         raise InputError(f"Masks could overwrite the images in {images}. Choose another --out.")
-    names = find_images(images)
+    names = find_images(images, pages)
     if source in target.parents:
         return [name for name in names if target not in (source / name).parents]
     return names
+
+
+def other_images(
+    run: Run, folder: Path, out: Path, reading: Reading
+) -> tuple[Run, dict[str, Origin]]:
+    """The run as it reads this folder, and the folder's images."""
+    recipe = with_reading(run.recipe, reading)
+    names = images_beside(folder, out, pages := scaling_in(recipe.options).pages)
+    return for_images(run._replace(recipe=recipe), folder, names), origins_of(folder, names, pages)
 
 
 def _unrecorded(out: Path) -> list[str]:
@@ -91,19 +110,19 @@ def _unrecorded(out: Path) -> list[str]:
 def write_predictions(
     run: Run,
     images: Path,
-    names: Sequence[str],
+    origins: Mapping[str, Origin],
     painted: Iterable[tuple[str, Painting]],
     out: Path,
     files: MaskFiles,
 ) -> int:
     """Writes each image's files and `scores.csv`. Returns the number of images."""
-    masks, rows = dict(zip(names, output_names(names), strict=True)), []
-    planned = [file for mask in masks.values() for file in files.names(mask).values()]
-    folder = OutputFolder(out, "predict", [*planned, _SCORES], _unrecorded(out))
-    for name, (labels, scores, found, _) in painted:
-        shown = read_for(run.recipe, images / name) if "overlays" in files.extras else None
-        files.write(folder, masks[name], labels, found, shown)
-        rows.append([name, *(round(float(score), 6) for score in scores)])
+    with MaskWriter(files, images, origins) as writer:
+        folder = OutputFolder(out, "predict", [*writer.planned(), _SCORES], _unrecorded(out))
+        rows = list[list]()
+        for name, painting in painted:
+            shown = read_for(run.recipe, images / name) if "overlays" in files.extras else None
+            writer.write(folder, name, painting, shown)
+            rows.append([name, *(round(float(score), 6) for score in painting.presence)])
     with folder.file(_SCORES) as path:
         write_csv(path, ["image", *run.classes], rows)
-    return len(rows)
+    return len({origins[name].name for name, *_ in rows})

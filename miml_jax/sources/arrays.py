@@ -35,4 +35,5 @@ def paint_array(
     if is_of_pixels(recipe):
         return paint_pixels(describer, image, model, scale=scale)
     planes = planes_of(image.values, scaling_in(recipe.options), working_size(image.size))
-    return region_painting(describer(as_shown(planes)), model, image.size, scale is not None)
+    painted = region_painting(describer(as_shown(planes)), model, image.size, scale is not None)
+    return painted.only(image.valid())

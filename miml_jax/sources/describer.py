@@ -1,15 +1,17 @@
 """From an image file to the features of any of its pixels, through the feature cache."""
 
+import contextlib
 import dataclasses
 import functools
 import json
+import math
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Real
+from jaxtyping import Float, Real, UInt8
 
 from miml_jax.errors import InputError
 from miml_jax.io.bags_file import recipe_to_json
@@ -17,6 +19,8 @@ from miml_jax.io.bands import Planes, as_shown, planes_of, read_for, read_planes
 from miml_jax.io.dataset import Recipe
 from miml_jax.io.feature_store import FeatureStore
 from miml_jax.io.images import Places, RegionMap, RGBImage, rescale_places, resize, to_lab
+from miml_jax.io.tiff import is_tiff
+from miml_jax.io.tiff_values import Valid, read_valid
 from miml_jax.numerics.arrays import in_blocks
 from miml_jax.sources.backbones import checked_weights, open_backbone
 from miml_jax.sources.image_files import (
@@ -32,6 +36,7 @@ from miml_jax.sources.regions.pooling import PartMap, patch_pooling
 from miml_jax.vision import filters
 from miml_jax.vision.backbones import PATCH, dinov2
 from miml_jax.vision.backbones.own import Backbone
+from miml_jax.vision.gaps import filled, nth_places
 from miml_jax.vision.pixel_features import TokenGrid, basis_in, features_at, learn_basis, project
 from miml_jax.vision.tiles import Tokens, default_scale, image_tokens, patch_grid
 
@@ -39,6 +44,12 @@ SAMPLE, PAIRS = 1024, 128  # pixels surveyed in an image, and how many of them w
 _HALF_MOST = 6e4  # a survey keeps its responses as float16
 _NOISE_SIDE = 32  # patches
 _CACHE_VERSION = 2  # part of each key: raise it whenever tokens or surveys would change
+_TIFF_VERSION = 1  # the same, where only those of TIFFs would
+HOLDS_NO_DATA = "holds no data."
+
+
+class _PackedValid(NamedTuple):
+    bits: UInt8[np.ndarray, "byte"]  # none, where all of the image has data
 
 
 class Survey(NamedTuple):
@@ -60,9 +71,11 @@ def size_within(size: tuple[int, int], longest: int) -> tuple[int, int]:
     return max(1, round(scale * size[0])), max(1, round(scale * size[1]))
 
 
-def _sampled_places(image: AnyImage) -> Places:
+def _sampled_places(image: AnyImage, valid: Valid | None) -> Places:
     random = np.random.default_rng(int(image.content[:16], 16))
     places = random.integers(image.size, size=(SAMPLE, 2))
+    if valid is not None:
+        places = nth_places(valid, image.size, random.integers(valid.sum(), size=SAMPLE))
     beside = places[:PAIRS] + np.eye(2, dtype=int)[np.arange(PAIRS) % 2]
     return np.concatenate([places, np.minimum(beside, np.subtract(image.size, 1))], dtype=np.int32)
 
@@ -88,6 +101,7 @@ class PixelDescriber:
         self._backbone = backbone
         self._loading = threading.Lock()
         self.planes = functools.lru_cache(4)(self._planes)
+        self.valid = functools.lru_cache(4)(self._valid)
         self.token_grid = functools.lru_cache(4)(self._project)
         stored = recipe_to_json(recipe)
         weights_identity = [stored["arrays"].get(name) for name in ("textons", "probe")]
@@ -122,19 +136,43 @@ class PixelDescriber:
         """The image as it is shown, at its `filtered_size`."""
         return as_shown(self.planes(image))
 
-    def _planes(self, image: AnyImage) -> Planes:
-        """The image as the filters see it."""
+    def _valid(self, image: AnyImage) -> Valid | None:
+        """Where the image has data, at its own size. None if that is everywhere."""
         if isinstance(image, ImageArray):
-            return planes_of(
-                image.values, scaling_in(self.recipe.options), self.filtered_size(image)
-            )
+            return image.valid()
+        if not is_tiff(image.path):
+            return None
+        if (packed := self.store.load(key := self.key(image, "valid"), _PackedValid)) is None:
+            with self._reading(image):
+                valid = read_valid(image.path, bool(scaling_in(self.recipe.options).shown))
+            packed = _PackedValid(np.zeros(0, np.uint8) if valid is None else np.packbits(valid))
+            self.store.save(key, packed)
+        if not len(packed.bits):
+            return None
+        return (
+            np.unpackbits(packed.bits, count=math.prod(image.size)).view(bool).reshape(image.size)
+        )
+
+    def count_with_data(self, image: AnyImage) -> int:
+        """Of its pixels."""
+        valid = self.valid(image)
+        return math.prod(image.size) if valid is None else int(np.count_nonzero(valid))
+
+    @contextlib.contextmanager
+    def _reading(self, image: ImageFile) -> Iterator[None]:
         self._refuse_if_changed(image)
         try:
-            return read_planes(
-                image.path, scaling_in(self.recipe.options), self.filtered_size(image)
-            )
+            yield
         except InputError as error:
             raise UnreadableImage(str(error)) from error
+
+    def _planes(self, image: AnyImage) -> Planes:
+        """The image as the filters see it."""
+        scaling, size = scaling_in(self.recipe.options), self.filtered_size(image)
+        if isinstance(image, ImageArray):
+            return filled(planes_of(image.values, scaling, size), self.valid(image))
+        with self._reading(image):
+            return filled(read_planes(image.path, scaling, size), self.valid(image))
 
     def shown(self, path: Path, size: tuple[int, int] | None = None) -> RGBImage:
         return read_for(self.recipe, path, size)
@@ -151,6 +189,7 @@ class PixelDescriber:
     def key(self, image: AnyImage, *what: Any) -> bytes:
         """Under which the store keeps `what` of the image."""
         scale = round(self._scale(image), 6)
+        what += (_TIFF_VERSION,) * (isinstance(image, ImageFile) and is_tiff(image.path))
         return json.dumps([_CACHE_VERSION, *what, *self._identity, scale, image.content]).encode()
 
     def tokens(self, image: AnyImage) -> Tokens:
@@ -173,7 +212,9 @@ class PixelDescriber:
     def survey(self, image: AnyImage) -> Survey:
         key = self.key(image, "survey", self.recipe.regions)
         if (survey := self.store.load(key, Survey)) is None:
-            tokens, places = self.tokens(image), _sampled_places(image)
+            if not self.count_with_data(image):
+                raise UnreadableImage(f"{getattr(image, 'path', 'The image')} {HOLDS_NO_DATA}")
+            tokens, places = self.tokens(image), _sampled_places(image, self.valid(image))
             lab = to_lab(resize(self.pixels(image), working_size(image.size)))
             fine_map, cues = grouping.superpixels(lab), None
             if self.recipe.features in dinov2.MODELS:

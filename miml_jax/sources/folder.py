@@ -14,7 +14,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from miml_jax.errors import InputError
-from miml_jax.sources.describer import PixelDescriber
+from miml_jax.sources.describer import HOLDS_NO_DATA, PixelDescriber
 from miml_jax.sources.image_files import ImageFile, UnreadableImage, image_file, remembered_file
 from miml_jax.sources.workers import each_image
 
@@ -38,7 +38,9 @@ class Folder:
 
     def leave_out(self, name: str, reason: object) -> None:
         with self._lock:
-            if name not in self.unreadable:
+            # A mosaic's corners are many windows without data, and nothing is amiss with them.
+            is_corner = str(reason).endswith(HOLDS_NO_DATA) and not (self.path / name).exists()
+            if name not in self.unreadable and not is_corner:
                 logging.getLogger(__name__).warning("%s It is left out.", reason)
             self.unreadable.add(name)
 

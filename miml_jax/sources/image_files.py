@@ -15,6 +15,7 @@ from miml_jax.errors import InputError
 from miml_jax.io import tiff
 from miml_jax.io.feature_store import FeatureStore
 from miml_jax.io.images import content_hash, image_size
+from miml_jax.io.tiff_values import Valid, gaps_in
 
 Result = TypeVar("Result")
 
@@ -30,6 +31,11 @@ class ImageArray:
     values: Shaped[np.ndarray, "height width band"] = dataclasses.field(compare=False)
     content: str
     size: tuple[int, int]
+
+    def valid(self) -> Valid | None:
+        """Where some band is a number. None if that is everywhere."""
+        found = ~np.asarray(gaps_in(self.values).all(axis=2))
+        return None if found.all() else found
 
 
 AnyImage = ImageFile | ImageArray

@@ -16,7 +16,7 @@ from miml_jax.sources.image_files import AnyImage
 from miml_jax.sources.painting import Painting, grid_features
 from miml_jax.vision.filters import SIDE
 from miml_jax.vision.objects import MaskObject, Separation, numbered_objects, objects_of
-from miml_jax.vision.relief import Numbers, decode
+from miml_jax.vision.relief import Numbers, decode, renumbered
 
 
 def relief_of(
@@ -40,9 +40,12 @@ def relief_of(
 def paint_objects(describer: PixelDescriber, image: AnyImage, model: ridge.Model) -> Numbers:
     """Those of the counted classes, at the image's own size."""
     assert model.shapes is not None
+    if not describer.count_with_data(image):
+        return np.zeros(image.size, np.int32)
     relief, decoder = relief_of(describer, image, model), model.shapes.decoder
     least = decoder.least * relief[..., 0].size / math.prod(image.size)
-    return resize_labels(decode(relief, decoder._replace(least=least)), image.size)
+    numbers = resize_labels(decode(relief, decoder._replace(least=least)), image.size)
+    return numbers if (valid := describer.valid(image)) is None else renumbered(numbers * valid)
 
 
 def objects_in(

@@ -1,10 +1,11 @@
 """From a model of pixels to an image's mask, in bounded memory."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float, Int, UInt8
+from jaxtyping import Float, Int
 
 from miml_jax.bags import NO_CLASS
 from miml_jax.io.images import LabelMap, rescale_labels
@@ -17,6 +18,7 @@ from miml_jax.sources.regions.paint import Painting, Probabilities, stretch
 from miml_jax.vision import filters
 from miml_jax.vision.painting import paint_window
 
+_JUST_UNDER = np.float32(0.999)
 _KEPT = 16384  # pixels whose probabilities say which classes the image shows
 
 
@@ -42,6 +44,11 @@ def grid_features(
     return found.reshape(*responses.shape[:2], -1)
 
 
+def unpainted(size: tuple[int, ...], classes: int, with_probabilities: bool) -> Painting:
+    found = np.eye(classes + 1, dtype=np.float16)[None, -1:] if with_probabilities else None
+    return Painting(np.full(size, NO_CLASS, np.int16), np.zeros(classes), found)
+
+
 def paint_pixels(
     describer: PixelDescriber,
     image: AnyImage,
@@ -53,7 +60,10 @@ def paint_pixels(
 
     With the `scale` that calibrates them, the probabilities are kept too.
     """
-    size, pixels = size or image.size, describer.planes(image)
+    size, valid = size or image.size, describer.valid(image)
+    if not describer.count_with_data(image):
+        return unpainted(size, len(model.seen) - 1, scale is not None).only(valid)
+    pixels = describer.planes(image)
     shape = np.minimum(size, pixels.shape[:2])
     labels, kept, step = np.empty(shape, np.int16), [], max(1, shape.prod() // _KEPT)
     placed, planes = list(filters.windows(pixels.shape, shape.tolist())), None
@@ -66,18 +76,26 @@ def paint_pixels(
             own = in_blocks(
                 lambda rows: calibrated(rows, scale), judged.posteriors[: nearest.max() + 1]
             )
-            planes = np.empty((*shape, own.shape[1]), np.uint8) if planes is None else planes
-            planes[part] = np.round(255 * own).astype(np.uint8)[nearest]
-    return Painting(rescale_labels(labels, size), presence(np.concatenate(kept)), planes)
+            planes = np.empty((*shape, own.shape[1]), np.float16) if planes is None else planes
+            planes[part] = own.astype(np.float16)[nearest]
+    return Painting(rescale_labels(labels, size), presence(np.concatenate(kept)), planes).only(
+        valid
+    )
 
 
 def probability_planes(
     labels: LabelMap, found: Probabilities
-) -> Iterator[UInt8[np.ndarray, "height width"]]:
-    """At the mask's size. Enlarging and rounding never make another class the likeliest."""
-    count, best = found.shape[-1], np.ones(labels.shape, np.uint8)
-    for label in range(count):
-        np.maximum(best, stretch(found[..., label], labels.shape), out=best)
-    for label in range(count):
-        own = labels == label if label < count - 1 else labels < 0
-        yield np.where(own, best, np.minimum(stretch(found[..., label], labels.shape), best - 1))
+) -> Iterator[Float[np.ndarray, "height width"]]:
+    """At the mask's size, in float32. They add up to 1, and the mask's class is the likeliest."""
+    outputs = range(found.shape[-1])
+
+    def stretched(label: int) -> Float[np.ndarray, "height width"]:
+        return stretch(found[..., label].astype(np.float32), labels.shape)
+
+    def agreeing(label: int) -> Float[np.ndarray, "height width"]:
+        own = labels == label if label < outputs[-1] else labels < 0
+        return np.where(own, best, np.minimum(stretched(label), _JUST_UNDER * best))
+
+    best = functools.reduce(np.maximum, map(stretched, outputs))
+    total = functools.reduce(np.add, map(agreeing, outputs))
+    return (agreeing(label) / total for label in outputs)

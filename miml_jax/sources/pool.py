@@ -110,6 +110,9 @@ def _bag(describer: PixelDescriber, image: ImageFile, count: int) -> _Bag:
     areas = np.bincount(layers.ravel())
     members = (regions[..., None] == np.arange(len(areas))).any(axis=0).astype(np.float32)
     means = members.T @ features[:SAMPLE] / np.maximum(members.sum(axis=0), 1)[:, None]
+    if (valid := describer.valid(image)) is not None:  # a region that mostly lacks data has no area
+        inside = np.broadcast_to(resize_labels(valid, layers.shape[1:]), layers.shape)
+        areas *= 2 * np.bincount(layers.ravel(), inside.ravel()) > areas
     neighbours = features[SAMPLE : SAMPLE + min(count // 8, PAIRS)].copy()
     own = features[:count].copy(), regions[:, :count].T.astype(np.int32), neighbours
     (maps := PackedMaps()).append(layers)
@@ -160,7 +163,9 @@ def pool_of(
         row[np.unique(drawn @ (1 << 32, 1), return_index=True)[1]] = True
     shares = (mask / mask.sum(axis=1, keepdims=True)).astype(np.float32)
     lots = np.array([int(image.content[:6], 16) for image in images], np.float32)
-    about = places, pack(features, areas, names), members, lots, FeatureGroups(*own.recipe.groups)
+    regions = pack(features, [own if own.any() else own + 1 for own in areas], names)
+    regions = regions._replace(mask=regions.mask & (regions.areas > 0))
+    about = places, regions, members, lots, FeatureGroups(*own.recipe.groups)
     contents = [image.content for image in images]
     return Pool(
         folder=folder.path,

@@ -72,9 +72,9 @@ class Run(NamedTuple):
     ) -> Float[np.ndarray, "height width classes"]:
         """Those that `miml predict` writes. What a pixel lacks of 1 is "none of the classes"."""
         own = self.model, self.recipe, image_array(image), weights, self.calibration
-        labels, _, found, _ = paint_array(*own)
+        labels, _, found, *_ = paint_array(*own)
         assert found is not None
-        return np.dstack(list(probability_planes(labels, found))[:-1]) / np.float32(255)
+        return np.dstack(list(probability_planes(labels, found))[:-1])
 
     def features(
         self, image: ArrayLike, weights: str | None = None

@@ -29,6 +29,7 @@ SIDE, _SMALL_SIDE = 256, 16  # of a window, and of one around a click
 _AT_ONCE = 16  # windows that an accelerator takes
 # The rough size of each response in an image.
 TYPICAL = np.array([50, *[50, 2, 1, 1, 10, 10] * len(SIGMAS)], np.float32)
+COLOURS = np.flatnonzero(TYPICAL == 10)  # the filters of the two colour axes
 # Linear sRGB to CIE XYZ, over the white D65.
 _TO_XYZ = np.array(
     [[0.412453, 0.357580, 0.180423], [0.212671, 0.715160, 0.072169], [0.019334, 0.119193, 0.950227]]

@@ -1,19 +1,17 @@
-"""The single objects of a mask: its connected parts, and their sizes."""
+"""The single objects of a mask: its connected parts."""
 
-import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Int
 from scipy import ndimage
-from skimage import draw, graph, measure, morphology, segmentation
+from skimage import measure, morphology, segmentation
 
 from miml_jax.io.images import LabelMap
 
 Pixels = Bool[np.ndarray, "height width"]
 _NECK = 0.12  # how much narrower than the thickest part a neck must be, to part two objects
-_MOST_INSIDE, _MOST_AROUND = 20_000, 1_000_000  # pixels in which a length is found
 
 
 class Separation(NamedTuple):
@@ -77,25 +75,3 @@ def objects_of(
             for down, across, pixels in _parts(_split(whole) if separation.split else 1 * whole):
                 if pixels.sum() >= separation.min_size:
                     yield MaskObject(label, top + down, left + across, pixels)
-
-
-def length_of(pixels: Pixels, sides: tuple[float, float] = (1.0, 1.0)) -> float:
-    """The way between an object's two farthest ends, inside it. It follows a crack's bends.
-
-    `sides` are a pixel's height and width.
-    """
-    step = math.ceil(math.sqrt(max(pixels.sum() / _MOST_INSIDE, pixels.size / _MOST_AROUND)))
-    coarse = measure.block_reduce(pixels, step, np.max) if step > 1 else pixels
-    ways = graph.MCP_Geometric(
-        np.where(coarse, 1.0, -1.0), sampling=[side / max(sides) for side in sides]
-    )
-    end = np.unravel_index(coarse.argmax(), coarse.shape)
-    for _ in range(2):
-        start, distances = end, ways.find_costs([end])[0]
-        end = np.unravel_index(np.where(coarse, distances, -1).argmax(), coarse.shape)
-    path = np.array([start, end])
-    if coarse[draw.line(*start, *end)].mean() < 0.95:
-        path = measure.approximate_polygon(np.array(ways.traceback(end)), 1.5)
-    return float(
-        step * np.linalg.norm(np.diff(path, axis=0) * sides, axis=1).sum() + np.mean(sides)
-    )

@@ -16,6 +16,7 @@ from miml_jax.vision import filters
 from miml_jax.vision.tiles import Tokens
 
 AXES = 160
+LEAST_SPREAD = 0.02  # of a filter, against its typical size
 _PLACE_AXES = 16
 _NEARNESS, _LIKENESS = 0.7, 20.0  # of a pixel to a patch: in patches, and in Lab
 _SHORT = 0.05  # tokens far shorter than the root of this are mostly noise, and stay short
@@ -64,7 +65,7 @@ def learn_basis(
     length = np.sqrt(np.var(sample @ axes, axis=0).sum()) + 1e-4 * np.abs(sample).mean() + 1e-12
     # The floor keeps the rounding noise in a grey image's colours from counting.
     typical = np.pad(filters.TYPICAL, (0, found.shape[1] - filters.COUNT), constant_values=0.01)
-    spread = np.maximum(found.std(axis=0), 0.02 * typical)
+    spread = np.maximum(found.std(axis=0), LEAST_SPREAD * typical)
     parts = sample.mean(axis=0), axes / length, found.mean(axis=0), spread
     return Basis(*(part.astype(np.float32) for part in parts))
 

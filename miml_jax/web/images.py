@@ -14,6 +14,8 @@ from flask import Flask, Response, abort, request, send_file
 from PIL import Image
 
 from miml_jax.bags import UNLABELLED
+from miml_jax.io.bands import scaling_in
+from miml_jax.io.origins import beside
 from miml_jax.io.outputs import RECORD
 from miml_jax.labelling.export import export
 from miml_jax.labelling.knowledge import in_effect
@@ -21,7 +23,7 @@ from miml_jax.labelling.offers import close_up, jpeg
 from miml_jax.labelling.progress import doubts, likely_classes
 from miml_jax.labelling.run import strays
 from miml_jax.labelling.session import Session
-from miml_jax.sources.image_files import ImageFile
+from miml_jax.sources.image_files import ImageFile, image_file
 from miml_jax.vision.overlays import overlay
 from miml_jax.web.messages import anywhere, bag_of
 
@@ -32,6 +34,7 @@ _DOWNLOADS = {
     "coco": "coco.json",
     "csv": "tags.csv",
     "coco-objects": "objects.json",
+    "geojson": "objects.geojson",
 }
 _DOWNLOADS |= {form: f"{form}.zip" for form in ("yolo", "labelme", "cvat", "objects")}
 _NAMES_IN_A_HEADER = 20
@@ -105,6 +108,15 @@ def add_routes(app: Flask, session: Session) -> None:
             image = overlay(image, current.mask(bag, image.shape[:2])[0], current.classes.colours)
         return Response(jpeg(image), mimetype="image/jpeg")
 
+    @app.get("/api/slice/<content>/<any(before, after):way>")
+    def next_slice(content: str, way: str) -> Any:
+        """In depth, or with `time` in time. Its `picture` is null at the stack's end."""
+        pool, bag = anywhere(session, content)
+        pages = scaling_in(pool.describer.recipe.options).pages
+        step = 1 if way == "after" else -1
+        name = beside(pool.folder, pool.images[bag].names[0], step, "time" in request.args, pages)
+        return {"picture": name and image_file(pool.folder / name, pool.describer.store).content}
+
     @app.get("/api/gallery")
     def gallery() -> Any:
         return _cards(session, "details" in request.args)
@@ -115,13 +127,19 @@ def add_routes(app: Flask, session: Session) -> None:
             abort(404, f"The formats are {', '.join(_DOWNLOADS)}.")
         gone = strays(session.pool, session.store, session.history())
         with tempfile.TemporaryDirectory() as scratch:
-            out = Path(scratch, form)
+            out = Path(scratch, "export", name := _DOWNLOADS[form])
             left_out = export(session.current, form, out, "people" in request.args, gone).left_out
-            if out.is_dir():
-                (out / RECORD).unlink()
-                out = Path(shutil.make_archive(str(out), "zip", out))
+            # COCO of a stack comes with its slices.
+            folder = (
+                out if out.is_dir() else out.parent if len([*out.parent.iterdir()]) > 1 else None
+            )
+            if folder:
+                for record in folder.rglob(RECORD):
+                    record.unlink()
+                out = Path(shutil.make_archive(f"{scratch}/{out.stem}", "zip", folder))
+                name = out.name
             content = io.BytesIO(out.read_bytes())
-        response = send_file(content, as_attachment=True, download_name=_DOWNLOADS[form])
+        response = send_file(content, as_attachment=True, download_name=name)
         first = {"count": len(left_out), "names": left_out[:_NAMES_IN_A_HEADER]}
         response.headers["Miml-Left-Out"] = json.dumps(first)
         return response

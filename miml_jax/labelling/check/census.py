@@ -9,6 +9,7 @@ from jaxtyping import Int
 from miml_jax.counts import Counts, draw_windows, estimate_count
 from miml_jax.errors import InputError
 from miml_jax.io.labelled import LabelledFolder
+from miml_jax.io.tiff_values import Valid
 from miml_jax.labelling.check.simulated import PERSON
 from miml_jax.labelling.check.subject import Subject
 from miml_jax.quality import Interval
@@ -29,15 +30,16 @@ def marks_of(shapes: Iterable[MaskObject]) -> Marks:
     return np.array(found, int).reshape(-1, 3)
 
 
-def _boxes(size: tuple[int, int]) -> Iterator[tuple[int, ...]]:
-    """They fill the image, and are about as large as the window of `dots`."""
+def _boxes(size: tuple[int, int], valid: Valid | None) -> Iterator[tuple[int, ...]]:
+    """They fill what has data, and are about as large as the window of `dots`."""
     sides = corner_and_sides(np.zeros(2, int), np.array(size), dots.PARTS)[1]
     edges = (
         np.linspace(0, n, round(n / side) + 1).astype(int).tolist()
         for n, side in zip(size, sides, strict=True)
     )
     for (top, bottom), (left, right) in itertools.product(*map(itertools.pairwise, edges)):
-        yield top, left, bottom - top, right - left
+        if valid is None or valid[top:bottom, left:right].any():
+            yield top, left, bottom - top, right - left
 
 
 def _within(marks: Marks, box: Sequence[int]) -> Marks:
@@ -50,8 +52,12 @@ class Census:
 
     def __init__(self, subject: Subject, marks: dict[str, Marks]) -> None:
         self.subject, self._marks = subject, marks
-        sizes = {image.content: image.size for image in subject.images}
-        self._windows = [(own, box) for own in sorted(marks) for box in _boxes(sizes[own])]
+        images = {image.content: image for image in subject.images}
+        self._windows = [
+            (own, box)
+            for own in sorted(marks)
+            for box in _boxes(images[own].size, subject.describer.valid(images[own]))
+        ]
         self._found = np.array([len(_within(marks[own], box)) for own, box in self._windows])
 
     def draw(self, seed: int, numbers: Sequence[int]) -> list[Window]:

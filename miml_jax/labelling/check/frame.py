@@ -10,6 +10,7 @@ from miml_jax.io.images import Places
 from miml_jax.sources.describer import SAMPLE, PixelDescriber
 from miml_jax.sources.image_files import ImageFile
 from miml_jax.sources.workers import each_image
+from miml_jax.vision.gaps import nth_places
 
 PIXELS = 160_000
 _UNASKED = SAMPLE // 2  # the last of an image's surveyed pixels, which no question is about
@@ -26,8 +27,9 @@ class Frame(NamedTuple):
 
 def frame_of(describer: PixelDescriber, images: Sequence[ImageFile], pixels: int = PIXELS) -> Frame:
     """Each image gives pixels by its size. Where its survey has enough, it is not decoded again."""
-    sizes = np.array([np.prod(image.size) for image in images], float)
-    shares, by_name = sizes / sizes.sum(), {str(one.path): at for at, one in enumerate(images)}
+    sizes = np.array([describer.count_with_data(image) for image in images], float)
+    by_name = {str(one.path): at for at, one in enumerate(images) if sizes[at]}
+    shares = sizes / sizes.sum()
 
     def part(name: str) -> Frame:
         image, share = images[index := by_name[name]], shares[index]
@@ -37,7 +39,7 @@ def frame_of(describer: PixelDescriber, images: Sequence[ImageFile], pixels: int
         else:
             random = np.random.default_rng([int(image.content[:16], 16), 1])
             flat = random.choice(int(sizes[index]), count, replace=False)
-            places, responses = np.column_stack(np.divmod(flat, image.size[1])), None
+            places, responses = nth_places(describer.valid(image), image.size, flat), None
         features = describer.features(image, places, responses).astype(np.float16)
         return Frame(np.full(count, index), places, features, np.full(count, share / count))
 

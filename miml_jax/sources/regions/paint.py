@@ -5,19 +5,20 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int, Shaped, UInt8
+from jaxtyping import Bool, Float, Int, Shaped
 from PIL import Image
 from scipy import ndimage
 
 from miml_jax.bags import NO_CLASS, Bags
-from miml_jax.io.images import LabelMap, Plane, RGBImage
+from miml_jax.io.images import LabelMap, Plane, RGBImage, resize_labels
+from miml_jax.io.tiff_values import Valid
 from miml_jax.numerics.arrays import Array, capacity
 from miml_jax.sources.regions.describe import Description
 from miml_jax.vision.tiles import unit
 
 Posteriors = Callable[[Float[Array, "row feature"]], Float[Array, "row classes"]]
-# In 255ths, with "none of the classes" last, at the mask's size or a smaller one.
-Probabilities = UInt8[np.ndarray, "height width outputs"]
+# Float16, with "none of the classes" last, at the mask's size or a smaller one.
+Probabilities = Float[np.ndarray, "height width outputs"]
 
 _ROWS = 128  # the model always gets this many rows, so it compiles once
 _BLUR = 0.012  # as a share of the image's mean side
@@ -28,6 +29,20 @@ class Painting(NamedTuple):
     presence: Float[np.ndarray, "classes"]  # the probability that the image shows each
     probabilities: Probabilities | None = None
     objects: Int[np.ndarray, "height width"] | None = None  # of the counted classes, from 1
+    valid: Valid | None = None  # where the image has data, unless that is everywhere
+    oddities: Bool[np.ndarray, "3"] | None = None  # see `sources.oddities`
+
+    def only(self, valid: Valid | None) -> "Painting":
+        """With no class and no object where the image has no data."""
+        if valid is None:
+            return self
+        own, found = resize_labels(valid, self.labels.shape), self.probabilities
+        if found is not None:
+            nothing = np.eye(found.shape[-1], dtype=found.dtype)[-1]
+            found = np.where(resize_labels(valid, found.shape[:2])[..., None], found, nothing)
+        labels = np.where(own, self.labels, np.int16(NO_CLASS))
+        objects = None if self.objects is None else self.objects * own
+        return self._replace(labels=labels, probabilities=found, objects=objects, valid=own)
 
 
 def stretch(
@@ -98,7 +113,7 @@ def region_probabilities(description: Description, posteriors: Posteriors) -> Pr
     fine, gridded = _part_posteriors(description, posteriors)
     planes = (_label_plane(description, fine, gridded, label) for label in range(fine.shape[1]))
     smooth = [ndimage.gaussian_filter(plane, _BLUR * math.sqrt(plane.size)) for plane in planes]
-    return np.round(255 * np.dstack(smooth).clip(0, 1)).astype(np.uint8)
+    return np.dstack(smooth).clip(0, 1).astype(np.float16)
 
 
 def image_posteriors(model: Any, description: Description) -> Float[np.ndarray, "classes"]:

@@ -8,7 +8,7 @@ import * as toolbar from "./toolbar.js";
 
 const PAN_PX = 120;
 const ARROWS = { ArrowLeft: [1, 0], ArrowRight: [-1, 0], ArrowUp: [0, 1], ArrowDown: [0, -1] };
-const REPEATING = ["ArrowUp", "ArrowDown", "+", "=", "-", ",", "."];
+const REPEATING = ["ArrowUp", "ArrowDown", "+", "=", "-", ",", ".", "PageUp", "PageDown"];
 
 // A button that kept the focus would take the next Enter. On a tablet, the text box would raise
 // the keyboard over the picture.
@@ -38,6 +38,8 @@ function plain({ key, shiftKey }, actions) {
     "=": () => stage.zoom(1.5),
     "-": () => stage.zoom(1 / 1.5),
     Home: stage.fit,
+    PageUp: () => actions.turnSlice(["before", shiftKey]),
+    PageDown: () => actions.turnSlice(["after", shiftKey]),
     "[": editor && (() => toolbar.nextTool(-1)),
     "]": editor && (() => toolbar.nextTool(1)),
     ",": editor && (() => toolbar.growSize(-1)),

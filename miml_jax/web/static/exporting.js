@@ -5,12 +5,13 @@ import { byId, make } from "./dom.js";
 
 const buttons = [...document.querySelectorAll("#export [data-format]")];
 
-async function download({ format, file }) {
+async function download({ format }) {
   const status = byId("exporting");
   status.textContent = "Labelling every image. A large folder takes a few minutes.";
   buttons.forEach((button) => (button.disabled = true));
   try {
     const response = await request(`/api/export/${format}${byId("name-people").checked ? "?people" : ""}`);
+    const [, file] = response.headers.get("Content-Disposition").split("filename=");
     const href = URL.createObjectURL(await response.blob());
     make("a", { href, download: file }).click();
     setTimeout(() => URL.revokeObjectURL(href), 60000);

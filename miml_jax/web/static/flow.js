@@ -245,6 +245,16 @@ export function clickExample([x, y]) {
   return answer({ strokes: [{ label: question.sought, path: [[Math.floor(y), Math.floor(x)]] }] });
 }
 
+// Opens the slice before or after the one that is shown. A question waits behind "Back".
+export async function turnSlice([way, inTime]) {
+  if (!question || question.check) return undefined;
+  const { picture } = await insist(`/api/slice/${question.picture}/${way}${inTime ? "?time" : ""}`);
+  if (!picture) return toast(`No slice comes ${way} this one.`);
+  const label = picker.highlighted();
+  await go(`#image/${picture}`);
+  return picker.choose(label);
+}
+
 export const skip = () => question && !question.check && (question.correction ? goBack() : answer({ skip: true }));
 
 // Strokes go first, and then answers. Whatever is taken back is shown.

@@ -58,6 +58,7 @@ const actions = {
   skip: ifSeen(flow.skip),
   undo: ifIdle(flow.undo),
   redo: ifIdle(flow.redo),
+  turnSlice: ifIdle(flow.turnSlice),
 };
 
 // What is about single objects shows only where some class is counted.

@@ -140,7 +140,7 @@ export async function present({ question: next, class_ids: ids, waiting }) {
   byId("prompt").textContent = prompt;
   byId("hint").replaceChildren(...hint);
   byId("file").textContent = asked?.name ?? "";
-  byId("keys").textContent = asked ? KEYS[editor ? "editing" : "still"] : "";
+  byId("keys").textContent = asked ? KEYS[editor ? "editing" : "still"] + (/#\d+\.tiff?$/i.test(asked.name) && !asked.check ? " · Page Up, Page Down: slices" : "") : "";
   byId("toolbar").hidden = !editor;
   byId("warning").textContent = "";
   byId("close-up").replaceChildren(...(closeUp ? [closeUp] : []));
