@@ -4,7 +4,6 @@ Models are fitted on a few masks. Painting spares the pixels whose surroundings 
 masks are held against those from judging every pixel.
 """
 
-from miml_jax.io.origins import origins_of
 import os
 import subprocess
 import sys
@@ -21,6 +20,7 @@ from PIL import Image
 from experiments.helpers import common, timing
 from miml_jax.io.images import read_image
 from miml_jax.io.labelled import LabelledFolder, open_folder
+from miml_jax.io.origins import origins_of
 from miml_jax.labelling.run import labelling_of
 from miml_jax.labelling.sources import Sources, given_answers, recipe_for
 from miml_jax.numerics.arrays import in_blocks

@@ -56,7 +56,7 @@ def _reading(path: Path) -> Iterator[Any]:
 
 
 def window_of(box: tuple[slice, ...] | None) -> Any:
-    return None if box is None else [(part.start, part.stop) for part in box]
+    return None if box is None else tuple([(part.start, part.stop) for part in box])
 
 
 def read_window(path: Path, box: tuple[slice, slice]) -> Shaped[np.ndarray, "height width band"]:
@@ -98,11 +98,13 @@ class Ground(NamedTuple):
 
     def moved(self, top: int, left: int) -> "Ground":
         """Of the window with this corner."""
-        return self._replace(transform=self.transform * self.transform.translation(left, top))
+        own, (x, y) = self.transform, map(float, self.coordinates(top, left))
+        return self._replace(transform=type(own)(own.a, own.b, x, own.d, own.e, y))
 
     def coordinates(self, rows: ArrayLike, columns: ArrayLike) -> Any:
         """x and y on the map."""
-        return self.transform * (np.asarray(columns, float), np.asarray(rows, float))
+        own, down, across = self.transform, np.asarray(rows, float), np.asarray(columns, float)
+        return own.a * across + own.b * down + own.c, own.d * across + own.e * down + own.f
 
     def is_on_earth(self) -> bool:
         return bool(self.crs) and not self.control and _to_degrees(self.crs) is not None

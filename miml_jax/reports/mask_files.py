@@ -28,7 +28,11 @@ from miml_jax.sources.regions.paint import Probabilities, stretch
 from miml_jax.vision.overlays import overlay
 
 EXTRAS = {"overlays": ".jpg", "probabilities": ".tif", "doubt": ".png"}
-_BLANK: dict[str, Any] = {"masks": np.uint8(255), "probabilities": np.float32("nan"), "doubt": np.float32("nan")}
+_BLANK: dict[str, Any] = {
+    "masks": np.uint8(255),
+    "probabilities": np.float32("nan"),
+    "doubt": np.float32("nan"),
+}
 
 
 def doubt_of(found: Probabilities) -> Float[np.ndarray, "height width"]:

@@ -21,7 +21,7 @@ from miml_jax.vision.pixel_features import LEAST_SPREAD
 WORDS = ("outside the run's range", "lacks the run's bands", "unlike the run's images")
 _MOST_OUTSIDE = 0.25  # of an image's values, by over a tenth of the range
 _COMPARED = 24  # pixels of an image
-_STRANGE = 1.0  # times the distance within which 19 in 20 of the run's own pixels have another
+_STRANGE = 1.15  # times the distance within which 19 in 20 of the run's own pixels have another
 _NAMED = 5
 
 Oddities = Bool[np.ndarray, "3"]  # whether each of the WORDS holds

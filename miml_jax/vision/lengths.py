@@ -1,6 +1,5 @@
 """The length of an object, along its bends."""
 
-from miml_jax.questions.segmentation import differing_pairs
 import math
 
 import numpy as np
@@ -9,6 +8,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import dijkstra
 from skimage import draw, measure
 
+from miml_jax.questions.segmentation import differing_pairs
 from miml_jax.vision.objects import Pixels
 
 _ENOUGH, _MOST = 20_000, 1_000_000  # pixels in which a length is found: as a rule, and at most

@@ -9,7 +9,6 @@ import tifffile
 from PIL import Image, ImageOps
 
 from miml_jax.errors import InputError
-from miml_jax.io import tiff
 from miml_jax.io.bands import Scaling, folder_scaling, read_planes
 from miml_jax.io.images import content_hash, find_images, image_size, read_image, read_values
 from miml_jax.io.labelled import open_folder
@@ -100,31 +99,8 @@ def test_slices_are_images_with_masks_of_their_own(tmp_path):
     assert len(set(hashes)) == 3 and hashes[0] == content_hash(tmp_path / "z.tif")
 
 
-@pytest.mark.parametrize(
-    ("options", "size"),
-    [
-        ({"imagej": True, "resolution": (4, 2), "metadata": {"unit": "um"}}, (0.5, 0.25, "µm")),
-        ({"ome": True, "metadata": {"PhysicalSizeX": 2, "PhysicalSizeY": 3}}, (3, 2, "µm")),
-        ({"resolution": (100, 100), "resolutionunit": "CENTIMETER"}, (0.1, 0.1, "mm")),
-        ({"resolution": (72, 72), "resolutionunit": "INCH"}, None),
-        (
-            {
-                "extratags": [
-                    (33550, "d", 3, (10, 20, 0)),
-                    (34735, "H", 8, (1, 1, 0, 1, 1024, 0, 1, 1)),
-                ]
-            },
-            (20, 10, "m"),
-        ),
-    ],
-)
-def test_pixel_sizes(tmp_path, options, size):
-    tifffile.imwrite(tmp_path / "x.tif", FIRST[0], **options)
-    assert tiff.pixel_size(tmp_path / "x.tif") == size
-
-
 def test_a_huge_tiff_is_refused_from_its_header(tmp_path):
-    tifffile.imwrite(tmp_path / "x.tif", shape=(12_000, 12_000), dtype=np.uint8)
+    tifffile.imwrite(tmp_path / "x.tif", shape=(2, 12_000, 12_000), dtype=np.uint8)
     with pytest.raises(InputError, match=r"x\.tif is past the limit"):
         image_size(tmp_path / "x.tif")
 

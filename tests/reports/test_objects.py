@@ -1,5 +1,6 @@
 """Objects, their sizes, and exports that give back the very pixels."""
 
+import csv
 import json
 from xml.etree import ElementTree
 
@@ -13,12 +14,15 @@ from pycocotools.coco import COCO
 from skimage import draw, measure
 
 from miml_jax.io.coco import inside_outlines
-from miml_jax.io.images import read_image
+from miml_jax.io.images import read_image, resize_labels
 from miml_jax.io.labelled import open_folder
+from miml_jax.io.origins import Origin
 from miml_jax.io.shapes import polygon
+from miml_jax.io.spreadsheet import write_csv
 from miml_jax.reports.object_formats import Labelled, write_objects
-from miml_jax.sources.painting import Painting
-from miml_jax.vision.objects import Separation, length_of, objects_of
+from miml_jax.sources.painting import Painting, probability_planes
+from miml_jax.vision.lengths import length_of
+from miml_jax.vision.objects import Separation, objects_of
 from miml_jax.vision.outlines import along_edges, through_pixels
 
 CLASSES = ("background", "cell", "it's <a> crack\x07")
@@ -67,7 +71,15 @@ def test_a_length_follows_the_bends():
 def exported(tmp_path, form):
     Image.new("RGB", (64, 48)).save(tmp_path / "a.bmp")
     colours, masks = np.uint8(255 * np.eye(3)), [("a.bmp", Painting(LABELS, np.ones(3)))]
-    job = Labelled(tmp_path, ["a.bmp"], masks, read_image, CLASSES, colours, Separation())
+    job = Labelled(
+        tmp_path,
+        {"a.bmp": Origin("a.bmp", "a.bmp")},
+        masks,
+        read_image,
+        CLASSES,
+        colours,
+        Separation(),
+    )
     write_objects(job, form, tmp_path / "out", "export")
     return tmp_path / "out"
 
@@ -98,3 +110,28 @@ def test_cvat_has_polygons_and_masks(tmp_path):
     pixels = np.repeat(np.arange(len(runs)) % 2, runs).reshape(19, 19)
     assert (holed.get("left"), [one.tag for one in others]) == ("5", ["polygon"] * 3)
     np.testing.assert_array_equal(pixels, LABELS[5:24, 5:24])
+
+
+def test_a_winding_line_is_as_long_as_all_its_bends():
+    rows, columns = np.indices((600, 600))
+    turns = np.where(rows // 6 % 2, columns < 3, columns >= 597)
+    assert length_of((rows % 6 < 3) | turns) == pytest.approx(100 * 600, rel=0.01)
+
+
+@pytest.mark.parametrize("classes", [128, 255])
+def test_the_probabilities_of_many_classes_add_up_to_one(classes):
+    found = np.random.default_rng(0).dirichlet(np.full(classes + 1, 50), (4, 4)).astype(np.float16)
+    labels = resize_labels(found[..., :-1].argmax(axis=-1), (9, 9))
+    planes = np.array(list(probability_planes(labels, found)))
+    np.testing.assert_allclose(planes.sum(axis=0), 1, atol=1e-5)
+    assert (planes.argmax(axis=0) == labels).all() and planes.max() < 2 / classes
+
+
+def test_names_stay_text_in_tables_and_in_yaml(tmp_path):
+    write_csv(tmp_path / "x.csv", ["image"], [["a\r=1+1"]])
+    with (tmp_path / "x.csv").open(newline="") as file:
+        assert list(csv.reader(file)) == [["image"], ["a\r=1+1"]]
+    job = Labelled(tmp_path, {}, [], None, ["1e3", 'it\'s: "x"'], None, Separation())
+    write_objects(job, "yolo", tmp_path / "out", "predict")
+    text = (tmp_path / "out/data.yaml").read_text()
+    assert '0: "1e3"' in text and list(yaml.safe_load(text)["names"].values()) == job.classes

@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 from miml_jax.bags import NO_ANSWER, UNLABELLED
 from miml_jax.labelling.knowledge import drawn
+from miml_jax.labelling.prefetch import Prefetcher
 from miml_jax.store.drawings import unpack_labels
 from tests.sessions import (
     NAMES,
@@ -180,3 +182,17 @@ def test_a_window_is_shown_close_up_and_only_its_square_is_stored(ann, scenes):
     assert stored.min(axis=0).tolist() == [top, left]
     ann.press("ArrowLeft")
     assert ann["#work"].get_attribute("data-kind") == "window" and ann.strokes() == 1
+
+
+def test_keys_step_through_the_slices_of_a_stack(tmp_path, visit, monkeypatch):
+    monkeypatch.setattr(Prefetcher, "compile", lambda *_: None)
+    (tmp_path / "images").mkdir()
+    values = np.random.default_rng(0).integers(256, size=(2, 4, 120, 160), dtype=np.uint8)
+    tifffile.imwrite(tmp_path / "images/x.tif", values, imagej=True, metadata={"axes": "TZYX"})
+    with serving(tmp_path, classes="background,cell", features="filters") as address:
+        (ann := visit(address)).open_image("x#003.tif")
+        seen = []
+        for key in ("PageDown", "PageDown", "Shift+PageDown", "PageUp"):
+            ann.press(key)
+            seen.append(ann.file())
+        assert seen == ["x#004.tif", "x#004.tif", "x#008.tif", "x#007.tif"]
