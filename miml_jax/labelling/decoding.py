@@ -6,7 +6,7 @@ F1 ≈ 2 · (the share of outlined objects that it finds) / (1 + its count over 
 import functools
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +26,7 @@ from miml_jax.store.drawings import unpack_drawing
 from miml_jax.vision.relief import Numbers, best_overlaps, decode
 
 _TILE, _MARGIN, _ALL_PIXELS = 512, 24, 700_000  # of one crop, around its answers, and of all
+_FOLDS, _MOST_DOTTED = 6, 36  # of the dotted windows
 _CHOICES = {
     "level": (0.4, 0.45, 0.5, 0.55, 0.6, 0.65, 0.7),
     "valley": (0.07, 0.1, 0.14, 0.2, 0.28, 0.4, 0.55, 0.8, 1.2),
@@ -33,10 +34,13 @@ _CHOICES = {
     "necks": (0.0, 0.4, 1.0),
 }
 _SMALLEST = 0.5  # of the area that nine in ten outlined objects exceed
+_LEAST_SHARES = (0.06, 0.125, 0.25, 0.5, 1, 1.5)  # of that: a cross seldom falls on a small object
 _FEW = 10.0  # dots, and outlines, that the usual decoder is taken to get right
 _FOR_COUNT = 0.3  # what the count's relative error costs beside F1
 
 Box = tuple[slice, ...]
+Counted = tuple[Box, int | None]  # a window with its objects' count, or an object's own box
+ModelWithout = Callable[[Collection[str]], ridge.Model]  # that of all answers but these
 
 
 class _Crop(NamedTuple):
@@ -48,58 +52,79 @@ class _Crop(NamedTuple):
     pixel: float  # its area in the image's own
 
 
-def _windows(answers: Sequence[Answer], numbers: Numbers) -> Iterator[tuple[Box, int]]:
-    """Where all objects are known. Of a whole mask, that is the middle."""
+def _of_masks(answers: Sequence[Answer], numbers: Numbers) -> Iterator[tuple[Box, int]]:
+    """The middle of each whole mask, where all objects are known, with their count."""
     for answer in answers:
-        if answer.pixels and not answer.skipped and (answer.is_mask() or is_dotted(answer)):
-            drawing = unpack_drawing(answer.pixels)
-            if is_dotted(answer):
-                yield drawing.box(), int(np.sum(drawing.labels >= 0))
-            elif drawing.objects is not None and answer.source != "gallery":
-                first = np.maximum(np.subtract(numbers.shape, _TILE) // 2, 0)
-                box = tuple(map(slice, first, np.minimum(first + _TILE, numbers.shape)))
-                yield box, len(within(centres(numbers), box))
+        is_whole = answer.pixels and not answer.skipped and answer.is_mask()
+        if (
+            is_whole
+            and answer.source != "gallery"
+            and unpack_drawing(answer.pixels).objects is not None
+        ):  # type: ignore[arg-type]
+            first = np.maximum(np.subtract(numbers.shape, _TILE) // 2, 0)
+            box = tuple(map(slice, first, np.minimum(first + _TILE, numbers.shape)))
+            yield box, len(within(centres(numbers), box))
 
 
 def _ends(box: Box) -> Int[np.ndarray, "2 2"]:
     return np.array([(part.start, part.stop) for part in box]).T
 
 
-def _crops(
+def _crop(
+    pool: Pool, bag: int, model: ridge.Model, boxes: Sequence[Counted], given: Numbers | None
+) -> _Crop:
+    """Around the `boxes`, with those of the `given` objects that it holds whole."""
+    grid = pool.describer.filtered_size(image := pool.file(bag))
+    scale = np.divide(grid, image.size)
+    ends = np.array([np.round(_ends(box) * scale) for box, _ in boxes], int)
+    first = np.maximum(ends.min(axis=(0, 1)) - _MARGIN, 0)
+    stop = np.minimum(ends.max(axis=(0, 1)) + _MARGIN, grid)
+    crop, outlined = tuple(map(slice, first.tolist(), stop.tolist())), np.zeros(stop - first, int)
+    if given is not None:
+        sizes = np.bincount((numbers := resize_labels(given, grid)).ravel())
+        is_whole = np.bincount(numbers[crop].ravel(), minlength=len(sizes)) == sizes
+        outlined = numbers[crop] * is_whole[numbers[crop]]
+    windows = [
+        (tuple(map(slice, *(own - first))), count)
+        for own, (_, count) in zip(ends, boxes, strict=True)
+        if count is not None
+    ]
+    relief = relief_of(pool.describer, image, model, crop)
+    return _Crop(relief, outlined, windows, 1 / math.prod(scale))
+
+
+def _around_outlines(
     pool: Pool,
     answers: Mapping[int, Sequence[Answer]],
     model: ridge.Model,
     given: dict[int, Numbers],
 ) -> Iterator[_Crop]:
-    """Around the answers of each tile: first those with most objects."""
-    tiles: dict[tuple, list[tuple[Box, int | None]]] = defaultdict(list)
+    """One for each tile: first those with most objects."""
+    tiles: dict[tuple, list[Counted]] = defaultdict(list)
     for bag, numbers in given.items():
         outlines = [(box, None) for box in ndimage.find_objects(numbers) if box]
         step = _TILE * numbers.shape[0] / pool.describer.filtered_size(pool.file(bag))[0]
-        for box, count in (*outlines, *_windows(in_effect(answers[bag]), numbers)):
+        for box, count in (*outlines, *_of_masks(in_effect(answers[bag]), numbers)):
             tiles[bag, *(_ends(box).mean(axis=0) // step)].append((box, count))
     left = _ALL_PIXELS
     for (bag, *_), own in sorted(tiles.items(), key=lambda x: -sum(1 + (n or 0) for _, n in x[1])):
-        grid = pool.describer.filtered_size(image := pool.file(bag))
-        scale = np.divide(grid, image.size)
-        ends = np.array([np.round(_ends(box) * scale) for box, _ in own], int)
-        first = np.maximum(ends.min(axis=(0, 1)) - _MARGIN, 0)
-        crop = tuple(
-            map(slice, first.tolist(), np.minimum(ends.max(axis=(0, 1)) + _MARGIN, grid).tolist())
-        )
-        numbers = resize_labels(given[bag], grid)
-        is_whole = np.bincount(numbers[crop].ravel(), minlength=numbers.max() + 1) == np.bincount(
-            numbers.ravel()
-        )
-        windows = [
-            (tuple(map(slice, *(x - first))), n)
-            for x, (_, n) in zip(ends, own, strict=True)
-            if n is not None
-        ]
-        relief = relief_of(pool.describer, image, model, crop)
-        yield _Crop(relief, numbers[crop] * is_whole[numbers[crop]], windows, 1 / math.prod(scale))
-        if (left := left - relief[..., 0].size) <= 0:
+        yield (crop := _crop(pool, bag, model, own, given[bag]))
+        if (left := left - crop.outlined.size) <= 0:
             return
+
+
+def _around_dots(
+    pool: Pool, answers: Mapping[int, Sequence[Answer]], model_without: ModelWithout
+) -> Iterator[_Crop]:
+    """By cross-validation, since a model finds the dots that it has learned."""
+    every = ((bag, answer) for bag, own in answers.items() for answer in in_effect(own))
+    dotted = [(bag, a) for bag, a in every if a.pixels and not a.skipped and is_dotted(a)]
+    dotted = dotted[:: 1 + len(dotted) // _MOST_DOTTED]
+    for fold in filter(None, (dotted[start::_FOLDS] for start in range(_FOLDS))):
+        model = model_without({answer.key for _, answer in fold})
+        for bag, answer in fold:
+            drawing = unpack_drawing(answer.pixels or b"")
+            yield _crop(pool, bag, model, [(drawing.box(), int(np.sum(drawing.labels >= 0)))], None)
 
 
 def _agreement(crops: Sequence[_Crop], decoder: Decoder) -> float:
@@ -118,7 +143,10 @@ def _agreement(crops: Sequence[_Crop], decoder: Decoder) -> float:
 
 
 def chosen_decoder(
-    pool: Pool, answers: Mapping[int, Sequence[Answer]], model: ridge.Model, counted: Sequence[int]
+    pool: Pool,
+    answers: Mapping[int, Sequence[Answer]],
+    model_without: ModelWithout,
+    counted: Sequence[int],
 ) -> Decoder:
     """From the usual one, each setting in turn moves on while its neighbour agrees better."""
     given = {
@@ -128,13 +156,13 @@ def chosen_decoder(
     }
     sizes = [size for x in given.values() for size in np.bincount(x.ravel())[1:] if size]
     least = _SMALLEST * np.percentile(sizes, 10) * len(sizes) / (len(sizes) + 3) if sizes else 0.0
-    crops, best = list(_crops(pool, answers, model, given)), Decoder(least=float(least))
+    crops = [*_around_outlines(pool, answers, model_without(()), given)]
+    crops += _around_dots(pool, answers, model_without)
+    best = Decoder(least=float(least))
     agreement: Any = functools.cache(functools.partial(_agreement, crops))
     # So much better must a step be, lest a few answers move it by chance.
     margin = 0.2 / (len(sizes) + _FEW)
-    every = _CHOICES | {
-        "least": tuple(float(least) * share for share in (0.125, 0.25, 0.5, 1, 1.5))
-    }
+    every = _CHOICES | {"least": tuple(float(least) * share for share in _LEAST_SHARES)}
     for name in ("least", "valley", "level", "smoothing", "necks", "valley", "least"):
         choices = every[name]
         for way in (1, -1):

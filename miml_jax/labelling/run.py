@@ -15,7 +15,7 @@ from miml_jax import ridge
 from miml_jax.active import learn, loop
 from miml_jax.active.method import FOR_PIXELS, Method, counting
 from miml_jax.active.state import State
-from miml_jax.bags import ABSENT, NO_CLASS, PRESENT, UNLABELLED, Annotations, take, unannotated
+from miml_jax.bags import ABSENT, NO_CLASS, PRESENT, UNLABELLED, Annotations, unannotated
 from miml_jax.counting import Decoder
 from miml_jax.errors import InputError
 from miml_jax.io.classes import Classes
@@ -37,7 +37,7 @@ from miml_jax.labelling.standing import standing_rows
 from miml_jax.learners import Model
 from miml_jax.numerics.capacity import doubled
 from miml_jax.questions import RULES, About, Observations, Values
-from miml_jax.questions.observations import DOT, NOWHERE, padding
+from miml_jax.questions.observations import NOWHERE, padding
 from miml_jax.sources.objects import paint_objects
 from miml_jax.sources.painting import Painting, likeliest, paint_pixels, unpainted
 from miml_jax.sources.pool import Pool
@@ -217,6 +217,11 @@ class Labelling(NamedTuple):
             )
         return np.where(is_named(given), given, guessed)
 
+    def _without(self, keys: Collection[str]) -> ridge.Model:
+        """The model that lacks the rows of these answers."""
+        rest = self._replace(rows={key: rows for key, rows in self.rows.items() if key not in keys})
+        return self.told(rest.answer_rows(), keep_kernel=True).model()
+
     def decoder(self) -> Decoder:
         """That which the first answers choose. Their number grows in steps, as it takes seconds."""
         live = [a for own in self.answers.values() for a in in_effect(own)]
@@ -226,10 +231,8 @@ class Labelling(NamedTuple):
         if (own := (self.pool.key, self.state.method, *first)) not in self.decoders:
             nothing = unannotated(self.pool.bags, len(self.classes.names))
             blank = self._replace(history={}, answers={}, rows={}, annotations=nothing)
-            then = blank.with_answers(first)
-            rows = then.answer_rows()  # a model finds the dots that it has learned, so not those
-            model = then.told(take(rows, rows.roles != DOT)).model()
-            chosen = chosen_decoder(self.pool, then.answers, model, self.classes.counted)
+            then = blank.with_answers(first).learned()
+            chosen = chosen_decoder(self.pool, then.answers, then._without, self.classes.counted)
             self.decoders.clear()
             self.decoders[own] = chosen
         return self.decoders.get(own) or self.decoder()
