@@ -51,7 +51,7 @@ class Layout(NamedTuple):
     dtype: np.dtype
     # Whether its values are not light as they stand: a palette, CMYK, or a profile.
     needs_converting: bool
-    has_alpha: bool
+    ends_in_alpha: bool
     is_inverted: bool  # whether 0 is shown as white
     orientation: int
     passed_over: int  # images of another size or type, such as thumbnails
@@ -70,6 +70,11 @@ class Layout(NamedTuple):
             if self.is_large
             else self.slices()
         )
+
+    @property
+    def has_alpha(self) -> bool:
+        """With over 8 bits, it is shown and learned from as any other band is."""
+        return self.ends_in_alpha and self.dtype.itemsize == 1
 
     def is_unnamed(self) -> bool:
         return self.scenes[0].axes == UNNAMED and len(self.scenes) == 1
@@ -229,7 +234,7 @@ def _layout(path: Path, *version: int) -> Layout:
             bands=bands,
             dtype=first.dtype,
             needs_converting=needs_converting and not is_stored,
-            has_alpha=is_8_bit and bands in (2, 4) and bool({1, 2} & set(page.extrasamples)),
+            ends_in_alpha=bands in (2, 4) and bool({1, 2} & set(page.extrasamples)),
             is_inverted=page.photometric == 0 and first.dtype.kind == "u",
             orientation=orientation,
             passed_over=len(file.series) - len(series) - masks,

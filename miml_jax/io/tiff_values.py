@@ -90,7 +90,7 @@ def gaps_in(values: Values, no_data: float | None = None) -> Bool[np.ndarray, "h
 
 def _has_clear_area(layout: tiff.Layout) -> bool:
     """A mosaic is transparent where it was not flown."""
-    return layout.has_alpha and (layout.is_map or layout.is_large)
+    return layout.ends_in_alpha and (layout.is_map or layout.is_large)
 
 
 def may_lack_data(path: str | Path) -> bool:

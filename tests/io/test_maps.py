@@ -68,7 +68,9 @@ def test_a_pixel_lacks_data_only_if_every_band_does_or_it_is_clear(tmp_path):
     red = np.dstack([~GAP, 0 * GAP, 0 * GAP]).astype(np.uint8)
     write_map(tmp_path / "x.tif", red, **UTM, nodata=0)
     write_map(tmp_path / "y.tif", np.dstack([red + 1, red[..., 0] * 255]), **UTM, alpha="yes")
-    for name in ("x.tif", "y.tif"):
+    deep = np.dstack([red + 1, red[..., 0]]) * np.uint16(65535)
+    write_map(tmp_path / "z.tif", deep, **UTM, alpha="yes", photometric="rgb")
+    for name in ("x.tif", "y.tif", "z.tif"):
         np.testing.assert_array_equal(read_valid(tmp_path / name), ~GAP)
     assert read_valid(tmp_path / "y.tif", every_band=True) is None
 
