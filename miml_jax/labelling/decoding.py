@@ -55,12 +55,9 @@ class _Crop(NamedTuple):
 def _of_masks(answers: Sequence[Answer], numbers: Numbers) -> Iterator[tuple[Box, int]]:
     """The middle of each whole mask, where all objects are known, with their count."""
     for answer in answers:
-        is_whole = answer.pixels and not answer.skipped and answer.is_mask()
-        if (
-            is_whole
-            and answer.source != "gallery"
-            and unpack_drawing(answer.pixels).objects is not None
-        ):  # type: ignore[arg-type]
+        if not answer.pixels or answer.skipped or answer.source == "gallery":
+            continue
+        if answer.is_mask() and unpack_drawing(answer.pixels).objects is not None:
             first = np.maximum(np.subtract(numbers.shape, _TILE) // 2, 0)
             box = tuple(map(slice, first, np.minimum(first + _TILE, numbers.shape)))
             yield box, len(within(centres(numbers), box))
