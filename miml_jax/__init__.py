@@ -33,7 +33,7 @@ _HOMES = {
     "vision.painting": "paint",
     "learners.estimator": "BagClassifier",
     "io.bags_file": "load_dataset",
-    "store.checkpoint": "load_run",
+    "labelling.stored": "load_run",
     "errors": "InputError",
 }
 _MODULES = ("kernels", "quality", "ridge", "scores", "strategies")

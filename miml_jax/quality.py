@@ -200,6 +200,7 @@ def estimate(
     answers: Int[Array, "point *look"],
     level: Scalar = 0.9,
     void_counts: bool = False,
+    absent: Bool[Array, "classes"] | bool = False,
 ) -> Quality:
     """The quality of the masks that `pool` samples, with intervals at this `level`.
 
@@ -211,6 +212,7 @@ def estimate(
             each point is taken as true, and a row for each is `settled`.
         void_counts: takes what a person cannot name for none of the classes, so that shares are
             of the whole area.
+        absent: classes that are taken to be in no image, unless the masks or a point have them.
     """
     classes = pool.probabilities.shape[1]
     outputs, real = classes + 1, points.weights > 0
@@ -267,13 +269,14 @@ def estimate(
     counted = exists & (jnp.arange(outputs) < classes)
 
     def mean(scores: Array, count: Scalar | None = None) -> Array:
-        return matmul(scores, 1.0 * counted) / (count or counted.sum())
+        return matmul(scores, 1.0 * counted) / (counted.sum() if count is None else count)
 
     # Classes seldom all err one way, so in a mean each is allowed less. A class that neither the
     # model nor a point has found may be there all the same.
     least, most, lost = extremes(min(_HALF_A_POINT, 0.6 / classes**0.5))
     iou, union = _ratio(right, drawn + missed), drawn + seen_missed
-    lows, highs = mean(_ratio(least, drawn + lost), classes), mean(_ratio(most, union))
+    possible = jnp.maximum(jnp.sum(counted[:classes] | ~jnp.asarray(absent)), 1)
+    lows, highs = mean(_ratio(least, drawn + lost), possible), mean(_ratio(most, union))
     mean_iou = interval(mean(iou), lows, highs, counted.any())
     least, most, lost = extremes(_HALF_A_POINT)
     return Quality(

@@ -12,8 +12,9 @@ from miml_jax.active import loop
 from miml_jax.labelling.holds import Seat
 from miml_jax.labelling.offers import region_pixels
 from miml_jax.labelling.prefetch import Prefetcher
+from miml_jax.labelling.responses import Response
 from miml_jax.labelling.run import open_run
-from miml_jax.labelling.session import Response, Session
+from miml_jax.labelling.session import Session
 from miml_jax.labelling.sources import Sources
 from miml_jax.questions import KINDS, PIXEL_KINDS
 from miml_jax.questions.values import view

@@ -112,3 +112,11 @@ def test_a_blank_border_is_in_no_area():
     for void_counts, among in ((False, truth[truth >= 0]), (True, truth)):
         found = quality.estimate(key, POOL, points, truth[chosen], void_counts=void_counts)
         assert found.share.estimate[1] == pytest.approx(np.mean(among == 1), rel=0.12)
+
+
+def test_a_class_that_is_in_no_image_is_left_out_of_the_mean_and_its_bounds():
+    pool = POOL._replace(probabilities=np.pad(POOL.probabilities, ((0, 0), (0, 1))))
+    chosen, weights = quality.draw(key := jax.random.key(0), pool, np.arange(400))
+    given = key, pool, take(pool, chosen)._replace(weights=weights), pool.labels[chosen]
+    unsure, sure = (quality.estimate(*given, absent=np.arange(4) == k).mean_iou for k in (0, 3))
+    assert unsure.estimate == sure.estimate > 0.95 and unsure.low < 0.75 < 0.9 < sure.low

@@ -12,6 +12,7 @@ from miml_jax.io.outputs import claim_file
 from miml_jax.labelling.label_studio.tasks import choose, write_tasks
 from miml_jax.labelling.prices import Prices
 from miml_jax.labelling.run import load_labelling, open_run
+from miml_jax.labelling.stored import save_model
 from miml_jax.questions import KINDS, PIXEL_KINDS, WINDOW
 from miml_jax.questions.values import view
 
@@ -48,8 +49,7 @@ def run() -> None:
         expected = prices.seconds(labelling, "", FLAGS.kinds)
         batch = choose(labelling, FLAGS.budget, expected, FLAGS.kinds)
         files = write_tasks(labelling, batch, out, config)
-        if labelling.has_model():
-            labelling.save_model(folder)
+        save_model(labelling, store)
     if not batch:
         print(f"{out}: no tasks, as no question is left that fits in {FLAGS.budget:g} s")
         return

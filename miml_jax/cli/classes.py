@@ -7,6 +7,7 @@ from absl import flags
 
 from miml_jax.errors import InputError
 from miml_jax.labelling.run import load_labelling, open_run, require_answers
+from miml_jax.labelling.stored import save_model
 from miml_jax.store.answers import Store
 from miml_jax.store.catalogue import Catalogue
 
@@ -41,8 +42,7 @@ def run() -> None:
     if change:
         with open_run(folder) as (store, pool):
             store.set_catalogue(_changed(store.catalogue(), change))
-            if (labelling := load_labelling(pool, store)).has_model():
-                labelling.save_model(folder)
+            save_model(load_labelling(pool, store), store)
     require_answers(folder)
     with contextlib.closing(Store(folder)) as store:
         catalogue = store.catalogue()

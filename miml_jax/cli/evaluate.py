@@ -13,10 +13,11 @@ from miml_jax.io.bags_file import load_dataset
 from miml_jax.io.bands import scaling_in, with_reading
 from miml_jax.io.labelled import open_folder
 from miml_jax.io.lists import read_list
+from miml_jax.labelling.stored import load_run
 from miml_jax.reports import evaluation, pixel_scores
 from miml_jax.reports.evaluation import Scores
 from miml_jax.sources.describer import is_of_pixels
-from miml_jax.store.checkpoint import Run, load_run, mask_classes
+from miml_jax.store.checkpoint import Run, mask_classes
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("run", None, "The run's folder.", FLAGS, required=True)
@@ -38,7 +39,7 @@ def _on_bags() -> tuple[Run, Scores, dict[str, int]]:
     if FLAGS.test:
         test = test.subset(read_list(FLAGS.test, test.names))
     evaluation.check_labelled(test, "test")
-    stored = load_run(FLAGS.run)
+    stored = load_run(FLAGS.run, FLAGS.weights)
     if is_of_pixels(stored.recipe):
         evaluation.check_classes(stored, test.classes)
         scores = pixel_scores.bag_scores(stored, test, FLAGS.weights, FLAGS.cache)
@@ -51,7 +52,7 @@ def _on_bags() -> tuple[Run, Scores, dict[str, int]]:
 def _on_images() -> tuple[Run, Scores, dict[str, int]]:
     if not (FLAGS.masks or FLAGS.objects):
         raise InputError("Pass the true masks as --masks, or label images as --objects.")
-    stored, reading = load_run(FLAGS.run), reading_from(FLAGS)
+    stored, reading = load_run(FLAGS.run, FLAGS.weights), reading_from(FLAGS)
     stored = stored._replace(recipe=with_reading(stored.recipe, reading))
     reading = reading._replace(pages=scaling_in(stored.recipe.options).pages)
     test = open_folder(

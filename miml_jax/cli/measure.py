@@ -15,13 +15,14 @@ from miml_jax.counts import Counts
 from miml_jax.errors import InputError
 from miml_jax.io.bands import scaling_in, with_reading
 from miml_jax.io.origins import Origin, origins_of
-from miml_jax.io.outputs import OutputFolder
+from miml_jax.io.outputs import Output, OutputFolder
 from miml_jax.io.rulers import rulers_of, sentences
 from miml_jax.io.scales import PixelSize
 from miml_jax.labelling.check.census import stored_counts
 from miml_jax.labelling.check.checker import Findings, stored_findings
 from miml_jax.labelling.check.simulated import PERSON
 from miml_jax.labelling.check.subject import Subject, open_subject
+from miml_jax.labelling.stored import load_run
 from miml_jax.reports import object_plots
 from miml_jax.reports.check import count_text
 from miml_jax.reports.measure_report import Checked, write_measure_report
@@ -36,7 +37,6 @@ from miml_jax.sources.image_files import leaving_out
 from miml_jax.sources.oddities import reported
 from miml_jax.sources.painting import Painting
 from miml_jax.sources.workers import each_image
-from miml_jax.store.checkpoint import load_run
 from miml_jax.store.checks import Check, load_check
 
 FLAGS = flags.FlagValues()
@@ -110,13 +110,13 @@ def _warn_of_stacks(origins: Iterable[Origin], volumes: Sequence[Volume]) -> Non
 
 def run() -> None:
     folder, out, given = Path(FLAGS.run), Path(FLAGS.out), _given_size()
-    files = [*TABLES, *object_plots.FILES, "report.html"]
-    OutputFolder(out, "measure", files)  # to refuse it before time is spent
+    output = Output("measure", "tables", out, [*TABLES, *object_plots.FILES, "report.html"])
+    OutputFolder(out, output, ())  # to refuse it before time is spent
     with contextlib.ExitStack() as stack:
         if FLAGS.images:
             images, checked, counts = Path(FLAGS.images), None, None
             stored, origins = other_images(
-                load_run(folder), images, out / "report.html", reading_from(FLAGS)
+                load_run(folder, FLAGS.weights), images, out / "report.html", reading_from(FLAGS)
             )
             scale, _ = calibration_of(folder, is_of_pixels(stored.recipe))
             options = FLAGS.weights, FLAGS.cache, scale, True
@@ -142,11 +142,11 @@ def run() -> None:
         rulers = rulers_of(origins, given, FLAGS.slice_spacing)
         print(*(said := sentences(rulers, origins)), sep="\n")
         surveyor = Surveyor(stored, images, origins, rulers, separation_from(FLAGS), FLAGS.overlays)
-        written = OutputFolder(out, "measure", [*files, *surveyor.planned()])
+        written = stack.enter_context(OutputFolder(out, output, surveyor.planned()))
         measured, volumes = surveyor.measure(masks, written)
-    survey = Survey(images, stored, measured, separation_from(FLAGS), said, counts)
-    write_tables(written, survey, volumes, checked and checked.covering())
-    write_measure_report(written, survey, checked)
+        survey = Survey(images, stored, measured, separation_from(FLAGS), said, counts)
+        write_tables(written, survey, volumes, checked and checked.covering())
+        write_measure_report(written, survey, checked)
     _warn_of_stacks(origins.values(), volumes)
     objects = sum(len(image.objects) for image in measured)
     print(f"{out}: {len(measured)} images, {objects} objects, in {survey.unit}")

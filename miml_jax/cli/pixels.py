@@ -102,7 +102,7 @@ def _fit(source: LabelledFolder, values: flags.FlagValues) -> None:
         if not labelling.has_model():
             raise InputError("The masks and tags of the training images name no class.")
         _warn_of_unseen(labelling.state.belief.counts, source.classes.names)
-        labelling.save_model(out)
+        save_run(out, labelling.as_run())
     print(f"{out}: ridge learned from the pixels of {len(labelling.answers)} labelled images")
 
 

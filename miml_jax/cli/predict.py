@@ -15,6 +15,7 @@ from miml_jax.cli.outputs import calibration_of, define_outputs, extras_from, se
 from miml_jax.cli.reading import define_other_images, reading_from
 from miml_jax.io.bands import read_for
 from miml_jax.io.feature_store import FeatureStore
+from miml_jax.labelling.stored import load_run
 from miml_jax.reports import object_formats
 from miml_jax.reports.mask_files import MaskFiles
 from miml_jax.reports.prediction import (
@@ -25,7 +26,6 @@ from miml_jax.reports.prediction import (
 from miml_jax.sources.describer import is_of_pixels
 from miml_jax.sources.oddities import reported
 from miml_jax.sources.painting import Painting
-from miml_jax.store.checkpoint import load_run
 from miml_jax.store.sharing import of_this_job, share_out
 
 FLAGS = flags.FlagValues()
@@ -70,7 +70,9 @@ def run() -> None:
 
 def _predict(shared: Path) -> None:
     images, out, extras = Path(FLAGS.images), Path(FLAGS.out), extras_from(FLAGS)
-    stored, origins = other_images(load_run(FLAGS.run), images, out, reading_from(FLAGS))
+    stored, origins = other_images(
+        load_run(FLAGS.run, FLAGS.weights), images, out, reading_from(FLAGS)
+    )
     names, files, scale = list(origins), MaskFiles(stored.classes, stored.colours, extras), None
     if files.needs_probabilities():
         scale, sentence = calibration_of(Path(FLAGS.run), is_of_pixels(stored.recipe))

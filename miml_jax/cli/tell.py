@@ -7,6 +7,7 @@ from absl import flags
 from miml_jax.labelling.label_studio.results import read_answers
 from miml_jax.labelling.run import load_labelling, open_run
 from miml_jax.labelling.sources import open_pool
+from miml_jax.labelling.stored import save_model
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("run", None, "The run's folder.", FLAGS, required=True)
@@ -19,9 +20,7 @@ def run() -> None:
         added = store.add(answers)
         if any(answer.picture not in pool.bag_by_content for answer in added):
             pool = open_pool(store)
-        labelling = load_labelling(pool, store)
-        if labelling.has_model():
-            labelling.save_model(Path(FLAGS.run))
+        save_model(load_labelling(pool, store), store)
     skips = sum(answer.skipped for answer in added)
     print(
         f"{FLAGS.run}: {len(added) - skips} new answers, {skips} skips, "

@@ -1,4 +1,4 @@
-"""Keeps what was computed from images, in memory-mapped files. It is a cache, and may be deleted.
+"""Keeps what was computed from images, in files. It is a cache, and may be deleted.
 
 Each writer appends to a pair of files of its own: `NAME.features` has the records, and `NAME.index`
 a row for each. So processes and machines share a folder without a lock. A record that fails its
@@ -8,7 +8,7 @@ checksum, as after a power cut, counts as missing.
 import contextlib
 import hashlib
 import json
-import mmap
+import logging
 import struct
 import threading
 import uuid
@@ -23,6 +23,7 @@ from miml_jax.io.files import naming_the_path
 
 _ROW = struct.Struct("<16sQQI")  # a key's digest, and its record's offset, length and CRC-32
 _ALIGNMENT = 16
+_SPARE = 2**29  # bytes
 
 
 def _digest(key: bytes) -> bytes:
@@ -53,14 +54,17 @@ def _unpacked(record: memoryview) -> list[np.ndarray]:
 
 
 class FeatureStore:
-    """Any thread may call it. Without a `folder` it keeps nothing."""
+    """Any thread may call it. Without a `folder` it keeps nothing.
 
-    def __init__(self, folder: str | Path | None) -> None:
-        self.folder = None if folder is None else Path(folder)
+    What cannot be written stays in memory, up to so many `spare` bytes.
+    """
+
+    def __init__(self, folder: str | Path | None, spare: int = _SPARE) -> None:
+        self.folder, self._spare = None if folder is None else Path(folder), spare
         self._lock, self._own = threading.RLock(), uuid.uuid4().hex
         self._rows: dict[bytes, tuple[str, int, int, int]] = {}
         self._read: dict[str, int] = {}  # bytes of each index
-        self._maps: dict[str, mmap.mmap] = {}
+        self._unwritten: dict[bytes, bytes] = {}
         self.refresh()
 
     def refresh(self) -> None:
@@ -76,27 +80,21 @@ class FeatureStore:
                 self._rows.update({k: (name, *rest) for k, *rest in _ROW.iter_unpack(rows)})  # type: ignore[misc]
 
     def has(self, key: bytes) -> bool:
-        return _digest(key) in self._rows
+        return _digest(key) in self._rows or key in self._unwritten
 
-    def _mapped(self, name: str, end: int) -> memoryview:
-        assert self.folder is not None
-        path = self.folder / f"{name}.features"
-        # Reading a map past the end of its file would kill the process.
-        if path.stat().st_size < end:
-            raise ValueError("The file is cut short.")
-        with self._lock:
-            if name not in self._maps or len(self._maps[name]) < end:
-                with path.open("rb") as file:
-                    self._maps[name] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-            return memoryview(self._maps[name])
+    def _record(self, key: bytes) -> bytes:
+        """No file stays open, as a folder may have thousands."""
+        name, offset, length, checksum = self._rows[_digest(key)]
+        with Path(self.folder or "", f"{name}.features").open("rb") as file:
+            file.seek(offset)
+            if zlib.crc32(record := file.read(length)) != checksum:
+                raise ValueError("The record is damaged.")
+        return record
 
     def load(self, key: bytes, kind: Any) -> Any:
         """The NamedTuple of read-only arrays under `key`, or None if it is missing or damaged."""
         with contextlib.suppress(KeyError, OSError, ValueError):
-            name, offset, length, checksum = self._rows[_digest(key)]
-            record = self._mapped(name, offset + length)[offset : offset + length]
-            if zlib.crc32(record) == checksum:
-                return kind(*_unpacked(record))
+            return kind(*_unpacked(memoryview(self._unwritten.get(key) or self._record(key))))
         return None
 
     def save(self, key: bytes, value: Sequence[Any]) -> None:
@@ -104,17 +102,20 @@ class FeatureStore:
             return
         record = _packed(value)
         with self._lock, naming_the_path(self.folder):
-            self.folder.mkdir(parents=True, exist_ok=True)
             try:
+                self.folder.mkdir(parents=True, exist_ok=True)
                 with (self.folder / f"{self._own}.features").open("ab") as file:
                     place = file.tell(), len(record), zlib.crc32(record)
                     file.write(record)
                 self._note(key, *place)
-            except OSError:
+            except OSError as error:
                 self._own = uuid.uuid4().hex  # half a row would shift all that follow
-                raise
-            if not place[0]:  # the folder may have been deleted since
-                self._maps.pop(self._own, None)
+                if len(record) > self._spare:
+                    raise
+                if not self._unwritten:
+                    message = "Nothing new is kept in the cache %s: %s."
+                    logging.getLogger(__name__).warning(message, self.folder, error.strerror)
+                self._unwritten[key], self._spare = record, self._spare - len(record)
 
     def save_as(self, key: bytes, same: bytes) -> None:
         """Gives a further key to a record that this store has saved."""

@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Bool
 from pycocotools import mask as coco_mask
 
-from miml_jax.bags import PRESENT, UNKNOWN
+from miml_jax.bags import UNKNOWN
 from miml_jax.errors import InputError
 from miml_jax.io.bands import scaling_in
-from miml_jax.io.feature_store import FeatureStore
 from miml_jax.io.files import read_json, replacing
 from miml_jax.io.origins import Origin, origins_of
-from miml_jax.io.outputs import OutputFolder, claim_file
+from miml_jax.io.outputs import Output, OutputFolder, claim_file
 from miml_jax.io.spreadsheet import write_csv
 from miml_jax.labelling.knowledge import in_effect, shown_classes
 from miml_jax.labelling.run import Labelling
@@ -24,7 +24,7 @@ from miml_jax.quality import USUAL_SCALE
 from miml_jax.reports import object_formats
 from miml_jax.reports.mask_files import MaskFiles, MaskWriter
 from miml_jax.reports.object_formats import run_lengths
-from miml_jax.sources.image_files import ImageFile, image_file, leaving_out
+from miml_jax.sources.image_files import leaving_out
 from miml_jax.sources.painting import Painting
 from miml_jax.sources.workers import each_image
 from miml_jax.vision.objects import Separation
@@ -90,26 +90,32 @@ def _unrecorded(out: Path) -> list[str]:
     return []
 
 
+def _source(painted: Painting, named: Bool[np.ndarray, "height width"]) -> dict[str, Any]:
+    if not named.any():
+        return {"source": "model"}
+    if named.all(where=True if painted.valid is None else painted.valid):
+        return {"source": "person"}
+    return {"source": "both", "person_pixels": run_lengths(named)}
+
+
 def _write_masks(job: _Job, out: Path) -> None:
     labelling, pool = job.labelling, job.labelling.pool
     files, images = MaskFiles(*labelling.classes[:2], job.options.extras), dict[str, Any]()
     scale = job.options.scale if files.needs_probabilities() else None
-    with MaskWriter(files, pool.folder, job.origins(every=True)) as writer:
-        planned = [*writer.planned(), "classes.csv", _SOURCES]
-        folder = OutputFolder(out, "export", planned, _unrecorded(out))
-        for name, bag, painted, named in job.paintings(scale):
-            is_whole = named.all(where=True if painted.valid is None else painted.valid)
-            source = "model" if not named.any() else "person" if is_whole else "both"
-            extra = {"person_pixels": run_lengths(named)} if source == "both" else {}
-            shown = pool.read(bag, max(named.shape)) if "overlays" in files.extras else None
-            writer.write(folder, name, painted, shown)
-            images[name] = writer.mask_of(name) | {"source": source, **extra, **job.people(bag)}
-    legend = zip(labelling.classes.names, *labelling.classes.colours.T.tolist(), strict=True)
-    with folder.file("classes.csv") as path:
-        write_csv(path, ("class", "r", "g", "b"), legend)
-    sources = {"format": _FORMAT, "version": VERSION, "images": images}
-    sources |= {"left_out": job.left_out} if job.left_out else {}
-    folder.write(_SOURCES, json.dumps(sources).encode())
+    writer = MaskWriter(files, pool.folder, job.origins(every=True))
+    own = Output("export", "masks", pool.folder, [_SOURCES, "classes.csv"])
+    with OutputFolder(out, own, writer.planned(), _unrecorded(out)) as folder:
+        with writer:
+            for name, bag, painted, named in job.paintings(scale):
+                shown = pool.read(bag, max(named.shape)) if "overlays" in files.extras else None
+                writer.write(folder, name, painted, shown)
+                images[name] = writer.mask_of(name) | _source(painted, named) | job.people(bag)
+        legend = zip(labelling.classes.names, *labelling.classes.colours.T.tolist(), strict=True)
+        with folder.file("classes.csv") as path:
+            write_csv(path, ("class", "r", "g", "b"), legend)
+        sources = {"format": _FORMAT, "version": VERSION, "images": images}
+        sources |= {"left_out": job.left_out} if job.left_out else {}
+        folder.write(_SOURCES, json.dumps(sources).encode())
 
 
 def _write_objects(job: _Job, out: Path, form: str) -> None:
@@ -144,10 +150,10 @@ def _write_tags(job: _Job, out: Path) -> None:
     """The classes of each mask, and any others that a person has named."""
     labelling, rows = job.labelling, list[Any]()
     tags = labelling.annotations.tags
-    for image, bag, (labels, guessed, *_), _ in job.paintings():
-        own = []
-        for label in sorted({*shown_classes(labels), *labelling.named(bag)}):
-            by_person, name = tags[bag, label] == PRESENT, labelling.classes.names[label]
+    for image, bag, (labels, guessed, *_), named in job.paintings():
+        own, given = [], {*labelling.named(bag), *shown_classes(labels[named])}
+        for label in sorted({*shown_classes(labels), *given}):
+            by_person, name = label in given, labelling.classes.names[label]
             said = ("person", 1.0) if by_person else ("model", round(float(guessed[label]), 4))
             own.append((name, *said, *map("; ".join, job.people(bag, label).values())))
         nothing = "", "model" if (tags[bag] == UNKNOWN).any() else "person", ""
@@ -160,12 +166,6 @@ def _write_tags(job: _Job, out: Path) -> None:
 class Exported(NamedTuple):
     images: int
     left_out: list[str]  # images that have been moved, renamed or edited
-
-
-def _is_unchanged(image: ImageFile, store: FeatureStore) -> bool:
-    with contextlib.suppress(InputError):
-        return image_file(image.path, store).content == image.content
-    return False
 
 
 def export(
@@ -184,7 +184,7 @@ def export(
         claim_file(out, "export")
     elif out.resolve().is_relative_to(pool.folder):
         raise InputError(f"The files in {out} would be taken for images. Choose another --out.")
-    there = [_is_unchanged(pool.file(bag), pool.describer.store) for bag in range(len(pool.images))]
+    there = [pool.is_there(bag) for bag in range(len(pool.images))]
     bags = sorted(np.flatnonzero(there).tolist(), key=lambda bag: pool.images[bag].names)
     if not bags:
         raise InputError(f"None of the images is in {pool.folder} any more.")

@@ -8,7 +8,8 @@ from scipy import ndimage
 
 from miml_jax.bags import NO_ANSWER, UNLABELLED
 from miml_jax.io.images import LabelMap, Places, resize_labels
-from miml_jax.labelling.knowledge import drawn, in_effect, is_named, shown_classes, with_tags
+from miml_jax.labelling.knowledge import in_effect, is_named, shown_classes, with_tags
+from miml_jax.labelling.layers import drawn
 from miml_jax.questions import DOTS, OUTLINE, RULES
 from miml_jax.questions.values import Objects
 from miml_jax.store.answers import Answer

@@ -11,7 +11,8 @@ from scipy import ndimage
 from miml_jax.bags import NO_ANSWER, NO_CLASS, UNLABELLED
 from miml_jax.io.images import LabelMap, Places, rescale_places, resize_labels
 from miml_jax.labelling.given_objects import is_dotted, shape_samples
-from miml_jax.labelling.knowledge import is_named, labels_at
+from miml_jax.labelling.knowledge import is_named
+from miml_jax.labelling.layers import labels_at
 from miml_jax.labelling.pieces import contrast, pieces_of
 from miml_jax.questions import OUTLINE, RULES, About, Form, Observations
 from miml_jax.questions.observations import (

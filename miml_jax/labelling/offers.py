@@ -17,15 +17,14 @@ from miml_jax.io.images import LabelMap, Places, RGBImage, rescale_labels, resca
 from miml_jax.labelling.given_objects import is_dotted, with_objects
 from miml_jax.labelling.knowledge import (
     ERASED,
-    drawn,
     is_named,
-    labels_at,
     shown_classes,
     with_pixels,
     with_strokes,
     with_tags,
     without_example,
 )
+from miml_jax.labelling.layers import drawn, labels_at
 from miml_jax.labelling.run import Labelling
 from miml_jax.pixels import presence
 from miml_jax.questions import OUTLINE, RULES, STROKES, About, Form, Question

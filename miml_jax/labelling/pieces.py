@@ -10,7 +10,7 @@ from scipy import ndimage
 
 from miml_jax.bags import UNLABELLED
 from miml_jax.io.images import Places
-from miml_jax.labelling.knowledge import labels_at
+from miml_jax.labelling.layers import labels_at
 from miml_jax.questions import RULES, STROKES
 from miml_jax.store.drawings import Drawing
 

@@ -29,7 +29,7 @@ from miml_jax.questions import (
     Values,
 )
 from miml_jax.sources.pool import Pool
-from miml_jax.store.answers import Answer
+from miml_jax.store.answer import TOUCH_UP, Answer
 from miml_jax.store.costs import seconds_by_model
 
 _REMEMBERED = 256  # timings of a kind; older ones have faded
@@ -43,7 +43,7 @@ _ANEW, _LATELY = 1.3, 24
 
 def is_timed(answer: Answer) -> bool:
     """The time of a skip or a correction does not say how long a question takes."""
-    is_question = answer.source not in ("gallery", "strokes") and not answer.skipped
+    is_question = answer.source not in ("gallery", "strokes", TOUCH_UP) and not answer.skipped
     return is_question and answer.seconds is not None and answer.seconds > 0
 
 

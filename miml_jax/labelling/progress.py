@@ -8,21 +8,32 @@ from jaxtyping import Bool, Float
 
 from miml_jax.active import loop, voi
 from miml_jax.active.beliefs import bag_summaries
-from miml_jax.bags import PRESENT, UNKNOWN
+from miml_jax.bags import ABSENT, PRESENT, UNKNOWN
 from miml_jax.cost.online import LONGEST
 from miml_jax.labelling.knowledge import in_effect
 from miml_jax.labelling.run import Labelling
 from miml_jax.numerics.arrays import Array
 from miml_jax.pixels import presence
+from miml_jax.questions.example import SEARCHES
 from miml_jax.questions.values import Values, view
 from miml_jax.store.answers import Answer
 
 _RECENT_GUESSES = 20
+_ANSWERS_A_CLASS = 25
 
 
 def seconds_spent(history: Sequence[Answer]) -> float:
     """By everyone, in their answers: the undone and the skipped ones too."""
     return sum(answer.seconds for answer in history if answer.seconds and answer.seconds <= LONGEST)
+
+
+def absent_classes(labelling: Labelling) -> Bool[np.ndarray, "classes"]:
+    """Those without an example, where that was skipped or sought in vain, or after many answers."""
+    tags, state = labelling.annotations.tags, labelling.state
+    is_denied = np.sum(tags == ABSENT, axis=0) >= min(SEARCHES, len(tags))
+    is_skipped = np.asarray(state.asked_without_result["example"]).any(axis=0)
+    is_late = len(labelling.rows) >= _ANSWERS_A_CLASS * tags.shape[1]
+    return (np.asarray(state.belief.counts)[:-1] == 0) & (is_denied | is_skipped | is_late)
 
 
 def progress(
@@ -39,7 +50,8 @@ def progress(
     state, allowed = labelling.state.without_rows(), loop.candidates(labelling.state, kinds)
     savings = voi.savings(state, gains, view(seconds, state.kinds))._asdict()
     minute = float(voi.minute_of(state, gains, seconds, allowed))
-    unseen = np.flatnonzero(np.asarray(labelling.state.belief.counts)[:-1] == 0)
+    names, unseen = np.array(labelling.classes.names), np.asarray(state.belief.counts)[:-1] == 0
+    is_absent = absent_classes(labelling)
     return {
         "seconds": seconds_spent(history),
         "answers": len(given),
@@ -49,7 +61,8 @@ def progress(
             np.any(np.asarray(savings[k])[np.asarray(rows)] > 0) for k, rows in allowed.items()
         ),
         "next_minute": minute if labelling.has_model() else None,
-        "unseen": [labelling.classes.names[label] for label in unseen],
+        "unseen": names[unseen & ~is_absent].tolist(),
+        "absent": names[is_absent].tolist(),
     }
 
 

@@ -84,6 +84,16 @@ class QuestionQueue:
                 left = without(left, question, current.state.method)
         return jax.tree.map(np.array, left)
 
+    def renew(self, current: Labelling, seat: Seat) -> None:
+        """A lapsed hold is gone if its questions have been settled, or overlap a live one."""
+        if (held := self.holds.of(seat)) is None:
+            return
+        if not held.is_live():
+            free = self._free(current, seat, current.state.kinds)
+            if not all(_fits(free, one) and _is_open(free, one) for one in held.questions):
+                return self.holds.free(seat)
+        self.holds.put(seat, held)
+
     def why_none(self, current: Labelling, seat: Seat, kinds: Collection[str]) -> str:
         """Why `deal` had no question: "unreadable", "held", "kind" or "done"."""
         free, asked = self._free(current, seat, kinds), loop.candidates(current.state, kinds)
@@ -122,10 +132,11 @@ class QuestionQueue:
         lately = time.monotonic() - _RETRY_SECONDS
         leave_out([bag for bag, tried in self._unreadable.items() if tried > lately])
         if held and _fits(candidates, first := held.questions[0]):
-            is_open = _is_open(candidates, first) or set(held.pinned_under) == set(kinds)
+            is_pinned = held.is_live() and set(held.pinned_under) == set(kinds)
+            left = [one for one in held.questions if is_pinned or _is_open(candidates, one)]
             wants_more = several and RULES[first.kind].is_point and not held.pinned_under
-            is_open = is_open and not (wants_more and len(held.questions) == 1)
-            if is_open and (offered := self.give(current, seat, held)):
+            is_open = first in left and not (wants_more and len(left) == 1)
+            if is_open and (offered := self.give(current, seat, held._replace(questions=(*left,)))):
                 return offered
         self.holds.free(seat)
         is_wished = wish and _fits(candidates, wish) and _is_open(candidates, wish)
@@ -157,10 +168,11 @@ class QuestionQueue:
     def give(self, current: Labelling, seat: Seat, hold: Hold) -> Offer | None:
         """Lets the seat hold these questions. None if the image cannot be read."""
         question, *more = hold.questions
-        if not (path := current.pool.file(question.bag).path).is_file():
-            self.leave_out(question.bag, InputError(f"{path} is not there."))
+        if not current.pool.is_there(question.bag):
+            path = current.pool.file(question.bag).path
+            self.leave_out(question.bag, InputError(f"{path} is not there, or has been edited."))
             return None
-        more = [point for point in more if current.pool.file(point.bag).path.is_file()]
+        more = [point for point in more if current.pool.is_there(point.bag)]
         shown = revision(current.answers.get(question.bag, ()))
         offered = self.offer_to(seat)
         if offered is None or offered.key != hold.key or shown != hold.revision:

@@ -10,7 +10,7 @@ from miml_jax.bags import UNLABELLED
 from miml_jax.io.images import RGBImage, rescale_places, resize, resize_labels
 from miml_jax.io.labelled import LabelledFolder
 from miml_jax.labelling.given_objects import is_dotted
-from miml_jax.labelling.knowledge import drawn
+from miml_jax.labelling.layers import drawn
 from miml_jax.labelling.offers import point_image
 from miml_jax.questions import About, Form
 from miml_jax.reports.prediction import predicted_masks

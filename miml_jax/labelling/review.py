@@ -1,19 +1,25 @@
 """How much the model doubts each answer, when it has not learned that answer."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 
 from miml_jax.active.reliability import USUAL_RATE, chance_right
 from miml_jax.bags import NO_ANSWER, NO_CLASS, UNKNOWN
-from miml_jax.labelling.knowledge import in_effect
+from miml_jax.labelling.knowledge import teaching
 from miml_jax.labelling.run import Labelling
 from miml_jax.numerics.arrays import in_blocks
 from miml_jax.pixels import presence
+from miml_jax.questions import Observations
 from miml_jax.ridge import Model
 from miml_jax.store.answers import Answer
 
-_FOLDS = 16
+_FOLDS, _FEWEST_FOLDS = 16, 3
+_REFITTED = 4800  # answers in all folds together, past which there are fewer folds
+
+Posteriors = Float[np.ndarray, "pixel classes"]
 
 
 def _model_without(current: Labelling, left_out: Sequence[Answer]) -> Model:
@@ -26,49 +32,53 @@ def _model_without(current: Labelling, left_out: Sequence[Answer]) -> Model:
     return rest.told(rest.answer_rows(), keep_kernel=True).model()
 
 
-def _doubt(current: Labelling, model: Model, answer: Answer) -> float | None:
+def _doubt(
+    answer: Answer, rows: Observations | None, classes: Posteriors, seen: Any
+) -> float | None:
     """One less the chance of the answer's least likely claim about a class that the model knows."""
-    seen, bag = np.asarray(model.seen), current.pool.bag_by_content[answer.picture]
-    if (rows := current.rows.get(answer.key)) is not None:
-        labels = [label for label in np.unique(rows.labels) if label != NO_ANSWER]
-        if not labels:
-            return None
-        classes = in_blocks(model.posteriors, np.asarray(rows.features))
+    if rows is not None:
         outputs = np.column_stack([classes, 1 - classes.sum(axis=1)])
-        columns = [-1 if label == NO_CLASS else label for label in labels]
-        chances = [
-            outputs[rows.labels == label, column].mean()
-            for label, column in zip(labels, columns, strict=True)
-            if seen[column]
-        ]
+        labels = set(rows.labels.tolist()) - {NO_ANSWER}
+        columns = {label: -1 if label == NO_CLASS else label for label in labels}
+        chances = [outputs[rows.labels == x, at].mean() for x, at in columns.items() if seen[at]]
     else:
-        shown = presence(np.asarray(model.posteriors(current.pool.bags.features[bag])))
+        shown = presence(classes)
         chances = [shown[label] for label in answer.present if seen[label]]
         chances += [1 - shown[label] for label in answer.absent if seen[label]]
-    return float(np.clip(1 - min(chances), 0, 1)) if chances else None
+    return min(max(1 - float(min(chances)), 0.0), 1.0) if chances else None
+
+
+def _doubts(current: Labelling, left_out: Sequence[Answer]) -> Iterator[tuple[str, float | None]]:
+    """By the model of all other answers. One without rows speaks of its whole image."""
+    model, pool = _model_without(current, left_out), current.pool
+    every = [current.rows.get(answer.key) for answer in left_out]
+    features = [
+        pool.bags.features[pool.bag_by_content[answer.picture]] if rows is None else rows.features
+        for answer, rows in zip(left_out, every, strict=True)
+    ]
+    classes, seen = in_blocks(model.posteriors, np.concatenate(features)), np.asarray(model.seen)
+    parts = np.split(classes, np.cumsum([*map(len, features)]))
+    for answer, rows, own in zip(left_out, every, parts, strict=False):
+        yield answer.key, _doubt(answer, rows, own, seen)
 
 
 def answer_doubts(current: Labelling) -> dict[str, float]:
     """The chance that each is wrong, by its key, given how often its person errs.
 
-    Past 16 answers, it is by 16-fold cross-validation. An answer has none if it does not count, or
-    if no other answer knows its class.
+    It is by 16-fold cross-validation, with fewer folds past 300 answers. An answer has none if it
+    does not teach, or if no other answer knows its class.
     """
-    standing = {a.key for own in current.answers.values() for a in in_effect(own) if not a.skipped}
+    standing = {a.key for own in current.answers.values() for a in teaching(own) if not a.skipped}
     answers = [answer for key, answer in current.history.items() if key in standing]
-    doubts: dict[str, float | None] = {}
-    for fold in range(min(_FOLDS, len(answers))):
-        model = _model_without(current, left_out := answers[fold::_FOLDS])
-        doubts |= {answer.key: _doubt(current, model, answer) for answer in left_out}
+    folds = min(max(_REFITTED // max(len(answers), 1), _FEWEST_FOLDS), _FOLDS, len(answers))
+    doubts = {k: x for fold in range(folds) for k, x in _doubts(current, answers[fold::folds])}
     rates, others = error_rates(current), max(int(np.sum(current.state.belief.counts > 0)) - 1, 1)
-
-    def chance_wrong(doubt: float, rate: float) -> float:
-        """Where someone errs often, the model has learned some of it, so agreeing is no proof."""
-        right = chance_right(np.array(max(1 - doubt, 1e-3)), max(rate, USUAL_RATE), others)
-        return 1 - float(right) * (1 - rate)
-
-    people = {answer.key: answer.person for answer in answers}
-    return {k: chance_wrong(x, rates[people[k]]) for k, x in doubts.items() if x is not None}
+    judged = [answer for answer in answers if doubts[answer.key] is not None]
+    own = np.array([(doubts[a.key], rates[a.person]) for a in judged], float).reshape(-1, 2)
+    # Where someone errs often, the model has learned some of it, so agreeing is no proof.
+    right = chance_right((1 - own[:, 0]).clip(1e-3), own[:, 1].clip(USUAL_RATE), others)
+    wrong = 1 - np.asarray(right) * (1 - own[:, 1])
+    return dict(zip((answer.key for answer in judged), wrong.tolist(), strict=True))
 
 
 def error_rates(current: Labelling) -> dict[str, float]:

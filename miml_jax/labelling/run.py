@@ -23,17 +23,11 @@ from miml_jax.io.images import LabelMap, resize_labels
 from miml_jax.io.names import fold
 from miml_jax.labelling.decoding import chosen_decoder
 from miml_jax.labelling.given_objects import under_answers
-from miml_jax.labelling.knowledge import (
-    drawn,
-    drawn_at,
-    exactly_at,
-    given_tags,
-    in_effect,
-    is_named,
-)
+from miml_jax.labelling.knowledge import in_effect, is_named, teaching
+from miml_jax.labelling.layers import drawn, drawn_at
 from miml_jax.labelling.marking import all_rows, drawn_rows, rows_per_mask, sample_of
 from miml_jax.labelling.sources import Sources, open_pool
-from miml_jax.labelling.standing import standing_rows
+from miml_jax.labelling.standing import standing_of
 from miml_jax.learners import Model
 from miml_jax.numerics.capacity import doubled
 from miml_jax.questions import RULES, About, Observations, Values
@@ -42,8 +36,9 @@ from miml_jax.sources.objects import paint_objects
 from miml_jax.sources.painting import Painting, likeliest, paint_pixels, unpainted
 from miml_jax.sources.pool import Pool
 from miml_jax.sources.workers import each_image
+from miml_jax.store.answer import TOUCH_UP
 from miml_jax.store.answers import Answer, Store
-from miml_jax.store.checkpoint import ANSWERS, Run, save_run
+from miml_jax.store.checkpoint import ANSWERS, Run
 from miml_jax.store.folders import sole_writer
 from miml_jax.vision.relief import Numbers, renumbered
 
@@ -86,20 +81,19 @@ class Labelling(NamedTuple):
     def _with_rows(self, bags: Collection[int]) -> "Labelling":
         pool, samples, rows = self.pool, dict(self.samples), dict(self.rows)
         tags, labels = map(np.array, self.annotations)
-        live, per_mask = {bag: in_effect(self.answers[bag]) for bag in bags}, self.per_mask()
+        live, per_mask = {bag: teaching(self.answers[bag]) for bag in bags}, self.per_mask()
         fresh = [answer for own in live.values() for answer in own if answer.key not in samples]
         samples.update(_samples(pool, fresh, per_mask))
         for bag, own in live.items():
-            size = pool.images[bag].size
             for answer in self.answers[bag]:
                 rows.pop(answer.key, None)
-            tags[bag] = given_tags(own, tags.shape[1])
-            labels[bag] = np.where(
-                pool.bags.mask[bag], exactly_at(own, pool.points(bag), size), UNLABELLED
+            image = pool.points(bag), pool.images[bag].size
+            found = standing_of(own, samples, *image, tags.shape[1], per_mask)
+            tags[bag], labels[bag] = (
+                found.tags,
+                np.where(pool.bags.mask[bag], found.labels, UNLABELLED),
             )
-            for key, standing in standing_rows(own, samples, size, per_mask):
-                rows[key] = standing
-                tags[bag, standing.labels[standing.labels >= 0]] = PRESENT
+            rows |= found.rows
         return self._replace(samples=samples, rows=rows, annotations=Annotations(tags, labels))
 
     def with_classes(self, classes: Classes, ids: Sequence[int]) -> "Labelling":
@@ -122,11 +116,11 @@ class Labelling(NamedTuple):
 
     def answer_rows(self) -> Observations:
         """Those that teach, in the order of their answers."""
-        numbers, in_order = self.people(), []
-        for key, answer in self.history.items():
-            if (rows := self.rows.get(key)) is not None:
-                in_order.append(rows._replace(people=rows.people + numbers[answer.person]))
-        return all_rows(in_order, self.pool.bags.row_width)
+        numbers, taught = self.people(), [a for key, a in self.history.items() if key in self.rows]
+        parts = [self.rows[answer.key] for answer in taught]
+        people = np.array([numbers[answer.person] for answer in taught], np.int32)
+        rows = all_rows(parts, self.pool.bags.row_width)
+        return rows._replace(people=people.repeat([len(own.bags) for own in parts]))
 
     def people(self) -> dict[str, int]:
         """Each one's number in the table, by every spelling of their name. Files have no name."""
@@ -148,7 +142,7 @@ class Labelling(NamedTuple):
             elif about is About.REGION and sample is not None:
                 found[answer.kind][bag, sample.groups] = True
             elif about is About.BAG:  # a mask from a file may be a few strokes
-                drew = answer.is_mask() and answer.source != "file"
+                drew = answer.source != "file" if answer.is_mask() else answer.source == TOUCH_UP
                 found[answer.kind][bag] |= drew or not (
                     answer.present or answer.absent or answer.pixels
                 )
@@ -224,7 +218,7 @@ class Labelling(NamedTuple):
 
     def decoder(self) -> Decoder:
         """That which the first answers choose. Their number grows in steps, as it takes seconds."""
-        live = [a for own in self.answers.values() for a in in_effect(own)]
+        live = [a for own in self.answers.values() for a in teaching(own)]
         count = int(_DECODER_STEP ** np.floor(np.log(len(live) or 1) / np.log(_DECODER_STEP)) + 0.5)
         keys = {answer.key for answer in live}
         first = [answer for key, answer in self.history.items() if key in keys][:count]
@@ -269,9 +263,6 @@ class Labelling(NamedTuple):
         options = {**recipe.options, "mask_values": self.classes.indices}  # for `miml evaluate`
         recipe = dataclasses.replace(recipe, options=options)
         return Run("ridge", model or self.model(), *self.classes[:2], recipe, width)
-
-    def save_model(self, run: Path) -> None:
-        save_run(run, self.as_run())
 
     def named(self, bag: int) -> list[int]:
         """The classes that people have said the image shows."""

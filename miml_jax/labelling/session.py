@@ -1,35 +1,35 @@
 """Takes the answers of the people at the page, and refits after each answer."""
 
 import contextlib
+import itertools
 import threading
 import time
 import uuid
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from miml_jax.active import loop, voi
 from miml_jax.errors import InputError
 from miml_jax.io.names import fold
-from miml_jax.labelling.given_objects import keeping_objects
+from miml_jax.labelling.history import History
 from miml_jax.labelling.holds import Holds, Seat
 from miml_jax.labelling.knowledge import last_correction
-from miml_jax.labelling.offers import Offer, Reply, answer_to, offer, question_of, was_right
+from miml_jax.labelling.offers import Offer, offer, question_of
 from miml_jax.labelling.prefetch import Prefetcher, scored
 from miml_jax.labelling.prices import Prices
 from miml_jax.labelling.queue import QuestionQueue, fresh
+from miml_jax.labelling.responses import Response, answers_of
 from miml_jax.labelling.run import Labelling, labelling_of, load_labelling
 from miml_jax.labelling.sources import remember_names
+from miml_jax.labelling.stored import save_model
 from miml_jax.labelling.worker import Worker
 from miml_jax.questions import KINDS, MASK, PIXEL_KINDS, RULES, About, Form, Question, Values
-from miml_jax.questions.values import Objects
 from miml_jax.sources.image_files import UnreadableImage
 from miml_jax.sources.pool import Pool
 from miml_jax.store.answers import Answer, Store, StoreError
 from miml_jax.store.catalogue import Catalogue
-from miml_jax.store.drawings import Drawing, unpack_drawing
+from miml_jax.store.drawings import unpack_drawing
 
-_OWN_SOURCES = ("page", "gallery", "strokes")
-_BESIDE = "/beside-"  # in the keys of the points that were answered along with another
 _TRUSTED = 10  # guesses at points in a row that were right, before several are offered at once
 _SAVE_SECONDS = 20.0
 _NOT_SAVED = "The model was not saved, but the answers are safe"
@@ -48,23 +48,10 @@ class Moment(NamedTuple):
     changes: int  # counts up whenever the model or the classes do
 
 
-class Response(NamedTuple):
-    """A person's reply, in the bags and classes of some `Moment`."""
-
-    question: Question
-    reply: Reply
-    seconds: float | None = None
-    is_correction: bool = False  # of an image that they opened, and not to a question
-    # The image's revision and the classes' ids as they saw them; by default, as they were dealt.
-    revision: str | None = None
-    class_ids: Collection[int] | None = None
-    beside: Sequence[Question] = ()  # more points that have the same reply
-
-
 class Session:
     """Any thread may call it. One person's next question follows from the stored answers alone.
 
-    `now` can be read at any time. One lock guards the history and the holds, and is never held for
+    `now` can be read at any time. One lock guards the answers and the holds, and is never held for
     a refit: those take turns among themselves, and then replace `now`.
     """
 
@@ -77,10 +64,9 @@ class Session:
         store.set({"id": self.run_id})
         self._whole: tuple[Pool, Pool] | None = None
         self._staying: Collection[str] | None = None  # see `images_in_use`
-        loaded, (catalogue, answers) = load_labelling(pool, store), store.contents()
-        self.now = Moment(loaded, scored(loaded.state).gains, catalogue, 1)
-        self._history = {answer.key: answer for answer in answers}
-        self._prices = Prices(answers, store.settings().get("cost_model"))
+        loaded, self.history = load_labelling(pool, store), History(store)
+        self.now = Moment(loaded, scored(loaded.state).gains, store.catalogue(), 1)
+        self._prices = Prices(self.history(), store.settings().get("cost_model"))
         self._saved = 0, -_SAVE_SECONDS  # the count of changes, and the time
         self.worker.repeat(_NOT_SAVED, self._save, 1.0)
 
@@ -94,27 +80,14 @@ class Session:
 
     def _save(self, pause: float = _SAVE_SECONDS) -> None:
         now, (changes, when) = self.now, self._saved
-        if (
-            now.changes != changes
-            and time.monotonic() >= when + pause
-            and now.labelling.has_model()
-        ):
-            now.labelling.save_model(self.store.path.parent)
+        if now.changes != changes and time.monotonic() >= when + pause:
+            save_model(now.labelling, self.store)
             self._saved = now.changes, time.monotonic()
 
     def close(self) -> None:
         """Waits for the work in hand, and saves the model."""
         self.worker.submit(_NOT_SAVED, lambda: self._save(0), -1e6).exception()
         self.worker.close()
-
-    def history(self) -> list[Answer]:
-        with self._lock:
-            return list(self._history.values())
-
-    def spelling(self, person: str) -> str:
-        """The name as its owner first typed it."""
-        names = dict.fromkeys(answer.person for answer in self.history())
-        return next((name for name in names if fold(name) == fold(person)), person)
 
     def last_person(self) -> str:
         """Who is taken to draw, where a client does not say."""
@@ -156,7 +129,7 @@ class Session:
         """
         with self._lock:
             pool = self.pool
-            answered = (pool.bag_by_content.get(a.picture) for a in self._history.values())
+            answered = (pool.bag_by_content.get(a.picture) for a in self.history())
             bags = {bag for bag in answered if bag is not None} | self._queue.holds.bags()
             if stay:
                 self._staying = {pool.images[bag].content for bag in bags}
@@ -200,10 +173,10 @@ class Session:
             if not (kinds := now.labelling.kinds_among(kinds)):
                 return now, None, "kind"
             # The server may have been killed between storing an answer and freeing its question.
-            if (held := holds.of(seat)) and any(k.startswith(held.key) for k in self._history):
+            if (held := holds.of(seat)) and any(a.key.startswith(held.key) for a in self.history()):
                 holds.free(seat)
-            guesses = [a.guessed for a in self._own(seat.person) if a.rules.is_point]
-            lately = [right for right in guesses if right is not None][-_TRUSTED:]
+            guesses = (a.guessed for a in self._own(seat.person) if a.rules.is_point)
+            lately = itertools.islice((right for right in guesses if right is not None), _TRUSTED)
             several = several or (bool(seat.tab) and sum(lately) == _TRUSTED)
             # By default `voi.unceasing`, from the gains that are at hand.
             strategy = self._strategy or (
@@ -226,39 +199,24 @@ class Session:
         with self._lock:
             now, held, offered = self.now, self._queue.holds.of(seat), self._queue.offer_to(seat)
             given = read(now, held.class_ids if held and held.key == key else ())
-            current, (question, reply, seconds, is_correction, *_) = now.labelling, given
+            current, (question, reply, _, is_correction, *_) = now.labelling, given
             if held and (
                 is_correction or not (held.questions[0] == question or key.startswith(held.key))
             ):
                 held = None
             guess = offered.guess if held and offered and offered.question == question else None
-            each, person = seconds and seconds / (1 + len(given.beside)), self.spelling(seat.person)
-            keyed = [(point, f"{key}{_BESIDE}{at}") for at, point in enumerate(given.beside)]
-            *answers, last = (
-                answer_to(current, asked, reply, own, person)._replace(seconds=each)
-                for asked, own in (*keyed, (question, key))
-            )
-            if key in self._history:
+            ids = given.class_ids or (held.class_ids if held else current.class_ids)
+            person = self.history.spelling(seat.person)
+            answers = answers_of(current, given._replace(class_ids=ids), key, person, guess)
+            if self.history.get(key):
                 return False
-            if reply is not None and (last.is_pooled() or last.rules.covers_bag):
+            if reply is not None and ((last := answers[-1]).is_pooled() or last.rules.covers_bag):
                 shown = held.revision if held and given.revision is None else given.revision
                 self._refuse_if_overtaken(last.picture, shown)
-            if is_correction and last.is_mask() and current.classes.counted:
-                last = keeping_objects(
-                    last, current.answers.get(question.bag, ()), current.classes.counted
-                )
-            ids = given.class_ids or (held.class_ids if held else current.class_ids)
-            last = last._replace(
-                source=_source(question, reply, is_correction),
-                guessed=was_right(guess, reply),
-                absent=tuple(c for c in last.absent if current.class_ids[c] in ids),
-            )
-            if last.source == "strokes" and not is_correction:  # a mask that was given up
-                given_up = answer_to(current, question, None, f"{key}{_BESIDE}0", person)
-                answers, last = [given_up._replace(seconds=each)], last._replace(seconds=None)
-            for answer in (added := self.store.add([*answers, last])):
+            for answer in (added := self.history.add(answers)):
                 self._prices.note(answer)
-                self._history[answer.key] = answer
+            if RULES[question.kind].form is Form.LABEL:
+                self._queue.holds.free_others_of(seat, {question, *given.beside})
         self._refit()
         with self._lock:  # only now, or the question would be open to others again
             if is_correction or (
@@ -268,52 +226,45 @@ class Session:
         return bool(added)
 
     def _refuse_if_overtaken(self, picture: str, shown: str | None) -> None:
-        last = last_correction([one for one in self._history.values() if one.picture == picture])
+        last = last_correction([one for one in self.history() if one.picture == picture])
         if last and shown is not None and last.key != shown:
             raise Overtaken(
                 f"{last.person or 'Someone'} has corrected this image since you opened it."
             )
 
-    def _own(self, person: str) -> list[Answer]:
-        names = {name for name in {a.person for a in self.history()} if fold(name) == fold(person)}
-        return [
-            answer
-            for answer in self.history()
-            if answer.person in names and answer.source in _OWN_SOURCES and not answer.undone
-            if answer.picture in self.pool.bag_by_content
-        ]
+    def _own(self, person: str) -> Iterator[Answer]:
+        return (a for a in self.history.of_person(person) if a.picture in self.pool.bag_by_content)
 
     def last_answer(self, person: str) -> Answer | None:
         """The one that the person would undo."""
-        return next(reversed(self._own(person)), None)
-
-    def _set_undone(self, keys: Iterable[str], undone: bool) -> list[Answer]:
-        with self._lock:
-            asked = (self._history.get(key) for key in dict.fromkeys(keys))
-            changed = [a._replace(undone=undone) for a in asked if a and bool(a.undone) != undone]
-            self.store.set_undone([answer.key for answer in changed], undone)
-            self._history |= {answer.key: answer for answer in changed}
-            return changed
+        return next(self._own(person), None)
 
     def set_undone(self, keys: Iterable[str], undone: bool) -> list[Answer]:
         """Takes answers back or restores them. Returns those that it has changed."""
-        changed = self._set_undone(keys, undone)
+        with self._lock:
+            changed = self.history.set_undone(keys, undone)
+            self._queue.holds.free_others_of(Seat(""), set() if undone else self._asked(changed))
         self._refit()
         return changed
 
+    def _asked(self, answers: Iterable[Answer]) -> set[Question]:
+        """The questions that these answers settle, of those about an image that is held."""
+        held = {self.pool.images[bag].content for bag in self._queue.holds.bags()}
+        own = (a for a in answers if a.picture in held and a.rules.form is Form.LABEL)
+        return {asked for answer in own if (asked := question_of(self.pool, answer))}
+
     def _with_beside(self, key: str) -> list[str]:
-        """`key`, and those of the points that were answered along with it."""
-        return [*(a.key for a in self.history() if a.key.startswith(key + _BESIDE)), key]
+        return [*(answer.key for answer in self.history.along_with(key)), key]
 
     def undo(self, person: str, key: str) -> Answer | None:
         """Takes back the person's last answer, if it still is `key`. Twice is as good as once."""
         with self._lock:
-            if (done := self._history.get(key)) and done.undone:
+            if (done := self.history.get(key)) and done.undone:
                 is_own = fold(done.person) == fold(person) and key in self.current.history
                 return done if is_own else None
             if (answer := self.last_answer(person)) is None or answer.key != key:
                 return None
-            undone = self._set_undone(self._with_beside(key), True)[-1]
+            undone = self.history.set_undone(self._with_beside(key), True)[-1]
         self._refit()
         return undone
 
@@ -322,17 +273,27 @@ class Session:
         self.set_undone(self._with_beside(key), False)
         with self._lock:
             self._queue.holds.free(seat)
-            return self._history.get(key)
+            return self.history.get(key)
 
     def ask_again(
         self, answer: Answer, kinds: Collection[str] = PIXEL_KINDS, tab: str = ""
     ) -> bool:
-        """Makes the question of an undone answer its person's next, while they ask for `kinds`."""
+        """Makes the question of an undone answer its person's next, while they ask for `kinds`.
+
+        Points that were answered along with it come back too.
+        """
         with self._lock:
             current, seat = self.current, Seat(answer.person, tab)
-            question = question_of(current.pool, answer) if answer.source == "page" else None
-            question = question if answer.kind in current.state.kinds else None
-            offered = question and self._queue.give(current, seat, fresh(question, kinds))
+            if answer.source != "page" or answer.kind not in current.state.kinds:
+                return False
+            along = self.history.along_with(answer.key) if answer.rules.is_point else ()
+            own = (one for one in (answer, *along) if one.picture in current.pool.bag_by_content)
+            taken = {one for hold in self._queue.holds.others(seat) for one in hold.questions}
+            first, *more = (question_of(current.pool, one) for one in own)
+            if first is None or first in taken:
+                return False
+            asked = first, *(point for point in more if point and point not in taken)
+            offered = self._queue.give(current, seat, fresh(first, kinds)._replace(questions=asked))
             if offered and answer.pixels and answer.rules.covers_bag:
                 self._queue.keep_undone(seat, unpack_drawing(answer.pixels))
             return bool(offered)
@@ -356,14 +317,19 @@ class Session:
             }
         )
 
-    def note_presence(self, seat: Seat, is_active: bool, is_correcting: bool) -> None:
-        """A seat's holds last while its person is there."""
+    def note_presence(self, seat: Seat, is_active: bool, corrected: str | None) -> str | None:
+        """A seat's holds last while its person is there. Gives the key of the question it holds.
+
+        `corrected` is the picture that it has opened, if any.
+        """
         with self._lock:
-            if is_active:
-                self._queue.holds.renew(seat)
-                self._queue.holds.renew(seat, correcting=True)
-            if not is_correcting:
+            if corrected is None:
                 self._queue.holds.free(seat, correcting=True)
+            elif is_active:
+                self.open_image(seat, corrected)
+            if is_active:
+                self._queue.renew(self.current, seat)
+            return held.key if (held := self._queue.holds.of(seat)) else None
 
     def note_other_seconds(self, tab: str, seconds: float) -> None:
         """A tab's time that is in no answer: browsing, and work that was left or is in hand."""
@@ -392,18 +358,8 @@ class Session:
             with self._lock:
                 self.store.set_catalogue(catalogue)
                 if not keeps_indices:
-                    self._history = {answer.key: answer for answer in self.store.answers()}
+                    self.history.read_anew()
                     self._queue.forget_offers()
                 self._publish(updated, gains, catalogue)
             self._refit()
             return self.now
-
-
-def _source(question: Question, reply: Reply, is_correction: bool) -> str:
-    if isinstance(reply, Drawing) and (
-        is_correction or RULES[question.kind].form is not Form.STROKE
-    ):
-        return "strokes"
-    if is_correction:
-        return "strokes" if isinstance(reply, Objects) else "gallery"
-    return "page"

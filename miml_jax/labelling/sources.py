@@ -1,6 +1,7 @@
 """What a run labels and how it describes that, and the tags and masks that came with it."""
 
 import dataclasses
+import logging
 import uuid
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -30,6 +31,8 @@ from miml_jax.store.answers import Answer, Store
 from miml_jax.store.catalogue import relabel
 from miml_jax.store.costs import load_costs
 from miml_jax.vision.backbones import dinov2
+
+_OTHER_MASKS = "%s and %s are the same image, but their masks differ. Only the first one's counts."
 
 
 class Sources(NamedTuple):
@@ -88,8 +91,11 @@ def given_answers(
             answer = Answer(uuid.uuid4().hex, content, "tag", "file", origin=f"tags/{content}")
             ruled_on = () if tagged[0] in source.incomplete else listed
             yield with_tags(answer, [index for index in listed if index in named], ruled_on)
-        masked = next((name for name in names if name in source.masks), None)
+        masked, *copies = [name for name in names if name in source.masks] or [""]
         if masked and (labels := source.read_mask(masked, size, unknown)) is not None:
+            for copy in copies:
+                if not np.array_equal(labels, source.read_mask(copy, size, unknown)):  # type: ignore[arg-type]
+                    logging.getLogger(__name__).warning(_OTHER_MASKS, masked, copy)
             answer = Answer(uuid.uuid4().hex, content, MASK, "file")
             labels = relabel(labels, indices, NO_ANSWER)
             if masked not in source.pointed:

@@ -25,7 +25,7 @@ from miml_jax.questions.outlook import Expected, PoolOutlook, Sight
 from miml_jax.questions.truth import Annotator, Masks
 from miml_jax.questions.values import Question, Strokes
 
-_SEARCHES = 3  # images that lack a class, before its example stops coming first
+SEARCHES = 3  # images that lack a class, before its example stops coming first
 _MOST_FIRST = 12  # of more classes, tags find most sooner than an example of each would
 
 
@@ -37,7 +37,7 @@ def candidates(bags: AnyBags, known: Known) -> Bool[Array, "bag classes"]:
 def first(known: Known) -> Bool[Array, "classes"]:
     """A person can point at a class at once, where questions about pixels may never meet it."""
     tags = known.annotations.tags
-    is_wanted = ~(tags == PRESENT).any(axis=0) & ((tags == ABSENT).sum(axis=0) < _SEARCHES)
+    is_wanted = ~(tags == PRESENT).any(axis=0) & ((tags == ABSENT).sum(axis=0) < SEARCHES)
     return is_wanted & (tags.shape[1] <= _MOST_FIRST)
 
 

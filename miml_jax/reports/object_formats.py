@@ -24,7 +24,7 @@ from miml_jax.io.images import RGBImage, is_plain, output_names
 from miml_jax.io.map_files import writing_map
 from miml_jax.io.names import xml_text
 from miml_jax.io.origins import Origin
-from miml_jax.io.outputs import OutputFolder, claim_file
+from miml_jax.io.outputs import Output, OutputFolder, claim_file
 from miml_jax.reports.whole_objects import Finder, write_geojson
 from miml_jax.sources.objects import objects_in
 from miml_jax.sources.painting import Painting
@@ -82,10 +82,11 @@ def coco_names(job: Labelled, out: Path, command: str) -> dict[str, str]:
     if all(origin.position is None and not origin.window for origin in job.origins.values()):
         return {name: name for name in job.names}
     copies, below = _copies(job), f"{out.stem}-images"
-    folder = OutputFolder(out.with_name(below), command, copies.values())
-    for name, copy in copies.items():
-        with contextlib.suppress(InputError):  # it is reported when it is painted
-            folder.write(copy, _image_bytes(job, name))
+    own = Output(command, "coco", job.folder)
+    with OutputFolder(out.with_name(below), own, copies.values()) as folder:
+        for name, copy in copies.items():
+            with contextlib.suppress(InputError):  # it is reported when it is painted
+                folder.write(copy, _image_bytes(job, name))
     return {name: f"{below}/{copy}" for name, copy in copies.items()}
 
 
@@ -121,46 +122,57 @@ def _image_bytes(job: Labelled, name: str) -> bytes:
     return data.getvalue()
 
 
+def _yolo_line(shape: MaskObject, size: Size) -> str:
+    # A quarter into its pixel, a corner stays there whether a reader rounds or truncates.
+    shares = (through_pixels(shape) + 0.25) / size[::-1]
+    return " ".join([str(shape.label), *(f"{x:.6f}" for x in shares.ravel())]) + "\n"
+
+
 def _write_yolo(job: Labelled, out: Path, command: str) -> None:
     # Ultralytics finds an image's labels by replacing the last "/images/" of its path.
     copies = {n: re.sub(r"(?<![^/])images/", "images_/", c) for n, c in _copies(job).items()}
     files = {
         n: (f"images/{c}", f"labels/{posixpath.splitext(c)[0]}.txt") for n, c in copies.items()
     }
-    folder = OutputFolder(
-        out, command, ["data.yaml", *(f for both in files.values() for f in both)]
-    )
-    for name, size, shapes in job.objects():
-        lines = []
-        for shape in shapes:
-            # A quarter into its pixel, a corner stays there whether a reader rounds or truncates.
-            shares = (through_pixels(shape) + 0.25) / size[::-1]
-            lines.append(" ".join([str(shape.label), *(f"{x:.6f}" for x in shares.ravel())]) + "\n")
-        folder.write(files[name][0], _image_bytes(job, name))
-        folder.write(files[name][1], "".join(lines).encode())
-    # Quoted, since YAML's versions differ on what is a number, such as 1e3.
-    quoted = (yaml.safe_dump(name, default_style='"', width=math.inf) for name in job.classes)
-    listed = "".join(f"  {label}: {name}" for label, name in enumerate(quoted))
-    folder.write("data.yaml", f"train: images\nval: images\nnames:\n{listed}".encode())
+    own = Output(command, "yolo", job.folder, ["data.yaml"])
+    with OutputFolder(out, own, (file for both in files.values() for file in both)) as folder:
+        for name, size, shapes in job.objects():
+            lines = (_yolo_line(shape, size) for shape in shapes)
+            folder.write(files[name][0], _image_bytes(job, name))
+            folder.write(files[name][1], "".join(lines).encode())
+        # Quoted, since YAML's versions differ on what is a number, such as 1e3.
+        quoted = (yaml.safe_dump(name, default_style='"', width=math.inf) for name in job.classes)
+        listed = "".join(f"  {label}: {name}" for label, name in enumerate(quoted))
+        folder.write("data.yaml", f"train: images\nval: images\nnames:\n{listed}".encode())
 
 
 def _write_labelme(job: Labelled, out: Path, command: str) -> None:
     files = {n: (c, f"{posixpath.splitext(c)[0]}.json") for n, c in _copies(job).items()}
-    folder = OutputFolder(out, command, (file for both in files.values() for file in both))
-    for name, size, shapes in job.objects():
-        polygon: Any = {"group_id": None, "description": "", "shape_type": "polygon", "flags": {}}
-        drawn = [
-            {"label": job.classes[shape.label], "points": through_pixels(shape).tolist(), **polygon}
-            for shape in shapes
-        ]
-        content: Any = {"version": "5.0.1", "flags": {}, "shapes": drawn, "imageData": None}
-        image = {
-            "imagePath": Path(files[name][0]).name,
-            "imageHeight": size[0],
-            "imageWidth": size[1],
-        }
-        folder.write(files[name][0], _image_bytes(job, name))
-        folder.write(files[name][1], json.dumps(content | image).encode())
+    own = Output(command, "labelme", job.folder)
+    with OutputFolder(out, own, (file for both in files.values() for file in both)) as folder:
+        for name, size, shapes in job.objects():
+            polygon: Any = {
+                "group_id": None,
+                "description": "",
+                "shape_type": "polygon",
+                "flags": {},
+            }
+            drawn = [
+                {
+                    "label": job.classes[shape.label],
+                    "points": through_pixels(shape).tolist(),
+                    **polygon,
+                }
+                for shape in shapes
+            ]
+            content: Any = {"version": "5.0.1", "flags": {}, "shapes": drawn, "imageData": None}
+            image = {
+                "imagePath": Path(files[name][0]).name,
+                "imageHeight": size[0],
+                "imageWidth": size[1],
+            }
+            folder.write(files[name][0], _image_bytes(job, name))
+            folder.write(files[name][1], json.dumps(content | image).encode())
 
 
 def _cvat_object(shape: MaskObject) -> tuple[str, dict[str, Any]]:
@@ -175,8 +187,6 @@ def _cvat_object(shape: MaskObject) -> tuple[str, dict[str, Any]]:
 def _write_cvat(job: Labelled, out: Path, command: str) -> None:
     """The format CVAT 1.1, and the labels as the raw editor of a new task takes them."""
     copies = _copies(job)
-    images = [f"images/{copy}" for copy in copies.values()]
-    folder = OutputFolder(out, command, ["annotations.xml", "labels.json", *images])
 
     def add(parent: Any, tag: str, text: str | None = None, **values: Any) -> Any:
         child = ElementTree.SubElement(
@@ -196,22 +206,26 @@ def _write_cvat(job: Labelled, out: Path, command: str) -> None:
         entry = add(listed, "label")
         for tag, text in (*label.items(), ("attributes", None)):
             add(entry, tag, text)
-    for number, (name, size, shapes) in enumerate(job.objects()):
-        folder.write(f"images/{copies[name]}", _image_bytes(job, name))
-        image = add(
-            root,
-            "image",
-            id=number,
-            name=copies[name].encode(errors="backslashreplace").decode(),
-            width=size[1],
-            height=size[0],
+    own = Output(command, "cvat", job.folder, ["annotations.xml", "labels.json"])
+    with OutputFolder(out, own, (f"images/{copy}" for copy in copies.values())) as folder:
+        for number, (name, size, shapes) in enumerate(job.objects()):
+            folder.write(f"images/{copies[name]}", _image_bytes(job, name))
+            image = add(
+                root,
+                "image",
+                id=number,
+                name=copies[name].encode(errors="backslashreplace").decode(),
+                width=size[1],
+                height=size[0],
+            )
+            for shape in shapes:
+                tag, values = _cvat_object(shape)
+                add(image, tag, label=job.classes[shape.label], occluded=0, z_order=0, **values)
+        ElementTree.indent(root)
+        folder.write("annotations.xml", ElementTree.tostring(root, "utf-8", xml_declaration=True))
+        folder.write(
+            "labels.json", json.dumps([one | {"attributes": []} for one in labels]).encode()
         )
-        for shape in shapes:
-            tag, values = _cvat_object(shape)
-            add(image, tag, label=job.classes[shape.label], occluded=0, z_order=0, **values)
-    ElementTree.indent(root)
-    folder.write("annotations.xml", ElementTree.tostring(root, "utf-8", xml_declaration=True))
-    folder.write("labels.json", json.dumps([one | {"attributes": []} for one in labels]).encode())
 
 
 def _write_label_images(job: Labelled, out: Path, command: str) -> None:
@@ -219,17 +233,17 @@ def _write_label_images(job: Labelled, out: Path, command: str) -> None:
     files = {
         n: f"{png[:-4]}.tif" for n, png in zip(job.names, output_names(job.names), strict=True)
     }
-    folder = OutputFolder(out, command, files.values())
-    for name, size, shapes in job.objects():
-        numbers, data = numbered(shapes, size), io.BytesIO()
-        kind = np.uint16 if numbers.max() < 1 << 16 else np.uint32
-        if ground := job.origins[name].ground:
-            own = ground.moved(*job.origins[name].corner()), size, ["object"], kind(0)
-            with folder.file(files[name]) as path, writing_map(path, *own) as write:
-                write((0, 0), [numbers.astype(kind)])
-        else:
-            tifffile.imwrite(data, numbers.astype(kind), compression="zlib")
-            folder.write(files[name], data.getvalue())
+    with OutputFolder(out, Output(command, "objects", job.folder), files.values()) as folder:
+        for name, size, shapes in job.objects():
+            numbers, data = numbered(shapes, size), io.BytesIO()
+            kind = np.uint16 if numbers.max() < 1 << 16 else np.uint32
+            if ground := job.origins[name].ground:
+                own = ground.moved(*job.origins[name].corner()), size, ["object"], kind(0)
+                with folder.file(files[name]) as path, writing_map(path, *own) as write:
+                    write((0, 0), [numbers.astype(kind)])
+            else:
+                tifffile.imwrite(data, numbers.astype(kind), compression="zlib")
+                folder.write(files[name], data.getvalue())
 
 
 def _write_geojson(job: Labelled, out: Path, command: str) -> None:

@@ -9,7 +9,7 @@ from miml_jax.io.bands import for_folder, read_for, scaling_in, with_reading
 from miml_jax.io.images import find_images, output_names
 from miml_jax.io.masks import is_written_mask
 from miml_jax.io.origins import Origin, origins_of
-from miml_jax.io.outputs import OutputFolder
+from miml_jax.io.outputs import Output, OutputFolder
 from miml_jax.io.reading import Reading
 from miml_jax.io.rows import is_number, read_rows
 from miml_jax.io.spreadsheet import write_csv
@@ -116,13 +116,14 @@ def write_predictions(
     files: MaskFiles,
 ) -> int:
     """Writes each image's files and `scores.csv`. Returns the number of images."""
-    with MaskWriter(files, images, origins) as writer:
-        folder = OutputFolder(out, "predict", [*writer.planned(), _SCORES], _unrecorded(out))
-        rows = list[list]()
-        for name, painting in painted:
-            shown = read_for(run.recipe, images / name) if "overlays" in files.extras else None
-            writer.write(folder, name, painting, shown)
-            rows.append([name, *(round(float(score), 6) for score in painting.presence)])
-    with folder.file(_SCORES) as path:
-        write_csv(path, ["image", *run.classes], rows)
+    writer, rows = MaskWriter(files, images, origins), list[list]()
+    own = Output("predict", "masks", images, [_SCORES])
+    with OutputFolder(out, own, writer.planned(), _unrecorded(out)) as folder:
+        with writer:
+            for name, painting in painted:
+                shown = read_for(run.recipe, images / name) if "overlays" in files.extras else None
+                writer.write(folder, name, painting, shown)
+                rows.append([name, *(round(float(score), 6) for score in painting.presence)])
+        with folder.file(_SCORES) as path:
+            write_csv(path, ["image", *run.classes], rows)
     return len({origins[name].name for name, *_ in rows})

@@ -1,5 +1,6 @@
 """The folder of images that a run labels, as bags of regions and of sampled pixels."""
 
+import contextlib
 import hashlib
 import zlib
 from collections.abc import Mapping, Sequence
@@ -10,13 +11,14 @@ import numpy as np
 from jaxtyping import Bool, Float, Int, UInt8
 
 from miml_jax.bags import pack
+from miml_jax.errors import InputError
 from miml_jax.io.bags_file import PackedMaps
 from miml_jax.io.dataset import Recipe
 from miml_jax.io.images import Places, RegionMap, RGBImage, rescale_places, resize_labels
 from miml_jax.pixels import FeatureGroups, PixelBags
 from miml_jax.sources.describer import PAIRS, SAMPLE, PixelDescriber, size_within
 from miml_jax.sources.folder import Folder
-from miml_jax.sources.image_files import ImageFile
+from miml_jax.sources.image_files import ImageFile, image_file
 from miml_jax.sources.regions.pooling import histograms
 from miml_jax.sources.workers import each_image
 from miml_jax.vision.backbones.own import Backbone
@@ -60,6 +62,13 @@ class Pool(NamedTuple):
     def file(self, bag: int) -> ImageFile:
         content, names, size = self.images[bag]
         return ImageFile(self.folder / names[0], content, size)
+
+    def is_there(self, bag: int) -> bool:
+        """False once its file has been deleted, renamed or edited."""
+        with contextlib.suppress(InputError):
+            own = self.file(bag)
+            return image_file(own.path, self.describer.store).content == own.content
+        return False
 
     def read(self, bag: int, longest: int) -> RGBImage:
         """The image, no more than `longest` pixels high or wide."""

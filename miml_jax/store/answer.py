@@ -8,6 +8,8 @@ from miml_jax.questions import RULES, About, Form, Rules
 from miml_jax.store.catalogue import Catalogue, relabel
 from miml_jax.store.drawings import pack_drawing, unpack_drawing
 
+TOUCH_UP = "touch-up"  # the source of strokes that lie over the mask, and teach nothing
+
 
 class Answer(NamedTuple):
     """It names pixels and no region, so it outlives any way of cutting up the image."""
@@ -15,7 +17,7 @@ class Answer(NamedTuple):
     key: str  # an answer that comes twice has one key, and counts once
     picture: str  # the SHA-256 of the image file
     kind: str  # one of `questions.PIXEL_KINDS`
-    source: str  # "page", "gallery", "strokes", "label-studio" or "file"
+    source: str  # "page", "gallery", "strokes", TOUCH_UP, "label-studio" or "file"
     person: str = ""
     present: tuple[int, ...] = ()
     absent: tuple[int, ...] = ()
@@ -40,7 +42,7 @@ class Answer(NamedTuple):
 
     def can_erase(self) -> bool:
         """Strokes from the page say "can't tell" where they take earlier labels away."""
-        return self.rules.form is Form.STROKE and self.source in ("page", "strokes")
+        return self.rules.form is Form.STROKE and self.source in ("page", "strokes", TOUCH_UP)
 
 
 def _relabelled(answer: Answer, table: Sequence[int | None]) -> Answer | None:

@@ -105,7 +105,8 @@ def mask_classes(run: Run) -> Classes:
     )
 
 
-def save_run(folder: str | Path, run: Run) -> None:
+def save_run(folder: str | Path, run: Run, digest: str | None = None) -> None:
+    """`digest` is that of the stored answers which it has learned."""
     header = {
         "format": FORMAT,
         "version": VERSION,
@@ -115,10 +116,17 @@ def save_run(folder: str | Path, run: Run) -> None:
         "num_features": run.num_features,
         "recipe": recipe_to_json(run.recipe),
     }
-    save_value(Path(folder, "run.json"), header, run.model)
+    save_value(
+        Path(folder, "run.json"), header | ({"answers": digest} if digest else {}), run.model
+    )
+
+
+def saved_digest(folder: Path) -> str | None:
+    return load_header(folder / "run.json", FORMAT, VERSION).get("answers")
 
 
 def load_run(folder: str | Path) -> Run:
+    """As it was last saved."""
     path = Path(folder, "run.json")
     if not path.is_file():
         raise InputError(f"{folder} holds no model. `miml fit`, `simulate` or `annotate` make one.")
@@ -139,7 +147,11 @@ def load_run(folder: str | Path) -> Run:
         raise
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError, EOFError) as error:
         raise InputError(f"{path} is damaged: {error!r}.") from error
+    return calibrated(run, Path(folder))
+
+
+def calibrated(run: Run, folder: Path) -> Run:
     with contextlib.suppress(InputError):  # the masks need no check
-        if found := load_check(Path(folder)).calibration:
+        if found := load_check(folder).calibration:
             return run._replace(calibration=found.scale)
     return run

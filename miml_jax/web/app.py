@@ -13,10 +13,19 @@ from miml_jax.sources.image_files import UnreadableImage
 from miml_jax.store.answers import StoreError
 from miml_jax.web import check, images, objects, painting, questions, review
 from miml_jax.web.guard import protect
+from miml_jax.web.messages import lost_words
 from miml_jax.web.painting import MAX_PAINTING
 
 MAX_REQUEST = 4 * 2**20
 _STATUSES = {UnreadableImage: 503, StoreError: 507, OSError: 507, InputError: 400}
+
+
+def _picture_named() -> Any:
+    if request.endpoint not in ("answer", "painting", "mask", "suggest"):
+        return (request.view_args or {}).get("content")
+    if request.endpoint in ("painting", "mask"):
+        request.max_content_length = MAX_PAINTING
+    return request.json.get("picture") if isinstance(request.json, dict) else None
 
 
 def create_app(session: Session, token: str | None = None, growth: Growth | None = None) -> Flask:
@@ -38,12 +47,7 @@ def create_app(session: Session, token: str | None = None, growth: Growth | None
     @app.before_request
     def admit_the_image() -> None:
         """A client may open or answer any image of the folder, in the pool or not."""
-        named = (request.view_args or {}).get("content")
-        if request.endpoint in ("answer", "painting", "mask"):
-            request.max_content_length = (
-                MAX_REQUEST if request.endpoint == "answer" else MAX_PAINTING
-            )
-            named = request.json.get("picture") if isinstance(request.json, dict) else None
+        named = _picture_named()
         if growth and request.path.startswith("/api/") and isinstance(named, str):
             growth.admit(named)
 
@@ -53,7 +57,8 @@ def create_app(session: Session, token: str | None = None, growth: Growth | None
 
     @app.errorhandler(HTTPException)
     def refused(error: HTTPException) -> Any:
-        return {"error": error.description}, error.code
+        lost = error.code == 404 and lost_words(session, _picture_named())
+        return {"error": lost or error.description}, error.code
 
     @app.errorhandler(RecursionError)
     def too_deep(error: RecursionError) -> Any:
@@ -68,6 +73,7 @@ def create_app(session: Session, token: str | None = None, growth: Growth | None
     def failed(error: Exception) -> Any:
         status = next(code for kind, code in _STATUSES.items() if isinstance(error, kind))
         is_gone = status == 503 and session.pool.folder.is_dir()  # so waiting will not help
-        return {"error": str(error)}, 410 if is_gone else status
+        lost = is_gone and lost_words(session, _picture_named())
+        return {"error": lost or str(error)}, 410 if is_gone else status
 
     return app

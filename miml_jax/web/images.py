@@ -28,6 +28,7 @@ from miml_jax.vision.overlays import overlay
 from miml_jax.web.messages import anywhere, bag_of
 
 THUMBNAIL_SIDE = 400
+_SMALL_SIDE = 128  # of a close-up that is shown small, where its cross is to be as plain
 _TILE, _LEVELS = 512, 8
 _DOWNLOADS = {
     "masks": "masks.zip",
@@ -59,6 +60,7 @@ def _cards(session: Session, with_details: bool) -> list[dict[str, Any]]:
                 > 0.5
             ),
             "answers": len(answers),
+            "lost": not current.pool.is_there(bag),
             "people": sorted({answer.person for answer in answers} - {""}),
             "classes": np.flatnonzero(likely[bag]).tolist(),
         }
@@ -96,7 +98,8 @@ def add_routes(app: Flask, session: Session) -> None:
         pool, bag = anywhere(session, content)
         if row >= pool.images[bag].size[0] or column >= pool.images[bag].size[1]:
             abort(404, "That pixel is not in the image.")
-        shown = close_up(pool, bag, np.array([row, column]), THUMBNAIL_SIDE)
+        side = _SMALL_SIDE if "small" in request.args else THUMBNAIL_SIDE
+        shown = close_up(pool, bag, np.array([row, column]), side)
         return Response(jpeg(shown), 200, _FOREVER, "image/jpeg")
 
     @app.get("/thumbnail/<content>")

@@ -9,13 +9,14 @@ from flask import abort
 from jaxtyping import Shaped
 from skimage.draw import line
 
-from miml_jax.bags import NO_ANSWER, NO_CLASS
+from miml_jax.bags import NO_ANSWER, NO_CLASS, UNLABELLED
 from miml_jax.cost.online import LONGEST
 from miml_jax.errors import InputError
 from miml_jax.io.classes import MAX_CLASSES
 from miml_jax.io.images import LabelMap, rescale_labels
 from miml_jax.labelling.holds import Seat
-from miml_jax.labelling.knowledge import resized, revision
+from miml_jax.labelling.knowledge import ERASED, revision
+from miml_jax.labelling.layers import resized
 from miml_jax.labelling.offers import (
     MAX_SHEET,
     Offer,
@@ -40,6 +41,7 @@ from miml_jax.questions import (
 from miml_jax.questions.values import Objects, Strokes
 from miml_jax.sources.pool import Pool
 from miml_jax.store.catalogue import Catalogue, relabel
+from miml_jax.store.drawings import Drawing
 
 Numbering = Sequence[int | None]  # from `read_numbering`
 
@@ -94,7 +96,7 @@ def text(message: Any, name: str) -> str:
 
 def read_seat(message: Any, session: Session) -> Seat:
     tab = text(message, "tab") if isinstance(message, dict) and "tab" in message else ""
-    return Seat(session.spelling(text(message, "person")), tab)
+    return Seat(session.history.spelling(text(message, "person")), tab)
 
 
 def read_numbering(
@@ -119,6 +121,22 @@ def renumbered(label: int, numbering: Numbering) -> int:
     if (now := label if label < 0 else numbering[label]) is None:
         abort(409, "That class has been removed.")
     return now
+
+
+def lost_words(session: Session, content: Any) -> str | None:
+    """What to say of an image that the run has known, if its file is no longer as it was."""
+    pool = session.pool
+    if not isinstance(content, str) or not pool.folder.is_dir():
+        return None
+    if (bag := pool.bag_by_content.get(content)) is not None:
+        name = None if pool.is_there(bag) else pool.images[bag].names[0]
+    else:
+        name = session.store.settings("name").get(content)
+        name = None if name and content in session.whole().bag_by_content else name
+    return name and (
+        f"{name} has been deleted, renamed or edited. Its answers are kept, and count again when "
+        "it is back. Restart the server to find it under a new name."
+    )
 
 
 def bag_of(pool: Pool, content: str) -> int:
@@ -204,6 +222,26 @@ def read_labels(runs: Any, size: tuple[int, int], numbering: Numbering) -> Label
     return relabel(labels, numbering, NO_ANSWER)
 
 
+def read_layer(runs: Any, size: tuple[int, int], numbering: Numbering) -> Drawing | None:
+    """Strokes as runs over the image at its own size. None if nothing is painted."""
+    if runs is None:
+        return None
+    shape, given, lengths = read_runs(runs, math.prod(size), ERASED)
+    if tuple(shape) != size or max(given) >= len(numbering):
+        raise InputError("The strokes do not fit the image's size, or its classes.")
+    now = [value if value < 0 else numbering[value] for value in given]
+    values = np.array([UNLABELLED if value is None else value for value in now], np.int16)
+    ends, painted = np.cumsum(lengths), np.flatnonzero(values != UNLABELLED)
+    if not len(painted):
+        return None
+    top = int(ends[painted[0]] - lengths[painted[0]]) // size[1]
+    bottom = int(ends[painted[-1]] - 1) // size[1] + 1
+    inside = np.diff(ends.clip(top * size[1], bottom * size[1]), prepend=top * size[1])
+    rows = np.repeat(values, inside).reshape(-1, size[1])
+    left, right = np.flatnonzero((rows != UNLABELLED).any(axis=0))[[0, -1]].tolist()
+    return Drawing(rows[:, left : right + 1], top, left, size)
+
+
 def read_dots(message: Any, box: Sequence[int], numbering: Numbering) -> Objects:
     """Each is a row, a column and a class, in a `box` of a top, left, height and width."""
     dots = field(message, "dots", list)
@@ -256,6 +294,7 @@ def show_classes(catalogue: Catalogue) -> dict[str, Any]:
         "classes": [shown[own] for own in ids],
         "class_ids": ids,
         "class_indices": catalogue.indices(),
+        "class_names": [[entry.name, *entry.former_names] for entry in catalogue.entries],
         "former_classes": [one | {"id": own} for own, one in enumerate(shown) if own not in ids],
     }
 

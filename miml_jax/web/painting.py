@@ -1,47 +1,25 @@
 """The routes of the editor: what people have painted, the mask that follows, and saving both."""
 
-import math
 import uuid
 from typing import Any
 
-import numpy as np
-from flask import Flask, request
+from flask import Flask, abort, request
 
-from miml_jax.bags import UNLABELLED
 from miml_jax.errors import InputError
-from miml_jax.labelling.knowledge import ERASED, confirmed, drawn, revision
+from miml_jax.labelling.knowledge import revision
+from miml_jax.labelling.layers import confirmed, drawn
 from miml_jax.labelling.object_edits import one_object
 from miml_jax.labelling.offers import Reply, offer
 from miml_jax.labelling.preview import TILE, MaskPreview, mask_sizes
 from miml_jax.labelling.run import Labelling
 from miml_jax.labelling.session import Session
 from miml_jax.questions import MASK, OUTLINE, RULES, Form, Question
-from miml_jax.store.drawings import Drawing, unpack_drawing
+from miml_jax.store.drawings import unpack_drawing
 from miml_jax.web import messages
-from miml_jax.web.messages import Numbering, bag_of, field, to_runs
+from miml_jax.web.messages import Numbering, bag_of, field, read_layer, to_runs
 from miml_jax.web.questions import take_answer
 
 MAX_PAINTING = 32 * 2**20  # bytes of a request to these routes
-
-
-def read_layer(runs: Any, size: tuple[int, int], numbering: Numbering) -> Drawing | None:
-    """Strokes as runs over the image at its own size. None if nothing is painted."""
-    if runs is None:
-        return None
-    shape, given, lengths = messages.read_runs(runs, math.prod(size), ERASED)
-    if tuple(shape) != size or max(given) >= len(numbering):
-        raise InputError("The strokes do not fit the image's size, or its classes.")
-    now = [value if value < 0 else numbering[value] for value in given]
-    values = np.array([UNLABELLED if value is None else value for value in now], np.int16)
-    ends, painted = np.cumsum(lengths), np.flatnonzero(values != UNLABELLED)
-    if not len(painted):
-        return None
-    top = int(ends[painted[0]] - lengths[painted[0]]) // size[1]
-    bottom = int(ends[painted[-1]] - 1) // size[1] + 1
-    inside = np.diff(ends.clip(top * size[1], bottom * size[1]), prepend=top * size[1])
-    rows = np.repeat(values, inside).reshape(-1, size[1])
-    left, right = np.flatnonzero((rows != UNLABELLED).any(axis=0))[[0, -1]].tolist()
-    return Drawing(rows[:, left : right + 1], top, left, size)
 
 
 def add_routes(app: Flask, session: Session) -> None:
@@ -53,6 +31,8 @@ def add_routes(app: Flask, session: Session) -> None:
         query = request.args.to_dict()
         current, _, catalogue, _ = session.now
         bag = bag_of(current.pool, content)
+        if lost := messages.lost_words(session, content):
+            abort(410, lost)
         if "tab" in query:
             session.open_image(messages.read_seat(query, session), content)
         offered = offer(current, Question(MASK, bag), uuid.uuid4().hex, "tab" not in query)

@@ -12,10 +12,12 @@ from miml_jax.labelling.growth import Growth
 from miml_jax.labelling.knowledge import revision
 from miml_jax.labelling.offers import Reply
 from miml_jax.labelling.progress import progress, seconds_spent
+from miml_jax.labelling.responses import Response
 from miml_jax.labelling.run import Labelling
-from miml_jax.labelling.session import Moment, Response, Session
+from miml_jax.labelling.session import Moment, Session
 from miml_jax.questions import ALL_KINDS, RULES, Question
 from miml_jax.sources.pool import Pool
+from miml_jax.store.answers import Answer
 from miml_jax.web import messages
 from miml_jax.web.messages import Numbering, field, read_seat, text
 from miml_jax.web.review import show_answer
@@ -72,11 +74,21 @@ def take_answer(
             revision=field(message, "revision", str, type(None)),
             class_ids=field(message, "seen_ids", list, type(None)) or message.get("class_ids"),
             beside=points,
+            is_touch_up=message.get("touch_up") is True,
+            followed=messages.read_layer(
+                message.get("followed"), pool.images[asked.bag].size, numbering
+            ),
         )
 
     counted = session.answer(seat, key, response)
     _note_time(message, session)
     return turn(session, counted=counted)
+
+
+def _with_count(session: Session, answer: Answer | None) -> dict[str, Any] | None:
+    """With the number of points that were answered at once."""
+    along = session.history.along_with(answer.key) if answer and answer.rules.is_point else ()
+    return answer and show_answer(session.pool, answer) | {"count": 1 + len(along)}
 
 
 def _note_time(message: Any, session: Session) -> None:
@@ -123,29 +135,28 @@ def add_routes(app: Flask, session: Session, growth: Growth | None) -> None:
         known = ALL_KINDS if seat.tab else {*kinds, *messages.read_kinds(message.get("kinds"))}
         undone = session.undo(seat.person, key)
         again = undone and undone.kind in known and session.ask_again(undone, kinds, seat.tab)
-        return turn(
-            session, undone=undone and show_answer(session, undone), asked_again=bool(again)
-        )
+        return turn(session, undone=_with_count(session, undone), asked_again=bool(again))
 
     @app.post("/api/redo")
     def redo() -> Any:
         seat, _ = read_seat(request.json, session), _kinds(request.json)
         restored = session.redo(seat, text(request.json, "key"))
-        return turn(session, restored=restored and show_answer(session, restored))
+        return turn(session, restored=_with_count(session, restored))
 
     @app.post("/api/presence")
     def presence() -> Any:
         """Keeps a tab's holds while its person is there, and tells it what others have done."""
         message: Any = request.json
         seat, picture = read_seat(message, session), field(message, "picture", str, type(None))
-        session.note_presence(
-            seat, message.get("active") is True, message.get("correcting") is True
-        )
+        corrected = picture if message.get("correcting") is True else None
+        holding = session.note_presence(seat, message.get("active") is True, corrected)
         _note_time(message, session)
         current, _, catalogue, changes = session.now
         bag = current.pool.bag_by_content.get(picture)
         return messages.show_classes(catalogue) | {
             "changes": changes,
+            "holding": holding,
+            "lost": messages.lost_words(session, picture),
             **_describing(session, growth),
             "undo": (last := session.last_answer(seat.person)) and {"key": last.key},
             "seconds": _team_seconds(session),

@@ -12,13 +12,13 @@ from miml_jax.labelling.offers import jpeg
 from miml_jax.labelling.replay import answer_image
 from miml_jax.labelling.review import answer_doubts, error_rates
 from miml_jax.labelling.session import Session
+from miml_jax.sources.pool import Pool
 from miml_jax.store.answers import Answer
 from miml_jax.store.catalogue import CHANGES, Catalogue
 from miml_jax.web.messages import field, show_classes, text
 
 
-def show_answer(session: Session, answer: Answer) -> dict[str, Any]:
-    pool = session.pool
+def show_answer(pool: Pool, answer: Answer) -> dict[str, Any]:
     bag = pool.bag_by_content.get(answer.picture)
     shown = {
         name: getattr(answer, name)
@@ -63,22 +63,30 @@ def add_routes(app: Flask, session: Session) -> None:
 
     @app.get("/api/history")
     def history() -> Any:
-        """Every answer, the newest first."""
+        """Every answer, the newest first. If it is to be `plain`, none has a doubt."""
         current, _, catalogue, changes = session.now
         answers, times = session.store.contents(catalogue)[1], session.store.times()
-        if (doubt := doubts.get(changes)) is None:
+        if (doubt := {} if "plain" in request.args else doubts.get(changes)) is None:
             doubts.clear()
             doubt = doubts[changes] = answer_doubts(current)
         standing = {answer.key for own in current.answers.values() for answer in in_effect(own)}
+        pool, who = current.pool, {name: fold(name) for name in {a.person for a in answers}}
+        names, pictures = session.store.settings("name"), {answer.picture for answer in answers}
+        there = {pool.images[bag].content for bag in current.answers if pool.is_there(bag)}
+        lost = {one: {"lost": True, "name": names.get(one)} for one in pictures - there}
         rows = [
-            show_answer(session, answer)
-            | {"time": times[answer.key], "doubt": doubt.get(answer.key)}
+            show_answer(pool, answer)
+            | {"time": times[answer.key], "doubt": doubt.get(answer.key), "who": who[answer.person]}
             | {"replaced": answer.key in current.history and answer.key not in standing}
+            | lost.get(answer.picture, {})
             for answer in reversed(answers)
         ]
         rates = error_rates(current)
         counts = Counter(answer.person for answer in current.history.values() if not answer.undone)
-        people = [{"person": k, "answers": n, "wrong": rates[k]} for k, n in counts.items()]
+        people = [
+            {"person": name, "who": fold(name), "answers": count, "wrong": rates[name]}
+            for name, count in counts.items()
+        ]
         return show_classes(catalogue) | {"answers": rows, "people": people}
 
     @app.post("/api/history")

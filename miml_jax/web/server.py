@@ -22,6 +22,8 @@ from miml_jax.web.guard import token_for
 from miml_jax.web.painting import MAX_PAINTING
 
 DEFAULT_PORT = 8765
+# A browser keeps six connections open. On Windows, `select` takes no more than 512.
+_CONNECTIONS, _IDLE_SECONDS = 500, 30
 
 
 def _listen(host: str, port: int | None, last: int = DEFAULT_PORT) -> socket.socket:
@@ -50,7 +52,13 @@ def _running(app: Flask, listener: socket.socket) -> Iterator[None]:
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # a gallery always queues
     channels: dict[int, Any] = {}
     server: Any = create_server(
-        app, channels, sockets=[listener], threads=12, max_request_body_size=MAX_PAINTING
+        *(app, channels),
+        sockets=[listener],
+        threads=12,
+        max_request_body_size=MAX_PAINTING,
+        connection_limit=_CONNECTIONS,
+        channel_timeout=_IDLE_SECONDS,
+        cleanup_interval=_IDLE_SECONDS // 3,
     )
     thread = threading.Thread(target=server.run, daemon=True)
     thread.start()

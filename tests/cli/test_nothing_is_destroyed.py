@@ -12,7 +12,7 @@ from PIL import Image
 from miml_jax.cli import compile_cache
 from miml_jax.errors import InputError
 from miml_jax.io.files import replacing
-from miml_jax.io.outputs import RECORD, OutputFolder, claim_file
+from miml_jax.io.outputs import RECORD, UNFINISHED, Output, OutputFolder, claim_file
 from miml_jax.store import checkpoint
 from miml_jax.store.folders import claimed
 
@@ -45,20 +45,42 @@ def test_no_file_of_another_kind_is_claimed(tmp_path, command):
             claim_file(path, command)
 
 
+def output(folder, names, command="predict", form="masks", images="."):
+    return OutputFolder(folder, Output(command, form, Path(images), [f"{form}.csv"]), names)
+
+
+def write(folder, names, **what):
+    with output(folder, names, **what) as written:
+        for name in (*names, f"{what.get('form', 'masks')}.csv"):
+            written.write(name, b"whole")
+    return {path.name for path in contents(folder)} - {RECORD}
+
+
 def test_a_folder_knows_its_own_files_until_they_are_edited(tmp_path):
-    OutputFolder(tmp_path, "predict", ["a/1.png"]).write("a/1.png", b"one")
+    write(tmp_path, ["a/1.png"])
     with (
         pytest.raises(RuntimeError),
-        OutputFolder(tmp_path, "predict", ["2.png"]).file("2.png") as path,
+        output(tmp_path, ["a/1.png", "2.png"]) as folder,
+        folder.file("2.png") as path,
     ):
         path.write_bytes(b"stopped")
         raise RuntimeError
-    OutputFolder(tmp_path, "predict", ["a/1.png", "2.png"]).write("a/1.png", b"two")
+    assert (tmp_path / UNFINISHED).exists() and not (tmp_path / "masks.csv").exists()
+    assert write(tmp_path, ["a/1.png", "2.png"]) == {"1.png", "2.png", "masks.csv"}
     with pytest.raises(InputError, match="is not from `miml export`"):
-        OutputFolder(tmp_path, "export", ["a/1.png"])
+        output(tmp_path, ["a/1.png"], "export")
     (tmp_path / "a/1.png").write_bytes(b"corrected")
     with pytest.raises(InputError, match="has been changed since"):
-        OutputFolder(tmp_path, "predict", ["a/1.png"])
+        output(tmp_path, ["a/1.png"])
+
+
+def test_stale_files_go_unless_they_are_edited_or_of_another_output(tmp_path):
+    write(tmp_path, ["kept.png", "stale.png", "edited.png"])
+    write(tmp_path, ["yolo.txt"], form="yolo")
+    write(tmp_path, ["others.png"], images="elsewhere")
+    (tmp_path / "edited.png").write_bytes(b"corrected")
+    left = {"kept.png", "edited.png", "others.png", "yolo.txt", "yolo.csv", "masks.csv"}
+    assert write(tmp_path, ["kept.png"]) == left
 
 
 def test_predict_spares_photos_and_masks_and_replaces_its_own(miml, tmp_path):
@@ -71,7 +93,9 @@ def test_predict_spares_photos_and_masks_and_replaces_its_own(miml, tmp_path):
     assert (status, contents(theirs)) == (2, before) and "a.png is not from" in err
     assert miml(*given, tmp_path / "out")[0] == miml(*given, tmp_path / "out")[0] == 0
     (tmp_path / "out" / RECORD).unlink()  # as the first release leaves it
+    (images / "a.png").rename(images / "b.png")
     assert miml(*given[:-2], "--out", tmp_path / "out")[0] == 0
+    assert [path.name for path in (tmp_path / "out").glob("*.png")] == ["b.png"]
 
 
 def test_a_run_saves_under_brackets_and_keeps_the_old_model_until_the_new_reads_back(

@@ -57,6 +57,23 @@ def test_a_damaged_record_is_missing_and_can_be_saved_again(tmp_path, damage):
     assert_holds(FeatureStore(store.folder), b"a")
 
 
+def test_many_writers_cost_no_open_file(tmp_path):
+    process = pytest.importorskip("psutil").Process()
+    for writer in range(30):
+        FeatureStore(tmp_path).save(b"%d" % writer, VALUE)
+    store, before = FeatureStore(tmp_path), len(process.open_files())
+    loaded = [store.load(b"%d" % writer, Value) for writer in range(30)]
+    assert all(loaded) and len(process.open_files()) <= before
+
+
+def test_what_cannot_be_written_is_kept_in_memory_as_far_as_it_fits(tmp_path):
+    (tmp_path / "cache").touch()
+    (store := FeatureStore(tmp_path / "cache", spare=300)).save(b"a", VALUE)
+    assert_holds(store, b"a")
+    with pytest.raises(OSError, match="cache"):
+        store.save(b"b", VALUE)
+
+
 def test_a_file_is_hashed_again_only_once_it_has_changed(tmp_path, monkeypatch):
     Image.new("RGB", (9, 7)).save(path := tmp_path / "a.bmp")
     before = image_files.image_file(path, FeatureStore(tmp_path / "cache"))

@@ -8,7 +8,9 @@ from miml_jax.bags import ABSENT, NO_ANSWER, NO_CLASS, PRESENT, UNKNOWN, UNLABEL
 from miml_jax.errors import InputError
 from miml_jax.io.classes import named_classes
 from miml_jax.io.images import rescale_labels
-from miml_jax.labelling.knowledge import drawn, given_tags, with_pixels, with_tags
+from miml_jax.labelling.knowledge import in_effect, with_pixels, with_tags
+from miml_jax.labelling.layers import drawn
+from miml_jax.labelling.standing import given_tags
 from miml_jax.store.answers import VERSION, Answer, Store
 from miml_jax.store.drawings import pack_labels, unpack_labels
 
@@ -79,7 +81,7 @@ def test_tags_outlast_a_segmentation_but_not_a_correction():
     tag = with_tags(Answer("", "", "tag", "page"), [2])
     for source, expected in (("page", PRESENT), ("gallery", ABSENT)):
         answers = [tag, drawing("segmentation", [0, 0, NO_CLASS, NO_CLASS], source)]
-        assert given_tags(answers, 4).tolist() == [PRESENT, ABSENT, expected, UNKNOWN]
+        assert given_tags(in_effect(answers), 4).tolist() == [PRESENT, ABSENT, expected, UNKNOWN]
 
 
 def test_enlarged_outlines_are_truer_than_stairs():

@@ -9,7 +9,7 @@ from skimage.color import rgb2lab
 from miml_jax.bags import ABSENT, NO_CLASS, PRESENT, UNKNOWN
 from miml_jax.errors import InputError
 from miml_jax.io.classes import default_colours
-from miml_jax.labelling.knowledge import drawn
+from miml_jax.labelling.layers import drawn
 from miml_jax.questions import Question
 from miml_jax.store.drawings import Drawing
 from miml_jax.web.app import create_app

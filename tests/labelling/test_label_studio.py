@@ -12,8 +12,8 @@ from PIL import Image
 
 from miml_jax.bags import NO_ANSWER, NO_CLASS, UNLABELLED
 from miml_jax.io.classes import named_classes
-from miml_jax.labelling.knowledge import drawn
 from miml_jax.labelling.label_studio.tasks import CODES, labelling_config
+from miml_jax.labelling.layers import drawn
 from miml_jax.store.answers import Store
 from miml_jax.store.drawings import unpack_labels
 from tests.sessions import (

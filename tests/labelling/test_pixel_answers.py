@@ -9,7 +9,8 @@ from PIL import Image
 from miml_jax.active import voi
 from miml_jax.bags import ABSENT, NO_ANSWER, NO_CLASS, PRESENT, UNLABELLED
 from miml_jax.io.labelled import open_folder
-from miml_jax.labelling.knowledge import ERASED, drawn, drawn_at, with_pixels, with_strokes
+from miml_jax.labelling.knowledge import ERASED, with_pixels, with_strokes
+from miml_jax.labelling.layers import drawn, drawn_at
 from miml_jax.labelling.preview import MaskPreview
 from miml_jax.labelling.progress import progress
 from miml_jax.labelling.simulated import Protocol, SimulatedPerson

@@ -9,7 +9,7 @@ from PIL import Image
 from miml_jax.bags import ABSENT, NO_ANSWER, NO_CLASS, PRESENT, UNKNOWN
 from miml_jax.errors import InputError
 from miml_jax.labelling import prefetch as ahead
-from miml_jax.labelling.knowledge import drawn
+from miml_jax.labelling.layers import drawn
 from miml_jax.labelling.offers import region_pixels
 from miml_jax.labelling.progress import progress
 from miml_jax.labelling.run import open_run

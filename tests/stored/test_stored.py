@@ -13,7 +13,7 @@ from miml_jax import load_dataset, load_run
 from miml_jax.errors import InputError
 from miml_jax.io.images import read_image
 from miml_jax.labelling.given_objects import given_objects
-from miml_jax.labelling.knowledge import drawn
+from miml_jax.labelling.layers import drawn
 from miml_jax.labelling.run import load_labelling, open_run
 from miml_jax.labelling.sources import Sources
 from miml_jax.sources.painting import paint_pixels

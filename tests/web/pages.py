@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 
-from miml_jax.labelling.knowledge import drawn
+from miml_jax.labelling.layers import drawn
 from miml_jax.labelling.sources import Sources
 from miml_jax.store.answers import Store
 from miml_jax.web.server import serve
@@ -48,6 +48,14 @@ class Person:
         self.page.keyboard.press("Enter")
         self.page.wait_for_selector("#work[data-key]")
         self.settle()
+
+    @classmethod
+    def at(cls, page):
+        """At a page that is open already."""
+        person = cls.__new__(cls)
+        person.page = page
+        person.settle()
+        return person
 
     def __getitem__(self, selector):
         return self.page.locator(selector)

@@ -11,7 +11,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from miml_jax.labelling.knowledge import drawn
+from miml_jax.labelling.layers import drawn
 from miml_jax.store.answers import Store
 from miml_jax.web.app import MAX_REQUEST, create_app
 from miml_jax.web.guard import token_for

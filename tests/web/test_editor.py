@@ -5,8 +5,8 @@ import pytest
 import tifffile
 from PIL import Image
 
-from miml_jax.bags import NO_ANSWER, UNLABELLED
-from miml_jax.labelling.knowledge import drawn
+from miml_jax.bags import NO_ANSWER
+from miml_jax.labelling.layers import drawn
 from miml_jax.labelling.prefetch import Prefetcher
 from miml_jax.store.drawings import unpack_labels
 from tests.sessions import (
@@ -96,39 +96,6 @@ def test_what_a_person_cannot_tell_is_left_to_the_model(ann, address, scenes):
     assert set(np.unique(unpack_labels(saved.pixels))) == {NO_ANSWER, 4}
     table = ann.page.request.get(f"{address}api/export/csv").text()
     assert "scene_006.png,sky,model" in table and f"scene_006.png,{NAMES[4]},person" in table
-
-
-def test_a_pinch_zooms_and_a_resting_hand_draws_nothing(address, visit, scenes):
-    ann = visit(address, has_touch=True)
-    ann.open_image("scene_000.png")
-    screen = ann.page.context.new_cdp_session(ann.page)
-
-    def touch(what, *points):
-        fingers = [{"x": x, "y": y, "id": finger} for finger, (x, y) in points]
-        screen.send("Input.dispatchTouchEvent", {"type": f"touch{what}", "touchPoints": fingers})
-
-    (x, y), width = ann.on_screen(60, 80), ann["#picture"].bounding_box()["width"]
-    touch("Start", (0, (x - 40, y)))
-    touch("Start", (0, (x - 40, y)), (1, (x + 40, y)))
-    touch("Move", (0, (x - 80, y)), (1, (x + 80, y)))
-    touch("End")
-    expect(ann["#zoom-fit"]).to_have_text(f"{2 * width / 1.6:.0f}%")
-    assert ann.strokes() == 0
-
-    start, middle, end, hand = (
-        ann.on_screen(*at) for at in ((50, 70), (50, 80), (50, 90), (70, 95))
-    )
-    touch("Start", (0, start))
-    touch("Move", (0, middle))
-    ann.page.wait_for_timeout(500)
-    touch("Start", (0, middle), (1, hand))
-    touch("Move", (0, end), (1, (hand[0] + 9, hand[1])))
-    touch("End")
-    ann.page.tap("#peek")
-    expect(ann["#peek"]).to_have_attribute("aria-pressed", "true")
-    ann.click("#other")
-    painted = np.argwhere(drawn(answers(scenes), SIZE) != UNLABELLED)
-    assert painted.tolist() == [[50, column] for column in range(70, 91)]
 
 
 def test_a_draft_survives_and_undo_shows_what_it_takes(ann, scenes):

@@ -22,7 +22,7 @@ def firefox(tmp_path):
     driver.quit(in_app=False, clean=True)
 
 
-def test_answers_typing_tools_and_undo_by_keys(firefox, address, scenes):
+def test_answers_typing_tools_undo_and_dialogs_by_keys(firefox, address, scenes):
     def read(selector, name="textContent"):
         script = "return document.querySelector(arguments[0])?.[arguments[1]]"
         return firefox.execute_script(script, [selector, name])
@@ -69,3 +69,26 @@ def test_answers_typing_tools_and_undo_by_keys(firefox, address, scenes):
         mouse.pointer_move(40, height, origin=frame).pointer_up().perform()
     press(Keys.CONTROL + "z", Keys.ENTER)
     assert len(set(pixels(answers(scenes)[-1], 3)[:, 0])) == 3
+
+    def edit(name, *keys):
+        firefox.find_element("css selector", f"[aria-label='Name of {name}']").click()
+        press(Keys.CONTROL + "a")
+        firefox.actions.sequence("key", "keyboard").send_keys("".join(keys)).perform()
+
+    firefox.find_element("id", "show-classes").click()
+    settle()
+    edit("sky", "air")
+    edit("grass", "lawn", Keys.ENTER)
+    edit("water", "oops", Keys.ESCAPE)
+    firefox.find_element("css selector", "[aria-label='Merge road into']").send_keys(Keys.DOWN)
+    edit("water", "air")
+    firefox.find_element("css selector", "#classes [method=dialog] button").click()
+    Wait(firefox, 90).until(lambda _: "'air' already" in read("#class-status"))
+    assert read("#classes", "open")
+    press(Keys.ESCAPE)
+    assert [read(f"#choice{at} .name") for at in range(4)] == ["air", "lawn", "water", "road"]
+
+    ask_for("example")
+    count = len(answers(scenes))
+    press("w", Keys.ARROW_RIGHT)
+    assert read("#only", "value") == "example" and len(answers(scenes)) == count + 1

@@ -92,7 +92,9 @@ def test_examples_come_first_and_then_points(ann, scenes):
     points = answers(scenes)[7:]
     assert len(points) == beside > 1 and len({point.present for point in points}) == 1
     ann.press("Control+z")
-    assert len(answers(scenes)) == 7
+    expect(ann["#toast"]).to_contain_text(f"Took back {beside} points of")
+    assert len(answers(scenes)) == 7 and ann[".tick"].count() == beside - 1
+    assert ann[".tick img"].first.evaluate("(image) => image.naturalWidth") == 128
 
 
 def test_slips_of_the_fingers_store_nothing(ann, scenes):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from miml_jax.labelling import holds
-from miml_jax.labelling.knowledge import drawn
+from miml_jax.labelling.layers import drawn
 from miml_jax.labelling.offers import answer_to
 from miml_jax.questions import Question
 from tests.sessions import (
@@ -171,6 +171,7 @@ def test_a_team_reviews_answers_and_mends_its_classes(scenes, visit):
         dee.page.fill("[aria-label='Name of grass']", "meadow")
         dee.press("Enter")
         dee.page.select_option("[aria-label='Merge sky into']", label="meadow")
+        dee.page.click("[aria-label='Merge sky']")
         expect(dee[".former"]).to_contain_text("sky: merged into meadow")
         dee.press("Escape")
         expect(dee["#choice2 kbd"]).to_have_text("3")

@@ -13,6 +13,7 @@ from miml_jax import quality
 from miml_jax.bags import NO_ANSWER, UNLABELLED
 from miml_jax.labelling.check.frame import Frame, frame_of
 from miml_jax.labelling.check.subject import Subject
+from miml_jax.labelling.progress import absent_classes
 from miml_jax.numerics.arrays import capacity
 from miml_jax.quality import Guesses, Interval, Quality
 from miml_jax.store.checks import Calibration, Check, Point
@@ -119,7 +120,8 @@ class Checker:
         if (answers[:, 1] == UNLABELLED).all():  # nothing then says how often the person slips
             answers = answers[:, 0]
         key, points = jax.random.key(check.seed), answered.guesses(subject)
-        estimate = partial(quality.estimate, key, pool, points, answers)
+        absent = absent_classes(subject.labelling) if subject.labelling else False
+        estimate = partial(quality.estimate, key, pool, points, answers, absent=absent)
         found, at_any_time = jax.device_get([estimate(), estimate(quality.AT_ANY_TIME)])
         areas = jax.device_get(estimate(void_counts=True).share)
         own = answered.guesses(subject._replace(labelling=None))

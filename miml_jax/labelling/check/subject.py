@@ -13,7 +13,8 @@ from miml_jax.bags import ABSENT
 from miml_jax.errors import InputError
 from miml_jax.io.classes import Classes
 from miml_jax.labelling.check.frame import Frame
-from miml_jax.labelling.knowledge import drawn_at, is_named
+from miml_jax.labelling.knowledge import is_named
+from miml_jax.labelling.layers import drawn_at
 from miml_jax.labelling.run import Labelling, load_labelling
 from miml_jax.labelling.sources import Sources, open_pool
 from miml_jax.numerics.arrays import in_blocks

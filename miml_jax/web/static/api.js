@@ -12,21 +12,24 @@ export const belongTo = (id) => (run = id);
 
 export class Refused extends Error {}
 
+// Browsers have only words of their own for it, such as "Failed to fetch".
+export function unanswered() {
+  throw new Error("The server is not answering. If it has stopped, start it again with the same command.");
+}
+
 export async function request(path, body, signal) {
   const headers = { ...(run && { "Miml-Run": run }), "Content-Type": "application/json" };
-  const response = await fetch(path, { headers, signal, ...(body && { method: "POST", body: JSON.stringify(body) }) });
+  const response = await fetch(path, { headers, signal, ...(body && { method: "POST", body: JSON.stringify(body) }) }).catch(unanswered);
   if (response.ok) return response;
   const { error, ...details } = await response.json().catch(() => ({ error: response.statusText }));
   const passing = response.status >= 500 || response.status === ANOTHER_RUN;
   throw Object.assign(passing ? new Error(error) : new Refused(error), details);
 }
 
-export const call = async (path, body, signal) => (await request(path, body, signal)).json();
+export const call = async (path, body, signal) => (await request(path, body, signal)).json().catch(unanswered);
 
 export function showTrouble(error, retry = null) {
-  const silent = error instanceof TypeError || error instanceof DOMException;
-  const cause = silent ? "The server is not answering. If it has stopped, start it again with the same command." : error?.message;
-  byId("trouble").firstChild.textContent = `${cause} This page keeps trying, and your work is safe.`;
+  byId("trouble").firstChild.textContent = `${error?.message} This page keeps trying, and your work is safe.`;
   Object.assign(byId("trouble").lastChild, { onclick: retry, hidden: !retry });
   byId("trouble").hidden = !error;
 }
@@ -58,4 +61,4 @@ export async function persevere(attempt) {
 
 export const insist = (path, body) => persevere((signal) => call(path, body, signal));
 
-export const loadImage = async (path, signal) => createImageBitmap(await (await request(path, null, signal)).blob());
+export const loadImage = async (path, signal) => createImageBitmap(await (await request(path, null, signal)).blob().catch(unanswered));

@@ -1,6 +1,7 @@
 // A long list of cards with pictures. The server paints each picture, so few are asked for at once.
 
 import { make } from "./dom.js";
+import { ofTab } from "./memory.js";
 
 const PAGE = 24;
 const AT_ONCE = 2;
@@ -35,6 +36,19 @@ export function picture(source, before) {
   return image;
 }
 
+// In the place of the picture of an image that is no longer as it was.
+export const lostPicture = (name) => make("span", { className: "lost" }, `${name ?? "This image"} has been deleted, renamed or edited. Its answers are kept.`);
+
+// A list's filters stay through a reload. Gives a function that restores them, once they have their options.
+export function keepFilters(view, onInput) {
+  const controls = [...view.querySelectorAll(".filters :is(input, select)")];
+  view.querySelector(".filters").oninput = () => {
+    ofTab.set(view.id, controls.map(({ value }) => value));
+    onInput();
+  };
+  return () => ofTab.get(view.id)?.forEach((value, at) => [...(controls[at].options ?? [{ value }])].some((one) => one.value === value) && (controls[at].value = value));
+}
+
 export class Cards {
   #scrolled = 0;
   #count = PAGE;
@@ -64,6 +78,8 @@ export class Cards {
 // Keeps the first option, which stands for all, and the choice if it is still there.
 export function setOptions(select, pairs) {
   const chosen = select.value;
+  if (JSON.stringify(pairs) === select.dataset.pairs) return; // or an open list would close
+  select.dataset.pairs = JSON.stringify(pairs);
   select.replaceChildren(select.options[0], ...pairs.map(([value, text]) => make("option", { value }, text)));
   select.value = pairs.some(([value]) => String(value) === chosen) ? chosen : "";
 }

@@ -1,14 +1,14 @@
 // What the check has found: a line beside the questions, a table in its dialog, and the advice.
 
+import { byCheck } from "./advice.js";
 import { call, insist } from "./api.js";
 import { setOptions } from "./cards.js";
 import * as classes from "./classes.js";
+import * as dialogs from "./dialogs.js";
 import { byId, make, swatch } from "./dom.js";
 
-const LITTLE = 0.001; // of IoU in a minute
-let found = { points: 0 };
+export let found = { points: 0 };
 let wanted = 0;
-let ownForecast = 0;
 let onChange = () => {};
 export const watch = (listener) => (onChange = listener);
 
@@ -16,25 +16,8 @@ const fixed = (value) => value.toFixed(2);
 const percent = (value) => `${(100 * value).toFixed(value < 0.1 ? 1 : 0)}%`;
 const interval = ({ estimate, low, high }, form = fixed) => (estimate === null ? "–" : `${form(estimate)} (${form(low)}–${form(high)})`);
 
-// Whether to stop, and why. Null while there are too few points.
-// The model's own forecast of the mean IoU is the better one early on, and too low later.
-export function advice(own = ownForecast) {
-  const { next_minute: checked, verdict, target } = found;
-  ownForecast = own;
-  if (checked === undefined) return null;
-  const gain = target?.class_id == null ? Math.max(checked, Math.min(own, 1 - found.mean_iou.estimate)) : checked;
-  const score = target?.class_id == null ? "mean IoU" : `IoU for ${classes.byId(target.class_id)?.name}`;
-  const aim = `${target?.iou} ${score}`;
-  if (verdict === "met") return [true, `Your target of ${aim} is met. Export, or go on if you like.`];
-  if (verdict === "probably met") return [false, `Your target of ${aim} is probably met. Check more points to be sure.`];
-  if (verdict === "out of reach") {
-    return [true, `More answers of this kind will not reach ${aim}. Restart with a larger --scale for thin things, or with --features dinov2-base. Your answers are kept.`];
-  }
-  if (gain < LITTLE) return [!target, `The next minute should add under ${LITTLE} ${score}. ${target ? `${target.iou} may be far off.` : "Export, or go on if you like."}`];
-  return [false, `Worth going on: the next minute should add about ${gain.toFixed(3)} ${score}.`];
-}
-
 function row({ name, colour }) {
+  if (found.iou[name].estimate === null) return make("tr", {}, make("th", {}, swatch(colour), name), make("td", { colSpan: 4 }, "Found nowhere, and left out of the mean"));
   const cells = ["iou", "precision", "recall"].map((score) => interval(found[score][name]));
   return make("tr", {}, make("th", {}, swatch(colour), name), ...[...cells, interval(found.share[name], percent)].map((text) => make("td", {}, text)));
 }
@@ -54,7 +37,7 @@ function show(fresh) {
   byId("check-table").hidden = !points;
   byId("check-anew").hidden = !points && !found.count;
   byId("check-table").querySelector("tbody").replaceChildren(...classes.list.filter(({ name }) => points && Object.hasOwn(found.iou, name)).map(row));
-  byId("check-advice").textContent = advice()?.[1] ?? (found.target ? "Check 30 points or more to hear how far that is." : "");
+  byId("check-advice").textContent = byCheck(found, 0)?.[1] ?? (found.target ? "Check 30 points or more to hear how far that is." : "");
   onChange();
 }
 
@@ -76,7 +59,7 @@ export async function openFindings() {
   setOptions(byId("target-class"), classes.list.map(({ id, name }) => [id, `IoU for ${name}`]));
   byId("target-class").value = classes.byId(found.target?.class_id)?.id ?? "";
   byId("target-iou").value = found.target?.iou ?? "";
-  byId("findings").showModal();
+  dialogs.open("findings");
 }
 
 byId("target").onsubmit = (event) => {

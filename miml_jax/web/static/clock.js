@@ -12,6 +12,8 @@ let task = null; // its name, and the total at which it would have begun
 let since = null; // the last sign of life, or null while the clock stands
 let lastSign = performance.now();
 let wanted = false;
+let greet = () => {};
+export const onReturn = (listener) => (greet = listener);
 
 const quiet = () => (since === null ? 0 : performance.now() - since);
 
@@ -57,8 +59,10 @@ export function claim(seconds) {
 
 for (const sign of ["keydown", "pointerdown", "pointermove", "wheel", "visibilitychange"]) {
   const note = () => {
+    const isBack = sign === "visibilitychange" || 1000 * secondsAway() > IDLE_MS;
     lastSign = performance.now();
     mark();
+    if (isBack) greet();
   };
   document.addEventListener(sign, note, { capture: true, passive: true });
 }

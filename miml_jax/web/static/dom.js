@@ -4,8 +4,11 @@ export const byId = (id) => document.getElementById(id);
 
 export const newId = () => crypto.getRandomValues(new Uint32Array(2)).join("-");
 
-// Text without the differences that people do not mean: capitals, accents, spacing.
-export const fold = (text) => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase().replace(/\s+/g, " ").trim();
+// A name as the server tells it from others: without capitals and spacing.
+export const plain = (text) => text.normalize("NFKC").toLowerCase().replace(/\s+/g, " ").trim();
+
+// For searching alone: without accents too. The vowel signs of Indic scripts are none.
+export const fold = (text) => plain(text).normalize("NFD").replace(/[\u0300-\u036f]/g, "");
 
 export function make(tag, properties = {}, ...children) {
   const element = Object.assign(document.createElement(tag), properties);

@@ -1,24 +1,26 @@
-// Strokes that are not stored yet. They belong to their image, whichever question shows it.
+// Strokes that are not stored yet, and a `polygon` that is still open. They belong to their image, whichever question shows it.
 
 import { lasting } from "./memory.js";
 
 const SENT_KEPT = 10;
 
 export const load = (picture) => lasting.get(`draft/${picture}`) ?? { strokes: [], undone: [] };
-export const exists = (picture) => load(picture).strokes.length > 0;
+const hasWork = ({ strokes, polygon }) => strokes.length > 0 || Boolean(polygon);
+export const exists = (picture) => hasWork(load(picture));
+export const count = () => new Set(lasting.entries("draft/").filter(([, draft]) => hasWork(draft)).map(([name]) => name.split("/")[1])).size;
 
 function store(picture, draft) {
-  if (draft.strokes.length || draft.undone.length) lasting.set(`draft/${picture}`, draft);
+  if (hasWork(draft) || draft.undone.length) lasting.set(`draft/${picture}`, draft);
   else lasting.remove(`draft/${picture}`);
 }
 
 // Strokes whose ids are not among the editor's `own` are another tab's, and stay.
-export function save(picture, { strokes, undone }, own) {
-  store(picture, { strokes: [...load(picture).strokes.filter(({ id }) => !own.has(id)), ...strokes], undone });
+export function save(picture, draft, own) {
+  store(picture, { ...draft, strokes: [...load(picture).strokes.filter(({ id }) => !own.has(id)), ...draft.strokes] });
 }
 
 function forget(picture, isStored) {
-  store(picture, { strokes: load(picture).strokes.filter((stroke) => !isStored(stroke)), undone: [] });
+  store(picture, { ...load(picture), strokes: load(picture).strokes.filter((stroke) => !isStored(stroke)), undone: [] });
 }
 
 const sentAs = (key) => lasting.get("sent")?.find((sent) => sent.key === key)?.strokes;
@@ -36,7 +38,7 @@ export function takeBack(picture, key) {
   const strokes = sentAs(key);
   if (!strokes) return false;
   restore(picture, key);
-  store(picture, { strokes: [...strokes, ...load(picture).strokes], undone: [] });
+  store(picture, { ...load(picture), strokes: [...strokes, ...load(picture).strokes], undone: [] });
   return true;
 }
 

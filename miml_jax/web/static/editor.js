@@ -1,4 +1,5 @@
 // Edits one image: the model's mask, over it what people have labelled, and on top the draft.
+// While the mask does not follow, strokes are touch-ups: they teach nothing, so the rest stays.
 // The outline of one object is drawn on the bare photo, and has a draft of its own.
 
 import * as classes from "./classes.js";
@@ -13,13 +14,15 @@ import { Suggestion } from "./suggestion.js";
 import { OBJECT_TOOLS, setSize, settings } from "./toolbar.js";
 
 const CODES = 260; // of one layer: each label, less ERASED
-const STRONGER = [1, 1.35, 1.8]; // the opacity of the model's labels, of people's, and of the draft's
+// The layers, by their opacity: the model's labels, people's, the draft's, and the model's where the draft cannot tell.
+const STRONGER = [1, 1.35, 1.8, 1];
 const CLOSE_PX = 9; // a click this near a polygon's first or last corner closes it
 
 export class Editor {
-  #inHand = null; // a stroke, or a polygon that is not closed yet
+  #inHand = null; // the stroke that is being drawn
   #pointer = null;
   #pressed = null; // where the press in hand began
+  #followed; // the runs that the mask follows, as text
   #own; // the ids of all strokes that this editor has had
 
   suggestion = null;
@@ -42,20 +45,35 @@ export class Editor {
     this.#own = new Set([...this.draft.strokes, ...this.draft.undone].map(({ id }) => id));
     if (!settings.size) setSize(Math.sqrt(size[0] * size[1]) / 120);
     this.#repaint();
-    this.mask?.follow(settings.follow ? this.strokeRuns() : null);
+    this.follow();
   }
 
-  get isDrawingPolygon() {
-    return this.#inHand?.tool === "polygon";
+  // The one that is not closed yet.
+  get polygon() {
+    return this.draft.polygon;
   }
 
   // The draft's pixels, or null if it changes none. Erasing counts only over people's labels.
-  strokeRuns() {
-    const runs = this.layer.toRuns((y) => {
-      const row = this.layer.rows[y];
+  strokeRuns(layer = this.layer) {
+    const runs = layer.toRuns((y) => {
+      const row = layer.rows[y];
       return row?.includes(ERASED) ? row.map((v, x) => (v === ERASED && this.given.at(x, y) === BLANK ? BLANK : v)) : row;
     });
     return runs.values.some((value) => value !== BLANK) ? runs : null;
+  }
+
+  get hasTouchUps() {
+    return !settings.follow && this.draft.strokes.some(({ isTouchUp }) => isTouchUp);
+  }
+
+  // The pixels that teach the model.
+  followedRuns() {
+    return this.strokeRuns(this.hasTouchUps ? this.#painted(this.draft.strokes.filter(({ isTouchUp }) => !isTouchUp)) : this.layer);
+  }
+
+  follow() {
+    const runs = this.mask && this.followedRuns();
+    if (this.#followed !== (this.#followed = JSON.stringify(runs))) this.mask?.follow(runs);
   }
 
   labelAt([x, y]) {
@@ -72,13 +90,14 @@ export class Editor {
     if (label === null) return;
     this.#pressed = place;
     if (tool === "suggest") return;
-    if (!this.isDrawingPolygon) this.#inHand = { id: newId(), tool, label, size, points: [] };
+    this.dropSuggestion();
+    if (tool !== "polygon") this.#inHand = { id: newId(), tool, label, size, points: [] };
     this.move(place);
   }
 
   move(place) {
     this.hover(place);
-    if (!this.#inHand || this.isDrawingPolygon) return;
+    if (!this.#inHand) return;
     const count = this.#inHand.points.push(rounded(place));
     if (OBJECT_TOOLS.includes(this.#inHand.tool)) return;
     paint(this.layer, this.#inHand, this.parts, count - 1);
@@ -91,26 +110,38 @@ export class Editor {
   }
 
   release() {
-    if (settings.tool === "suggest") return this.#pressed && this.suggest(this.#pressed);
-    if (!this.isDrawingPolygon) return this.finish();
-    const { points } = this.#inHand;
-    const isNear = ([x, y]) => Math.hypot(x - this.#pointer[0], y - this.#pointer[1]) * stage.view.scale < CLOSE_PX;
-    if (points.length > 2 && (isNear(points[0]) || isNear(points.at(-1)))) return this.finish();
-    points.push(rounded(this.#pointer));
-    return this.onChange(false);
+    const [stroke, pressed] = [this.#inHand, this.#pressed];
+    this.#inHand = this.#pressed = null;
+    if (stroke) return this.#add(stroke);
+    if (!pressed) return undefined;
+    return settings.tool === "suggest" ? this.suggest(pressed) : this.#addCorner(this.#pointer ?? pressed);
+  }
+
+  #addCorner(place) {
+    const { points } = (this.draft.polygon ??= { id: newId(), tool: "polygon", label: this.label(), points: [] });
+    const isNear = ([x, y]) => Math.hypot(x - place[0], y - place[1]) * stage.view.scale < CLOSE_PX;
+    if (points.length > 2 && (isNear(points[0]) || isNear(points.at(-1)))) return this.closePolygon();
+    points.push(rounded(place));
+    return this.#changed(false);
+  }
+
+  closePolygon() {
+    const { polygon } = this;
+    delete this.draft.polygon;
+    this.#add(polygon);
   }
 
   suggest(place, excludes = false) {
     this.suggestion ??= new Suggestion(this.picture, this.size, (error) => {
       if (error) {
-        this.drop();
+        this.dropSuggestion();
         this.onFailure(error);
       }
       stage.redraw();
       this.onChange(false);
     });
     this.suggestion.click(place, excludes);
-    if (!this.suggestion.clicks.length) this.drop();
+    if (!this.suggestion.clicks.length) this.dropSuggestion();
   }
 
   onFailure = (error) => toast(error.message);
@@ -118,9 +149,16 @@ export class Editor {
   takeSuggestion() {
     const [{ outline, clicks: [[row, column]] }, label] = [this.suggestion, this.label()];
     if (!outline || label === null) return;
-    this.drop();
-    this.#inHand = { id: newId(), tool: "suggest", label, outline, points: [[column, row]] };
-    this.finish();
+    this.dropSuggestion();
+    this.#add({ id: newId(), tool: "suggest", label, outline, points: [[column, row]] });
+  }
+
+  dropSuggestion() {
+    if (!this.suggestion) return;
+    this.suggestion.close();
+    this.suggestion = null;
+    stage.redraw();
+    this.onChange(false);
   }
 
   close() {
@@ -128,46 +166,49 @@ export class Editor {
     this.suggestion?.close();
   }
 
-  // Of the press in hand. A polygon keeps its corners.
+  // Of the press in hand.
   cancel() {
-    this.#pressed = null;
-    if (this.suggestion) return;
-    if (!this.isDrawingPolygon || !this.#inHand.points.length) this.drop();
-  }
-
-  drop() {
-    this.suggestion?.close();
-    this.#inHand = this.suggestion = null;
+    this.#inHand = this.#pressed = null;
     this.#repaint();
-    this.onChange(false);
   }
 
-  finish() {
-    const stroke = this.#inHand;
-    if (!stroke) return this.suggestion && this.drop();
-    const alone = new Layer(this.size);
-    paint(alone, stroke, this.parts);
-    if (!alone.rows.some(Boolean) || this.onObject(stroke, alone)) return this.drop();
-    if (["polygon", "suggest"].includes(stroke.tool)) paint(this.layer, stroke, this.parts);
-    this.#inHand = null;
-    this.#own.add(stroke.id);
-    this.draft = { strokes: [...this.draft.strokes, stroke], undone: [] };
-    return this.#changed(true);
+  // Of the suggestion, or else of the open polygon.
+  drop() {
+    if (this.suggestion) return this.dropSuggestion();
+    delete this.draft.polygon;
+    return this.#changed(false);
+  }
+
+  #add(stroke) {
+    const alone = this.#painted([stroke]);
+    const isOfDraft = alone.rows.some(Boolean) && !this.onObject(stroke, alone);
+    if (isOfDraft) {
+      const isTouchUp = Boolean(this.mask) && !settings.follow;
+      // A stroke that is followed is drawn against a mask that has followed all the others.
+      const earlier = isTouchUp ? this.draft.strokes : this.draft.strokes.map((one) => ({ ...one, isTouchUp }));
+      this.#own.add(stroke.id);
+      Object.assign(this.draft, { strokes: [...earlier, { ...stroke, isTouchUp }], undone: [] });
+      if (["polygon", "suggest"].includes(stroke.tool)) paint(this.layer, stroke, this.parts);
+    } else {
+      this.#repaint();
+    }
+    this.#changed(isOfDraft);
   }
 
   // Each gives the stroke that it has changed, if there was one.
   undo() {
     if (this.suggestion) {
       this.suggestion.unclick();
-      if (!this.suggestion.clicks.length) this.drop();
+      if (!this.suggestion.clicks.length) this.dropSuggestion();
       return { tool: "click" };
     }
     const stroke = this.#inHand;
-    if (!stroke) return this.#shift(this.draft.strokes, this.draft.undone);
-    if (this.isDrawingPolygon) stroke.points.pop();
-    this.cancel();
-    stage.redraw();
-    return stroke.tool === "polygon" ? { tool: "corner" } : stroke;
+    if (stroke) this.cancel();
+    if (stroke || !this.polygon) return stroke ?? this.#shift(this.draft.strokes, this.draft.undone);
+    this.polygon.points.pop();
+    if (this.polygon.points.length) this.#changed(false);
+    else this.drop();
+    return { tool: "corner" };
   }
 
   redo() {
@@ -183,15 +224,19 @@ export class Editor {
     this.overlay.draw();
     this.suggestion?.draw();
     const path = new Path2D();
-    if (this.isDrawingPolygon) {
-      for (const point of [...this.#inHand.points, ...(this.#pointer ? [this.#pointer] : [])]) path.lineTo(...stage.toScreen(point));
-      for (const [x, y] of this.#inHand.points.map(stage.toScreen)) path.rect(x - 2, y - 2, 4, 4);
-    } else if (OBJECT_TOOLS.includes(this.#inHand?.tool)) {
-      for (const point of this.#inHand.points) path.lineTo(...stage.toScreen(point));
-    } else if (this.#pointer && ["brush", "eraser"].includes(settings.tool)) {
-      path.arc(...stage.toScreen(this.#pointer), Math.max(1, (settings.size * stage.view.scale) / 2), 0, 2 * Math.PI);
+    if (this.polygon) {
+      const [{ points }, next] = [this.polygon, settings.tool === "polygon" && this.#pointer];
+      for (const point of next ? [...points, next] : points) path.lineTo(...stage.toScreen(point));
+      for (const [x, y] of points.map(stage.toScreen)) path.rect(x - 2, y - 2, 4, 4);
+      stage.line(path, undefined, 1.5);
     }
-    stage.line(path, undefined, 1.5);
+    const cursor = new Path2D();
+    if (OBJECT_TOOLS.includes(this.#inHand?.tool)) {
+      for (const point of this.#inHand.points) cursor.lineTo(...stage.toScreen(point));
+    } else if (this.#pointer && ["brush", "eraser"].includes(settings.tool)) {
+      cursor.arc(...stage.toScreen(this.#pointer), Math.max(1, (settings.size * stage.view.scale) / 2), 0, 2 * Math.PI);
+    }
+    stage.line(cursor, undefined, 1.5);
   }
 
   #shift(from, to) {
@@ -205,14 +250,19 @@ export class Editor {
 
   #changed(isNew) {
     drafts.save(this.draftName, this.draft, this.#own);
-    if (settings.follow) this.mask?.follow(this.strokeRuns());
+    this.follow();
     this.refresh();
     this.onChange(isNew);
   }
 
+  #painted(strokes) {
+    const layer = new Layer(this.size);
+    for (const stroke of strokes) paint(layer, stroke, this.parts);
+    return layer;
+  }
+
   #repaint() {
-    this.layer = new Layer(this.size);
-    for (const stroke of this.draft.strokes) paint(this.layer, stroke, this.parts);
+    this.layer = this.#painted(this.draft.strokes);
     this.refresh();
   }
 
@@ -222,20 +272,19 @@ export class Editor {
     for (let at = 0; at < columns.length; at++) {
       const x = columns[at];
       const own = drawn ? drawn[x] : BLANK;
-      if (own !== BLANK && own !== ERASED) codes[at] = 2 * CODES + own - ERASED;
+      if (isNamed(own)) codes[at] = 2 * CODES + own - ERASED;
       else if (own === BLANK && given && given[x] !== BLANK) codes[at] = CODES + given[x] - ERASED;
-      else codes[at] = (guessed ? guessed[nearest(x, width, labels.width)] : BLANK) - ERASED;
+      else codes[at] = (own === NO_ANSWER ? 3 * CODES : 0) + (guessed ? guessed[nearest(x, width, labels.width)] : BLANK) - ERASED;
     }
   }
 
   #inks() {
-    const [inside, edge] = [new Uint32Array(3 * CODES), new Uint32Array(3 * CODES)];
+    const [inside, edge] = [new Uint32Array(STRONGER.length * CODES), new Uint32Array(STRONGER.length * CODES)];
     for (let code = 0; code < inside.length; code++) {
       const [layer, label] = [Math.floor(code / CODES), (code % CODES) + ERASED];
-      const colour = { [NO_CLASS]: "#000000", [NO_ANSWER]: layer && "#ffffff" }[label] || classes.byId(label)?.colour;
-      if (!colour) continue;
-      inside[code] = ink(colour, settings.opacity * STRONGER[layer]);
-      edge[code] = ink(colour, settings.opacity * (1 + STRONGER[layer]));
+      const colour = label === NO_CLASS ? "#000000" : classes.byId(label)?.colour;
+      if (colour) [inside[code], edge[code]] = [0, 1].map((more) => ink(colour, settings.opacity * (more + STRONGER[layer])));
+      if (layer === 3) edge[code] = ink("#ffffff", 0.9);
     }
     return { inside, edge };
   }

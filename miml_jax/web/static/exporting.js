@@ -1,7 +1,9 @@
 // The export dialog.
 
-import { request } from "./api.js";
+import { request, unanswered } from "./api.js";
+import * as dialogs from "./dialogs.js";
 import { byId, make } from "./dom.js";
+import * as drafts from "./drafts.js";
 
 const buttons = [...document.querySelectorAll("#export [data-format]")];
 
@@ -12,7 +14,7 @@ async function download({ format }) {
   try {
     const response = await request(`/api/export/${format}${byId("name-people").checked ? "?people" : ""}`);
     const [, file] = response.headers.get("Content-Disposition").split("filename=");
-    const href = URL.createObjectURL(await response.blob());
+    const href = URL.createObjectURL(await response.blob().catch(unanswered));
     make("a", { href, download: file }).click();
     setTimeout(() => URL.revokeObjectURL(href), 60000);
     const { count, names } = JSON.parse(response.headers.get("Miml-Left-Out"));
@@ -29,5 +31,7 @@ buttons.forEach((button) => (button.onclick = () => download(button.dataset)));
 
 export function openExport() {
   byId("exporting").replaceChildren();
-  byId("export").showModal();
+  const count = drafts.count();
+  byId("export-drafts").textContent = count ? `Drafts are left out, and you have unsaved strokes in ${count === 1 ? "one image" : `${count} images`}. Save them first to have them in.` : "";
+  dialogs.open("export");
 }

@@ -30,7 +30,7 @@ function asking() {
 }
 
 export const undoneAnswers = () => ofTab.get("redo") ?? [];
-export const forgetRedo = () => ofTab.remove("redo");
+export const forgetRedo = () => ["redo", "reviews"].forEach(ofTab.remove);
 
 function showView(name) {
   for (const id of ["gallery", "history"]) byId(id).hidden = name !== id;
@@ -38,6 +38,7 @@ function showView(name) {
   if (name !== "image") lastView = name;
   for (const id of ["questions", "gallery", "history"]) byId(`show-${id}`).ariaPressed = id === lastView;
   if (!byId("work").hidden) focus();
+  progress.showAdvice();
 }
 
 function note(turn) {
@@ -49,7 +50,7 @@ function note(turn) {
 
 async function showTurn(turn) {
   if (location.hash) window.history.pushState(null, "", location.pathname);
-  await present(turn).catch(() => present({ question: null, waiting: "unreadable" }));
+  await present(turn).catch((error) => present({ question: null, waiting: "unreadable" }).then(() => toast(error.message)));
   if (editor?.mask) lasting.set("wish", { kind: question.kind, picture: question.picture, place: question.place });
   showView("questions");
 }
@@ -108,6 +109,21 @@ export function go(hash) {
   return route();
 }
 
+// What the server's regular word means for the view that is up. Gives what is to be done, if anything.
+export function reactionTo({ asked, active, holding, lost, in_pool: inPool }) {
+  if (!byId("gallery").hidden) return gallery.isBehind(inPool) && (async () => (await gallery.fill(true))());
+  if (byId("work").hidden || asked !== question) return undefined;
+  if (!question) return route;
+  if (question.correction || question.check || !(lost || (active && holding !== question.key))) return undefined;
+  return async () => {
+    if (asked !== question) return;
+    await ask();
+    const isOther = ["picture", "kind", "place", "region"].some((name) => String(asked[name]) !== String(question?.[name]));
+    const draft = drafts.exists(asked.picture) ? " Your strokes are kept as a draft." : "";
+    if (isOther) byId("warning").textContent = (lost ?? "Your last question has passed to someone else.") + draft;
+  };
+}
+
 const goBack = () => go(lastView === "questions" ? "" : `#${lastView}`);
 
 // An answer waits in the browser until the server has it, so not even a reload loses it.
@@ -154,9 +170,10 @@ async function answer(reply, path = "/api/answer") {
 const confirmMask = () =>
   answer({ kind: question.window ? question.kind : MASK, mask: editor.mask.toRuns(), strokes: editor.strokeRuns() }, "/api/painting");
 
-function saveStrokes() {
+export function saveStrokes() {
   const strokes = editor.strokeRuns();
-  return strokes ? answer({ strokes }, "/api/painting") : toast("Your strokes change nothing yet.");
+  const touchUp = editor.hasTouchUps && { touch_up: true, followed: editor.followedRuns() };
+  return strokes ? answer({ strokes, ...touchUp }, "/api/painting") : toast("Your strokes change nothing yet.");
 }
 
 // Whether the stroke corrects the objects of an opened image, and so is an answer by itself.
@@ -199,8 +216,8 @@ function suggestionChoices() {
 export function choices() {
   const row = picker.rowOf(picker.highlighted());
   if (!question) return [["Choose an answer"]];
-  if (editor?.isDrawingPolygon) return [["Close the polygon", () => editor.finish()], ["Drop the polygon", () => editor.drop()]];
   if (editor?.suggestion && !picker.isTyping()) return suggestionChoices();
+  if (editor?.polygon && !picker.isTyping()) return [["Close the polygon", () => editor.closePolygon()], ["Drop the polygon", () => editor.drop()]];
   if (editor && !editor.mask && !picker.isTyping()) return [["Save this outline", editor.draft.strokes.length > 0 && saveStrokes], ["No object here", noObject]];
   if (dots && !picker.isTyping()) {
     const { length } = dots.all;
@@ -257,12 +274,21 @@ export async function turnSlice([way, inTime]) {
 
 export const skip = () => question && !question.check && (question.correction ? goBack() : answer({ skip: true }));
 
-// Strokes go first, and then answers. Whatever is taken back is shown.
+// Moves the last review of one list to the end of the other, and turns it round.
+async function reverseReview(from, to) {
+  const left = ofTab.get(from);
+  const { keys, undone } = left.pop();
+  ofTab.set(to, [...(ofTab.get(to) ?? []), await history.setUndone({ keys, undone: !undone })]);
+  ofTab.set(from, left);
+}
+
+// Strokes go first, then what was done in the history, and then answers. Whatever is taken back is shown.
 export async function undo() {
   if (dots?.canUndo) return dots.undo();
   if (question?.check) return question.undo ? checking(dots ? "count" : "check", "undo", { key: question.undo }) : toast("There is nothing to undo.");
   const stroke = editor?.undo();
   if (stroke) return toast(`Undid ${describeStroke(stroke)}.`);
+  if (history.reviews().length) return reverseReview("reviews", "redo");
   if (!lastAnswer) return toast("There is nothing to undo.");
   const turn = await insist("/api/undo", { ...asking(), key: lastAnswer.key });
   note(turn);
@@ -285,6 +311,7 @@ export async function redo() {
   if (stroke) return toast(`Redid ${describeStroke(stroke)}.`);
   const keys = question?.check ? [] : undoneAnswers();
   if (!keys.length) return toast("There is nothing to redo.");
+  if (keys.at(-1).keys) return reverseReview("redo", "reviews");
   const turn = await insist("/api/redo", { ...asking(), key: keys.pop() });
   ofTab.set("redo", keys);
   note(turn);

@@ -1,7 +1,7 @@
 // The current masks over the images, to search, sort, filter and open.
 
 import { insist } from "./api.js";
-import { Cards, picture, setOptions } from "./cards.js";
+import { Cards, keepFilters, lostPicture, picture, setOptions } from "./cards.js";
 import * as classes from "./classes.js";
 import { byId, chip, fold, make } from "./dom.js";
 import * as drafts from "./drafts.js";
@@ -24,7 +24,8 @@ const pictures = new Map();
 let entries = [];
 let visit = 0; // in each picture's address, or the browser would show the masks of the last one
 
-function card({ picture: content, name, doubt, whole }) {
+function card({ picture: content, name, doubt, whole, lost }) {
+  if (lost) return make("article", { title: name }, lostPicture(name));
   pictures.set(content, picture(`/thumbnail/${content}?${visit}`, pictures.get(content)));
   const status = drafts.exists(content) ? "✎ draft" : whole ? "✓ labelled" : `${Math.round(100 * (1 - doubt))}% sure`;
   const caption = make("p", {}, make("span", { className: "name" }, name), make("span", { className: "count" }, status));
@@ -42,15 +43,20 @@ function chosen() {
   return found.sort(ORDERS[byId("gallery-order").value]);
 }
 
-// With `keepPlace`, the cards stay as they were ordered and chosen, and only what they show is new.
+const restoreFilters = keepFilters(byId("gallery"), () => cards.show(chosen(), false));
+
+// Whether the pool has other images than the gallery has heard of.
+export const isBehind = (inPool) => inPool !== entries.length;
+
+// With `keepPlace`, the cards stay as they were ordered and chosen, and new images come after them.
 export async function fill(keepPlace) {
+  const known = new Set(entries.map((entry) => entry.picture));
   entries = await insist("/api/gallery?details");
   visit = Date.now();
   byId("legend").replaceChildren(...classes.list.map((one) => chip(one, "li")));
   setOptions(byId("gallery-class"), classes.list.map(({ name }, label) => [label, name]));
-  const fresh = new Map(entries.map((entry) => [entry.picture, entry]));
-  const kept = keepPlace && cards.items.map((entry) => fresh.get(entry.picture)).filter(Boolean);
-  return cards.show(kept.length ? kept : chosen(), kept.length);
+  restoreFilters();
+  const [fresh, listed] = [new Map(entries.map((entry) => [entry.picture, entry])), chosen()];
+  const kept = keepPlace ? cards.items.map((entry) => fresh.get(entry.picture)).filter(Boolean) : [];
+  return cards.show(kept.length ? [...kept, ...listed.filter((entry) => !known.has(entry.picture))] : listed, kept.length);
 }
-
-byId("gallery").querySelector(".filters").oninput = () => cards.show(chosen(), false);

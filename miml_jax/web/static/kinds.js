@@ -2,11 +2,12 @@
 // `by` is "label", "click", "strokes", "mask", "outline" or "dots". `words` gives the prompt and then the hint.
 
 const pixel = "Name the pixel at its very centre.";
+const IOU = "IoU is the area on which a mask and the truth agree, over the area of both together: 1 is perfect.";
 
 export const VIEWS = {
   point: {
     by: "label", noun: "a point", only: "points only",
-    words: ({ check }) => (check ? ["Check: what is at the cross?", `${pixel} The model does not learn from this.`] : ["What is at the cross?", pixel]),
+    words: ({ check }) => (check ? ["Check: what is at the cross?", `${pixel} The model does not learn from this. ${IOU}`] : ["What is at the cross?", pixel]),
   },
   example: {
     by: "click", noun: "an example", only: "examples only", none: (absent) => `“no ${absent} here”`,

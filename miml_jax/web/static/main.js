@@ -6,17 +6,19 @@ import { openClasses } from "./class-list.js";
 import * as classes from "./classes.js";
 import * as clock from "./clock.js";
 import * as controls from "./controls.js";
+import * as dialogs from "./dialogs.js";
 import { byId, toast } from "./dom.js";
 import { openExport } from "./exporting.js";
 import * as flow from "./flow.js";
 import * as gestures from "./gestures.js";
+import * as history from "./history.js";
 import { viewOf, VIEWS } from "./kinds.js";
 import * as memory from "./memory.js";
 import * as picker from "./picker.js";
-import { dots, editor, question, shownAt, watchEdits } from "./question.js";
+import { dots, editor, keepClass, question, shownAt, watchEdits } from "./question.js";
 import * as stage from "./stage.js";
 import * as team from "./team.js";
-import { settings } from "./toolbar.js";
+import * as toolbar from "./toolbar.js";
 
 const UNSEEN_MS = 300; // an answer that comes this soon after its question is a slip of the finger
 
@@ -29,13 +31,15 @@ function showState() {
     byId(id).firstChild.textContent = text ?? "";
     Object.assign(byId(id), { disabled: !action, hidden: !text });
   }
+  byId("other").lastChild.hidden = second?.[1] !== flow.saveStrokes;
   byId("skip").firstChild.textContent = question?.correction ? "Back" : "Skip";
   byId("skip").disabled = !question;
-  byId("undo").disabled = !(editor?.draft.strokes.length || editor?.isDrawingPolygon || editor?.suggestion || dots?.canUndo || (question?.check ? question.undo : flow.lastAnswer));
+  byId("undo").disabled = !(editor?.draft.strokes.length || editor?.polygon || editor?.suggestion || dots?.canUndo || (question?.check ? question.undo : flow.lastAnswer || history.reviews().length));
   byId("redo").disabled = !(editor?.draft.undone.length || flow.undoneAnswers().length);
   byId("work").ariaBusy = document.body.ariaBusy = queued > 0;
   // A wait for the server is not the person's work.
-  clock.run(!queued && !document.querySelector("#welcome[open], #export[open]"));
+  clock.run(!queued && !["welcome", "export"].includes(dialogs.openOne()));
+  keepClass();
 }
 
 function enqueue(action) {
@@ -55,6 +59,7 @@ const actions = {
   pick: (label) => (editor ? ifIdle : ifSeen)(flow.pick)(label),
   confirm: choice(0),
   other: choice(1),
+  save: ifSeen(flow.saveStrokes),
   skip: ifSeen(flow.skip),
   undo: ifIdle(flow.undo),
   redo: ifIdle(flow.redo),
@@ -71,7 +76,7 @@ function showCounting() {
 function askName(trouble = "") {
   byId("name").value = team.person ?? "";
   byId("name-trouble").textContent = trouble;
-  byId("welcome").showModal();
+  dialogs.open("welcome");
 }
 
 async function begin() {
@@ -89,7 +94,9 @@ async function begin() {
 const about = await api.insist("/api/run");
 [api, memory].forEach((module) => module.belongTo(about.run));
 classes.update(about);
+team.sitDown();
 clock.restore();
+toolbar.restore();
 byId("only").append(...Object.entries(VIEWS).map(([kind, { only }]) => new Option(only, kind)));
 showCounting();
 classes.onChange(showCounting);
@@ -97,10 +104,11 @@ byId("only").value = memory.ofTab.get("only") ?? "";
 
 controls.listen(actions);
 gestures.listen({
-  hand: () => (queued || stage.isPeeking() || settings.tool === "move" ? null : editor),
+  hand: () => (queued || stage.isPeeking() || toolbar.settings.tool === "move" ? null : editor),
   onTap: (place) => (dots ? ifSeen(() => dots.toggle(place, picker.paintLabel()))() : viewOf(question).by === "click" && ifSeen(flow.clickExample)(place)),
   onPick: (place) => editor?.suggestion ? editor.suggest(place, true) : editor && editor.labelAt(place) !== null && picker.choose(editor.labelAt(place)),
 });
+history.watch((action) => ifIdle(action)());
 picker.watch({ onPick: actions.pick, onChange: showState });
 watchEdits(
   (isNewStroke) => {
@@ -135,6 +143,9 @@ byId("welcome").onclose = () => enqueue(begin);
 
 enqueue(begin);
 team.keepBeating(
-  () => queued > 0 || byId("welcome").open,
-  () => !question && !byId("work").hidden && enqueue(flow.route),
+  () => queued > 0 || dialogs.openOne() === "welcome",
+  (news) => {
+    const action = !gestures.isAtWork() && flow.reactionTo(news);
+    if (action) enqueue(action);
+  },
 );

@@ -1,7 +1,7 @@
 // The list of answers: picked by a click, a digit, the arrows, or by typing part of a name.
 
 import * as classes from "./classes.js";
-import { byId, fold, make, swatch } from "./dom.js";
+import { byId, fold, make, plain, swatch } from "./dom.js";
 import { viewOf } from "./kinds.js";
 import { NO_ANSWER, NO_CLASS } from "./labels.js";
 
@@ -18,25 +18,36 @@ let listeners = {};
 
 export const watch = (given) => (listeners = given);
 
-// A slash starts a name that begins with a digit, or with any other key that does something.
+// A slash starts a new name that begins with a digit, or with any other key that does something.
 export const isTyping = () => input.value.trim() !== "";
 export const typed = () => input.value.trim().replace(/^\//, "");
 export const highlighted = () => (isTyping() ? typedChoice : chosen);
 export const rowOf = (label) => rows.find((row) => row.label === label);
+
+// A key that begins a name is typed, whatever else it would do.
+export const beginsAName = (key) => classes.list.some((one) => [one.name, ...classes.otherNames(one)].some((name) => fold(name).startsWith(key)));
 export const shortcut = (key) => rows.find((row) => row.key === key);
 
-// Lower is better: the whole name, its start, the start of a word, anywhere; -1 is no match.
-function fit(name, text) {
-  return [name === text, name.startsWith(text), name.includes(` ${text}`), name.includes(text)].indexOf(true);
+const digitOf = (id) => (id < DIGITS ? String(id + 1) : undefined);
+
+// Lower is better: the whole name, an earlier one, the class's digit, the name but for its accents,
+// its start, the start of a word, anywhere. -1 is no match. An earlier name that fits comes with it.
+function fit(one) {
+  const [text, name, others] = [fold(typed()), fold(one.name), classes.otherNames(one)];
+  const [whole, begun] = [others.find((other) => plain(other) === plain(typed())), others.find((other) => fold(other).startsWith(text))];
+  const own = [name === text, name.startsWith(text), name.includes(` ${text}`), name.includes(text)];
+  const rank = [plain(one.name) === plain(typed()), whole, input.value === digitOf(one.id), ...own, begun].findIndex(Boolean);
+  return { rank, earlier: rank === 1 ? whole : rank > 0 && !own.includes(true) && begun };
 }
 
 function matches() {
   const { sought, named = [], chances = [] } = question ?? {};
-  const found = classes.list.map(({ id, name, colour, counted }) => {
+  const found = classes.list.map((one) => {
+    const { id, name, colour, counted } = one;
     const isNamed = viewOf(question).namesOnce && named.includes(id);
-    const note = isNamed ? "already named" : id === question?.guess && "guess";
-    const key = id < DIGITS && !isTyping() ? String(id + 1) : undefined;
-    const rank = typed() ? fit(fold(name), fold(typed())) : 0;
+    const { rank, earlier } = typed() ? fit(one) : { rank: 0 };
+    const note = isNamed ? "already named" : earlier ? `was ${earlier}` : id === question?.guess && "guess";
+    const key = isTyping() ? undefined : digitOf(id);
     return { label: id, name, colour, key, note, rank, disabled: isNamed || (sought ?? id) !== id || (viewOf(question).ofObjects && !counted) };
   });
   const chance = ({ label, disabled }) => (disabled ? -1 : (chances[label] ?? 0));
@@ -82,6 +93,7 @@ export const stopTyping = () => choose(chosen);
 
 export function ask(asked, label) {
   [question, chosen] = [asked, label];
+  if (viewOf(asked).by === "click") input.value = ""; // its class is given, and the box is hidden
   input.oninput();
 }
 
@@ -106,7 +118,7 @@ export function showCounts(byLabel) {
 
 // A whole name means that class, even if it cannot be picked: never a longer name that it starts.
 input.oninput = () => {
-  typedChoice = (typed() ? matches() : []).find((row) => row.rank === 0 || !row.disabled)?.label ?? null;
+  typedChoice = (typed() ? matches() : []).find((row) => row.rank <= 2 || !row.disabled)?.label ?? null;
   render();
 };
 classes.onChange(() => {

@@ -1,5 +1,6 @@
 // Time against the budget, and whether it pays to go on.
 
+import { whileAnswering, whileChecking } from "./advice.js";
 import { call } from "./api.js";
 import * as check from "./check.js";
 import * as classes from "./classes.js";
@@ -7,7 +8,6 @@ import * as clock from "./clock.js";
 import { byId } from "./dom.js";
 import { KINDS } from "./kinds.js";
 import { showCounts } from "./picker.js";
-
 
 let latest = null;
 let before = 0; // the team's seconds, less this tab's
@@ -27,21 +27,15 @@ function showTime() {
   byId("time").classList.toggle("over", Boolean(budget) && spent() >= budget);
 }
 
-function advice({ budget, next_minute: gain, worth_asking: worthAsking, unseen }) {
-  if (budget && spent() >= budget) return [true, "The budget is spent. Export, or go on if you like."];
-  if (gain === null) return [false, "The model knows nothing yet. It learns from every answer."];
-  if (unseen.length) {
-    const more = unseen.length > 3 ? ` and ${unseen.length - 3} more` : "";
-    return [false, `Go on: there is no example yet of ${unseen.slice(0, 3).join(", ")}${more}.`];
-  }
-  // The model's own estimate is blind to its confident mistakes, so only a check says stop.
-  const own = worthAsking ? "The model is still learning. A check says how far it has come." : "The model expects little from more answers. Check your masks before you stop.";
-  return check.advice(gain) ?? [false, own];
+function advice() {
+  if (byId("work").dataset.check === "true") return byId("work").dataset.by === "dots" ? [false, ""] : whileChecking(check.found);
+  if (latest.budget && spent() >= latest.budget) return [true, "The budget is spent. Export, or go on if you like."];
+  return whileAnswering(latest, check.found);
 }
 
-function showAdvice() {
+export function showAdvice() {
   if (!latest) return;
-  const [enough, text] = advice(latest);
+  const [enough, text] = advice();
   Object.assign(byId("worth"), { textContent: text, className: enough ? "enough" : "" });
 }
 

@@ -8,6 +8,7 @@ import { Dots } from "./dots.js";
 import { Editor } from "./editor.js";
 import { viewOf } from "./kinds.js";
 import { fromRuns, nearest, rowOf } from "./labels.js";
+import { ofTab } from "./memory.js";
 import { Objects } from "./objects.js";
 import { Overlay, ink } from "./overlay.js";
 import * as picker from "./picker.js";
@@ -45,11 +46,10 @@ function withIds(asked, ids) {
   return { ...asked, chances, named, guess, sought, undone: classes.runsToIds(asked.undone, ids), seenIds: ids };
 }
 
-const closeUpPath = ({ picture, place }) => `/close-up/${picture}/${place.join("/")}`;
-
-async function loadCloseUp(point, signal) {
-  await (await request(closeUpPath(point), null, signal)).blob(); // so that it shows at once
-  return make("img", { src: closeUpPath(point), alt: `The marked pixel of ${point.name}, enlarged` });
+async function loadCloseUp({ picture, place, name }, isSmall, signal) {
+  const src = `/close-up/${picture}/${place.join("/")}${isSmall ? "?small" : ""}`;
+  await (await request(src, null, signal)).blob(); // so that it shows at once
+  return make("img", { src, alt: `The marked pixel of ${name}, enlarged` });
 }
 
 function spotlight({ outline, size }) {
@@ -100,7 +100,7 @@ function otherPoints({ beside, guess }, closeUps) {
 function beginOutline({ place: [row, column], size }) {
   const side = Math.max(size[0], size[1]) / 3;
   stage.closeIn([row - side / 2, column - side / 2, side, side]);
-  if (editor.draft.strokes.length) return;
+  if (editor.draft.strokes.length || editor.polygon) return;
   toolbar.setTool(canSuggest ? "suggest" : "polygon");
   editor.onFailure = (error) => {
     canSuggest = false;
@@ -120,7 +120,7 @@ export async function present({ question: next, class_ids: ids, waiting }) {
     Promise.all([
       asked && loadImage(`/photo/${asked.picture}`, signal),
       asked?.parts?.length && call(`/api/given/${asked.picture}`, null, signal),
-      ...points.map((point) => loadCloseUp(point, signal)),
+      ...points.map((point, at) => loadCloseUp(point, at > 0, signal)),
     ]),
   );
   putAway();
@@ -162,9 +162,14 @@ export async function present({ question: next, class_ids: ids, waiting }) {
   if (by === "outline") beginOutline(asked);
   const among = ofObjects || objects ? classes.counted() : classes.list;
   const likeliest = among.map(({ id }) => id).sort((a, b) => asked?.chances[b] - asked?.chances[a])[0];
-  picker.ask(asked, asked?.sought ?? (editor || dots ? likeliest : (asked?.guess ?? null)));
+  const [picture, painted] = ofTab.get("painted with") ?? [];
+  const isAgain = editor?.mask && picture === asked.picture && (painted < 0 || classes.byId(painted));
+  picker.ask(asked, asked?.sought ?? (isAgain ? painted : editor || dots ? likeliest : (asked?.guess ?? null)));
   shownAt = performance.now();
 }
+
+// For when the same image is opened again, as after a reload.
+export const keepClass = () => editor?.mask && !picker.isTyping() && ofTab.set("painted with", [editor.picture, picker.highlighted()]);
 
 export function putAway() {
   editor?.close();
@@ -174,8 +179,8 @@ export function putAway() {
 }
 
 toolbar.watch((changes) => {
-  if (changes.tool) editor?.finish();
-  if (changes.follow) editor?.mask?.follow(editor.strokeRuns());
+  if (changes.tool && !["move", "suggest"].includes(changes.tool)) editor?.dropSuggestion();
+  editor?.follow();
   editor?.refresh();
 });
 classes.onChange(() => editor?.refresh());

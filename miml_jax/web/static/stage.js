@@ -20,6 +20,7 @@ let fitted = true;
 let focused = null; // a box to close in on, as soon as the frame has a size
 let peeking = false;
 let queued = false;
+let heldAt = null; // the frame's place on the screen, while a stroke is being drawn
 
 export const toImage = ([x, y]) => [(x - view.left) / view.scale, (y - view.top) / view.scale];
 export const toScreen = ([x, y]) => [view.left + x * view.scale, view.top + y * view.scale];
@@ -31,6 +32,7 @@ const fittingScale = () =>
 function settle() {
   Object.assign(view, { width: frame.clientWidth, height: frame.clientHeight });
   if (!shown) return;
+  if (heldAt) return keepStill();
   if (fitted) view.scale = fittingScale();
   else if (focused && view.width) {
     const [top, left, height, width] = focused;
@@ -42,6 +44,24 @@ function settle() {
     fitted ? (room - length) / 2 : Math.min(Math.max(at, room / 2 - length), room / 2);
   view.left = place(view.left, view.width, shown.size[1] * view.scale);
   view.top = place(view.top, view.height, shown.size[0] * view.scale);
+  return showView();
+}
+
+// Whatever moves the frame, the photo stays under the pointer.
+function keepStill() {
+  const { left, top } = frame.getBoundingClientRect();
+  Object.assign(view, { left: view.left + heldAt.left - left, top: view.top + heldAt.top - top });
+  heldAt = { left, top };
+  showView();
+}
+
+export function holdStill(isHeld) {
+  if (isHeld === Boolean(heldAt)) return;
+  heldAt = isHeld ? frame.getBoundingClientRect() : null;
+  settle();
+}
+
+function showView() {
   const box = { left: view.left, top: view.top, width: shown.size[1] * view.scale, height: shown.size[0] * view.scale };
   for (const [side, length] of Object.entries(box)) byId("picture").style[side] = `${length}px`;
   byId("zoom-fit").textContent = `${Math.round(100 * view.scale)}%`;

@@ -20,20 +20,26 @@ export function setPerson(name) {
   for (const storage of [sessionStorage, localStorage]) storage.setItem("person", name);
 }
 
-export function seat() {
-  tab ??= ofTab.get("tab") ?? newId();
-  ofTab.set("tab", tab);
-  return { person, tab };
+// A copy of a tab gets all that it has stored, so its id is stored only between two loads.
+export function sitDown() {
+  tab = ofTab.get("tab");
+  if (!tab) ["clock", "redo", "reviews"].forEach(ofTab.remove);
+  tab ??= newId();
+  ofTab.remove("tab");
+  addEventListener("pagehide", () => ofTab.set("tab", tab));
+  addEventListener("pageshow", () => ofTab.remove("tab"));
 }
+
+export const seat = () => ({ person, tab });
 
 let lastWarning = "";
 
 // It leaves alone any warning that is not its own.
-function warn({ open_by: others, revision }) {
+function warn({ open_by: others, revision, lost }) {
   if (!editor || !["", lastWarning].includes(byId("warning").textContent)) return;
   const changed = "Someone has just changed this image. You will see their work before yours is saved.";
   const shared = others.length ? `${others.join(" and ")} ${others.length > 1 ? "have" : "has"} this image open too.` : "";
-  byId("warning").textContent = lastWarning = revision === question.revision ? shared : changed;
+  byId("warning").textContent = lastWarning = lost ?? (revision === question.revision ? shared : changed);
 }
 
 export async function beat() {
@@ -47,17 +53,21 @@ export async function beat() {
   progress.showFolder(news);
   if (changes !== (changes = news.changes)) progress.refresh(person);
   if (asked === question) warn(news);
-  return news;
+  return { ...news, asked, active };
 }
 
-// `isBusy` pauses it, as an action has its own word with the server. `onBeat` follows each.
-export async function keepBeating(isBusy, onBeat) {
+// `isBusy` pauses it, as an action has its own word with the server. `onNews` follows each.
+// Whoever is back after a pause hears at once what has become of their question.
+export async function keepBeating(isBusy, onNews) {
   for (;;) {
-    await new Promise((wake) => setTimeout(wake, BEAT_MS));
+    await new Promise((wake) => {
+      setTimeout(wake, BEAT_MS);
+      clock.onReturn(wake);
+    });
     if (isBusy() || !person) continue;
-    const trouble = await beat().then(() => null, (error) => error);
+    const [news, trouble] = await beat().then((news) => [news, null], (error) => [null, error]);
     if (isBusy()) continue;
     showTrouble(trouble);
-    if (!trouble) onBeat();
+    if (news) onNews(news);
   }
 }

@@ -1,6 +1,7 @@
-// The editor's tool, brush size and opacity, which stay as they are from one image to the next.
+// The editor's tool, brush size and opacity, which stay through a reload and from one image to the next.
 
 import { byId } from "./dom.js";
+import { ofTab } from "./memory.js";
 
 const buttons = [...byId("tools").children];
 const LARGEST = 2000;
@@ -14,8 +15,12 @@ function set(changes) {
   buttons.forEach((button) => (button.ariaPressed = button.value === settings.tool));
   byId("frame").dataset.tool = settings.tool;
   if (document.activeElement !== byId("size")) byId("size").value = settings.size;
+  [byId("opacity").value, byId("follow").checked] = [settings.opacity, settings.follow];
+  ofTab.set("toolbar", settings);
   onChange(changes);
 }
+
+export const restore = () => set(ofTab.get("toolbar") ?? {});
 
 export const setSize = (size) => set({ size: Math.min(Math.max(Math.round(size) || 1, 1), LARGEST) });
 export const growSize = (by) => setSize(settings.size + by * Math.max(1, settings.size / (by > 0 ? 3 : 4)));

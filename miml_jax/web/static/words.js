@@ -14,9 +14,10 @@ export function describeStroke({ tool, label }) {
 }
 
 // The answer names classes by their places in `ids`.
-export function describeAnswer({ kind, present, absent, skipped, drawn }, ids) {
+export function describeAnswer({ kind, present, absent, skipped, drawn, count = 1 }, ids) {
   const names = (labels) => labels.slice(0, 4).map((label) => nameOf(ids[label])).join(", ") + (labels.length > 4 ? "…" : "");
-  const { noun, none } = viewOf({ kind });
+  const { none, noun: one } = viewOf({ kind });
+  const noun = count > 1 ? `${count} points` : one;
   if (skipped) return `a skip of ${noun}`;
   if (present.length) return `${noun} of ${names(present)}`;
   return none && !drawn ? none(names(absent)) : `${noun} without a class`;
