@@ -29,7 +29,7 @@ from miml_jax.web.app import create_app
 from miml_jax.web.messages import to_runs
 
 SET = flags.DEFINE_string("set", "cracks", "The image set.")
-_SENDER, _REPEATS = {"person": "simulated", "tab": "only", "only": "point"}, 9
+_SENDER, _REPEATS = {"person": "simulated", "tab": "only", "only": "point"}, 7
 _LENGTH, _WIDTH = 40, 3  # of a stroke
 
 
@@ -94,7 +94,7 @@ class _Run:
                 turn.update(reply.json)
 
             found = {"an answer": _seconds(answer, _REPEATS)}
-            both = _seconds(lambda: (answer(), client.get("/api/history")), 2)
+            both = _seconds(lambda: (answer(), client.get("/api/history")), 1)
             found["the history"] = both - found["an answer"]
 
         def restart() -> None:

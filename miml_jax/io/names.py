@@ -1,6 +1,7 @@
 """Matches the names that people type to known classes, images and bags."""
 
 import difflib
+import functools
 import re
 import unicodedata
 from collections import defaultdict
@@ -14,6 +15,7 @@ _ESCAPE = re.compile(r"\\udc([89a-f][0-9a-f])")
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0e-\x1b\ud800-\udfff\ufffe\uffff\x0b\x0c\x1c-\x1f]")
 
 
+@functools.lru_cache(1024)
 def fold(text: str) -> str:
     """`text` without the differences that people do not mean: capitals, spacing, accents' form."""
     # A file name that is not UTF-8 is written to tables with backslashes, and so it is matched.

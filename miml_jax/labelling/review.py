@@ -17,7 +17,7 @@ from miml_jax.ridge import Model
 from miml_jax.store.answers import Answer
 
 _FOLDS, _FEWEST_FOLDS = 16, 3
-_REFITTED = 4800  # answers in all folds together, past which there are fewer folds
+_REFITTED = 12_000  # rows in all folds together, past which there are fewer folds
 
 Posteriors = Float[np.ndarray, "pixel classes"]
 
@@ -65,12 +65,13 @@ def _doubts(current: Labelling, left_out: Sequence[Answer]) -> Iterator[tuple[st
 def answer_doubts(current: Labelling) -> dict[str, float]:
     """The chance that each is wrong, by its key, given how often its person errs.
 
-    It is by 16-fold cross-validation, with fewer folds past 300 answers. An answer has none if it
+    It is by 16-fold cross-validation, with fewer folds past 750 rows. An answer has none if it
     does not teach, or if no other answer knows its class.
     """
     standing = {a.key for own in current.answers.values() for a in teaching(own) if not a.skipped}
     answers = [answer for key, answer in current.history.items() if key in standing]
-    folds = min(max(_REFITTED // max(len(answers), 1), _FEWEST_FOLDS), _FOLDS, len(answers))
+    rows = sum(len(own.bags) for own in current.rows.values())
+    folds = min(max(_REFITTED // max(rows, 1), _FEWEST_FOLDS), _FOLDS, len(answers))
     doubts = {k: x for fold in range(folds) for k, x in _doubts(current, answers[fold::folds])}
     rates, others = error_rates(current), max(int(np.sum(current.state.belief.counts > 0)) - 1, 1)
     judged = [answer for answer in answers if doubts[answer.key] is not None]

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import logging
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
@@ -30,7 +31,7 @@ from miml_jax.labelling.sources import Sources, open_pool
 from miml_jax.labelling.standing import standing_of
 from miml_jax.learners import Model
 from miml_jax.numerics.capacity import doubled
-from miml_jax.questions import RULES, About, Observations, Values
+from miml_jax.questions import MASK, RULES, About, Observations, Values
 from miml_jax.questions.observations import NOWHERE, padding
 from miml_jax.sources.objects import paint_objects
 from miml_jax.sources.painting import Painting, likeliest, paint_pixels, unpainted
@@ -112,7 +113,7 @@ class Labelling(NamedTuple):
 
     def per_mask(self) -> int:
         """The rows that a mask gives. Undone masks count too, so that this only ever falls."""
-        return rows_per_mask(sum(answer.is_mask() for answer in self.history.values()))
+        return rows_per_mask([answer.kind for answer in self.history.values()].count(MASK))
 
     def answer_rows(self) -> Observations:
         """Those that teach, in the order of their answers."""
@@ -272,15 +273,18 @@ class Labelling(NamedTuple):
 def _samples(
     pool: Pool, answers: list[Answer], count: int
 ) -> Iterator[tuple[str, Observations | None]]:
-    """`answers` come image by image, so each image is read once."""
-    by_key = {answer.key: answer for answer in answers}
+    """Image by image, so that each is read once."""
+    by_picture = defaultdict(list)
+    for answer in answers:
+        by_picture[answer.picture].append(answer)
 
-    def sample(key: str) -> tuple[str, Observations | None]:
-        return key, sample_of(pool, by_key[key], count)
+    def sample(picture: str) -> list[tuple[str, Observations | None]]:
+        return [(answer.key, sample_of(pool, answer, count)) for answer in by_picture[picture]]
 
-    if len(by_key) < 2:
-        return map(sample, by_key)
-    return each_image(sample, pool.folder, list(by_key), "Reading answers")
+    if len(by_picture) < 2:
+        return itertools.chain.from_iterable(map(sample, by_picture))
+    every = each_image(sample, pool.folder, list(by_picture), "Reading answers")
+    return itertools.chain.from_iterable(every)
 
 
 def labelling_of(

@@ -52,6 +52,10 @@ class _PackedValid(NamedTuple):
     bits: UInt8[np.ndarray, "byte"]  # none, where all of the image has data
 
 
+class _Responses(NamedTuple):
+    values: Float[np.ndarray, "pixel filter+3"]
+
+
 class Survey(NamedTuple):
     """What a pool needs of an image, beside its tokens."""
 
@@ -236,6 +240,17 @@ class PixelDescriber:
         """`filters.responses_at` these rows and columns of the image at its own size."""
         nearest = rescale_places(places, image.size, self.filtered_size(image))
         return filters.responses_at(self.planes(image), nearest)
+
+    def kept_responses(
+        self, image: AnyImage, places: Places
+    ) -> Float[np.ndarray, "pixel filter+3"]:
+        """Those of an answer's few pixels stay in the store, so that a restart filters nothing."""
+        if len(places) > SAMPLE:
+            return self.responses(image, places)
+        key = self.key(image, "responses", places.tolist())
+        if (kept := self.store.load(key, _Responses)) is None:
+            self.store.save(key, kept := _Responses(self.responses(image, places)))
+        return kept.values
 
     def _project(self, image: AnyImage) -> TokenGrid:
         return project(self.tokens(image), basis_in(self.recipe.arrays))

@@ -88,7 +88,8 @@ class Pool(NamedTuple):
     def features_at(self, bag: int, places: Places) -> Float[np.ndarray, "pixel feature"]:
         """The features at any rows and columns. A surveyed pixel needs no filtering again."""
         if len(places) > 1 or not (match := (self.sampled[bag] == places).all(axis=1)).any():
-            return self.describer.features(self.file(bag), places)
+            responses = self.describer.kept_responses(self.file(bag), places)
+            return self.describer.features(self.file(bag), places, responses)
         if (index := match.argmax()) < self.bags.mask.shape[1]:
             return np.asarray(self.bags.features[bag, [index]])
         responses = self.describer.survey(self.file(bag)).responses[[index]]

@@ -1,6 +1,7 @@
 """People's answers, in SQLite. A write is on the disk when its call returns, or never happened."""
 
 import contextlib
+import functools
 import json
 import sqlite3
 import threading
@@ -33,6 +34,11 @@ PRAGMA application_id = {APPLICATION};
 PRAGMA user_version = {VERSION};
 COMMIT;
 """
+
+
+@functools.lru_cache(1024)
+def _classes(listed: str) -> tuple[int, ...]:
+    return tuple(json.loads(listed))
 
 
 class StoreError(InputError):
@@ -149,7 +155,7 @@ class Store:
             rows = self._rows(f"SELECT {', '.join(Answer._fields)} FROM answers ORDER BY id")
             catalogue = catalogue or self.catalogue()
         stored = [
-            Answer(*row[:5], *(tuple(json.loads(listed)) for listed in row[5:7]), *row[7:])  # type: ignore[arg-type]
+            Answer(*row[:5], _classes(row[5]), _classes(row[6]), *row[7:])  # type: ignore[call-arg]
             for row in rows
         ]
         return catalogue, with_indices(stored, catalogue)

@@ -12,23 +12,24 @@ class Screen:
 
     def __init__(self, person):
         self.session = person.page.context.new_cdp_session(person.page)
-        self.person, self.down, self.ids, self.time = person, {}, {}, 2e9
+        self.person, self.down, self.ids = person, {}, {}
+        person.page.clock.pause_at(person.page.evaluate("Date.now() / 1000 + 100"))
 
-    def _send(self, what, points):
-        message = {"type": f"touch{what}", "touchPoints": points, "timestamp": self.time}
+    def _send(self, what, after):
+        self.person.page.clock.fast_forward(round(1000 * after))
+        message = {"type": f"touch{what}", "touchPoints": [*self.down.values()]}
         self.session.send("Input.dispatchTouchEvent", message)
-        self.person.page.evaluate("new Promise((done) => requestAnimationFrame(done))")
+        self.person.page.wait_for_timeout(40)  # moves come with the next frame
 
     def at(self, name, place, width=10, after=0.02):
-        is_new, self.time = name not in self.down, self.time + after
+        what = "Move" if name in self.down else "Start"
         point = {"id": self.ids.setdefault(name, len(self.ids)), "x": place[0], "y": place[1]}
         self.down[name] = point | {"radiusX": width / 2, "radiusY": width / 2}
-        self._send("Start" if is_new else "Move", [*self.down.values()])
+        self._send(what, after)
 
     def lift(self, after=0.02):
-        self.time += after
         self.down.clear()
-        self._send("End", [])
+        self._send("End", after)
 
     def stroke(self, row, after=1.0):
         for column in (70, 80, 90):
@@ -74,6 +75,7 @@ def test_a_finger_draws_whenever_the_hand_rests_and_two_pinch(address, visit, sc
         screen.at("finger", (x - reach, y), after=after)
         screen.at("thumb", (x + reach, y))
     screen.lift()
+    ann.page.clock.resume()
     expect(ann["#zoom-fit"]).to_have_text(f"{2 * width / 1.6:.0f}%")
     ann.page.tap("#peek")
     expect(ann["#peek"]).to_have_attribute("aria-pressed", "true")
