@@ -38,7 +38,7 @@ function showState() {
   byId("redo").disabled = !(editor?.draft.undone.length || flow.undoneAnswers().length);
   byId("work").ariaBusy = document.body.ariaBusy = queued > 0;
   // A wait for the server is not the person's work.
-  clock.run(!queued && !["welcome", "export"].includes(dialogs.openOne()));
+  clock.run(!queued && !editor?.suggestion?.isAwaited && !["welcome", "export"].includes(dialogs.openOne()));
   keepClass();
 }
 

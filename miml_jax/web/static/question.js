@@ -101,10 +101,10 @@ function beginOutline({ place: [row, column], size }) {
   const side = Math.max(size[0], size[1]) / 3;
   stage.closeIn([row - side / 2, column - side / 2, side, side]);
   if (editor.draft.strokes.length || editor.polygon) return;
-  toolbar.setTool(canSuggest ? "suggest" : "polygon");
+  toolbar.lendTool(canSuggest ? "suggest" : "polygon");
   editor.onFailure = (error) => {
     canSuggest = false;
-    toolbar.setTool("polygon");
+    toolbar.lendTool("polygon");
     toast(`No outlines can be suggested, so draw them. ${error.message}`);
   };
   if (canSuggest) editor.suggest([column, row]);

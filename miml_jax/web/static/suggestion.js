@@ -11,6 +11,7 @@ const MOST_CLICKS = 15;
 
 export class Suggestion {
   clicks = []; // each a row, a column, and whether it is in the object
+  isAwaited = false;
   #outlines = [];
   #at = 0;
   #asked = 0;
@@ -62,11 +63,12 @@ export class Suggestion {
   async #ask() {
     const { picture, clicks, extent } = this;
     const turn = ++this.#asked;
-    this.#outlines = [];
+    [this.#outlines, this.isAwaited] = [[], true];
     byId("suggesting").textContent = "Finding the outline. The first in an image takes some seconds.";
     this.onChange();
     const reply = await call("/api/suggest", { picture, clicks, extent }).catch((error) => ({ error }));
     if (turn !== this.#asked) return;
+    this.isAwaited = false;
     if (reply.error) return this.onChange(reply.error);
     this.#outlines = reply.outlines;
     this.#show(0);

@@ -26,6 +26,9 @@ export const setSize = (size) => set({ size: Math.min(Math.max(Math.round(size) 
 export const growSize = (by) => setSize(settings.size + by * Math.max(1, settings.size / (by > 0 ? 3 : 4)));
 
 export const setTool = (tool) => set({ tool });
+
+// A question may choose the tool. The person's own is back with the next editor.
+export const lendTool = (tool) => set({ tool, own: settings.own ?? settings.tool });
 export const OBJECT_TOOLS = ["split", "join", "remove"];
 
 export function nextTool(by) {
@@ -35,6 +38,7 @@ export function nextTool(by) {
 
 // Hides the tools that an editor lacks.
 export function offerAllBut(lacking) {
+  if (settings.own) set({ tool: settings.own, own: null });
   buttons.forEach((button) => (button.hidden = lacking.includes(button.value)));
   if (lacking.includes(settings.tool)) setTool("brush");
 }
