@@ -21,6 +21,7 @@ class Decoder(NamedTuple):
     valley: Scalar = 0.2  # how far the heights fall between two peaks that are two objects
     necks: Scalar = 0.4  # how much a narrow place counts as a valley
     least: Scalar = 0.0  # pixels of an object
+    top: Scalar = 2.0  # above which all heights are alike: ripples in a large core are no valleys
 
 
 class Shapes(NamedTuple):

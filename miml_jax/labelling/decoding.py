@@ -32,6 +32,7 @@ _CHOICES = {
     "valley": (0.07, 0.1, 0.14, 0.2, 0.28, 0.4, 0.55, 0.8, 1.2),
     "smoothing": (0.5, 1.0, 2.0, 4.0, 8.0),
     "necks": (0.0, 0.4, 1.0),
+    "top": (0.6, 0.7, 2.0),
 }
 _SMALLEST = 0.5  # of the area that nine in ten outlined objects exceed
 _LEAST_SHARES = (0.06, 0.125, 0.25, 0.5, 1, 1.5)  # of that: a cross seldom falls on a small object
@@ -155,12 +156,12 @@ def chosen_decoder(
     least = _SMALLEST * np.percentile(sizes, 10) * len(sizes) / (len(sizes) + 3) if sizes else 0.0
     crops = [*_around_outlines(pool, answers, model_without(()), given)]
     crops += _around_dots(pool, answers, model_without)
-    best = Decoder(least=float(least))
+    best = Decoder(least=float(least), top=0.7)
     agreement: Any = functools.cache(functools.partial(_agreement, crops))
     # So much better must a step be, lest a few answers move it by chance.
     margin = 0.2 / (len(sizes) + _FEW)
     every = _CHOICES | {"least": tuple(float(least) * share for share in _LEAST_SHARES)}
-    for name in ("least", "valley", "level", "smoothing", "necks", "valley", "least"):
+    for name in ("least", "valley", "level", "smoothing", "necks", "top", "valley", "least"):
         choices = every[name]
         for way in (1, -1):
             for value in choices[choices.index(getattr(best, name)) :: way][1:]:

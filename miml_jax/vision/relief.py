@@ -22,9 +22,9 @@ def heights_of(pixels: Bool[np.ndarray, "height width"]) -> Float[np.ndarray, "h
 
 def decode(relief: Float[np.ndarray, "height width 2"], decoder: Decoder) -> Numbers:
     """A watershed of what is inside, from each peak that a deep enough valley sets apart."""
-    level, smoothing, valley, necks, least = map(float, decoder)
+    level, smoothing, valley, necks, least, top = map(float, decoder)
     inside = ndimage.gaussian_filter(relief[..., 0], 0.7 * smoothing) > level
-    heights = ndimage.gaussian_filter(relief[..., 1], smoothing).clip(0)
+    heights = ndimage.gaussian_filter(relief[..., 1], smoothing).clip(0, top)
     if necks:
         depth, (parts, count) = ndimage.distance_transform_edt(inside), ndimage.label(inside)
         deepest = np.ones(count + 1)
