@@ -15,6 +15,7 @@ from miml_jax.cli.describing import refuse
 from miml_jax.cli.reading import define_reading, reading_from
 from miml_jax.counts import Counts
 from miml_jax.errors import InputError
+from miml_jax.io.bands import scaling_in
 from miml_jax.io.labelled import open_folder
 from miml_jax.labelling.check.census import census_of, simulated_windows, stored_counts, true_marks
 from miml_jax.labelling.check.checker import MOST_POINTS, Checker, Findings, stored_findings
@@ -41,8 +42,9 @@ flags.DEFINE_bool("json", False, "Print one JSON object.", FLAGS)
 
 
 def _simulated(subject: Subject) -> tuple[Findings | None, Counts | None]:
+    reading = reading_from(FLAGS)._replace(pages=scaling_in(subject.run.recipe.options).pages)
     truth = open_folder(
-        subject.folder, FLAGS.masks, None, FLAGS.classes or subject.classes(), reading_from(FLAGS)
+        subject.folder, FLAGS.masks, None, FLAGS.classes or subject.classes(), reading
     )
     check_classes(subject.run, truth.classes.names)
     pairs = zip(subject.names(), subject.images, strict=True)

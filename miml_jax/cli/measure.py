@@ -116,7 +116,7 @@ def run() -> None:
         if FLAGS.images:
             images, checked, counts = Path(FLAGS.images), None, None
             stored, origins = other_images(
-                load_run(folder, FLAGS.weights), images, out / "report.html", reading_from(FLAGS)
+                load_run(folder, FLAGS.weights), images, out / "overlays", reading_from(FLAGS)
             )
             scale, _ = calibration_of(folder, is_of_pixels(stored.recipe))
             options = FLAGS.weights, FLAGS.cache, scale, True
@@ -129,6 +129,15 @@ def run() -> None:
             if FLAGS.pages == "channels":
                 refuse(FLAGS, ["pages"], "--images")
             subject = stack.enter_context(open_subject(folder, FLAGS.weights, FLAGS.cache))
+            if (
+                FLAGS.overlays
+                and subject.labelling
+                and out.resolve().is_relative_to(subject.folder)
+            ):
+                raise InputError(
+                    f"The overlays in {out} would be taken for the run's images. Choose another "
+                    "--out, or pass --nooverlays."
+                )
             found = stored_findings(subject, check := load_check(folder))
             checked, counts = found and _checked(subject, check, found), _counts(subject, check)
             stored = subject.run._replace(

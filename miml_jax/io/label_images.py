@@ -20,7 +20,7 @@ _USUAL = named_classes(("background", "object"))
 
 def read_objects(path: Path) -> LabelMap:
     """Numbered anew from 1. Where the file has colours, each but black is an object."""
-    places, shades = read_shades(path)
+    places, shades = read_shades(path, MOST_OBJECTS + 1)
     values = [shade.colour if shade.number is None else shade.number for shade in shades]
     if any(value != CLEAR and (value < 0 or value != int(value)) for value in values):
         raise InputError(f"{path} has values that are not whole numbers from 0, as objects' are.")

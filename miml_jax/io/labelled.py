@@ -44,14 +44,18 @@ class LabelledFolder(NamedTuple):
             logging.getLogger(__name__).warning("%s %s is left unlabelled.", error, name)
             return None
         unknown |= strange
-        valid = read_valid(self.folder / name, bool(self.reading.bands))
+        return self._where_data(name, labels)
+
+    def _where_data(self, name: str, labels: LabelMap) -> LabelMap:
+        valid = read_valid(self.folder / name, [band - 1 for band in self.reading.bands or ()])
         return labels if valid is None else np.where(valid, labels, np.int16(VOID))
 
     def read_objects(self, name: str, size: tuple[int, int]) -> LabelMap | None:
         """Those of the counted classes, each with a number. None if the mask does not tell them."""
         if not (self.classes.counted and (mask := self.masks.get(name)) and mask.objects):
             return None
-        return mask.objects(size) * np.isin(mask.read(size)[0], self.classes.counted)
+        labels = self._where_data(name, mask.read(size)[0])
+        return mask.objects(size) * np.isin(labels, self.classes.counted)
 
     def only(self, indices: Iterable[int]) -> "LabelledFolder":
         """These of the images."""

@@ -68,7 +68,9 @@ def _tiff_values(path: str | Path, part: tiff.Part) -> Shaped[np.ndarray, "heigh
     return values[..., 0] if part.bands == 1 else values
 
 
-def read_shades(path: str | Path) -> tuple[Int[np.ndarray, "height width"], list[Shade]]:
+def read_shades(
+    path: str | Path, most: int = _MOST_SHADES
+) -> tuple[Int[np.ndarray, "height width"], list[Shade]]:
     """Each pixel's place in a list of the shades that the mask uses."""
     palette, is_inverted = None, has_inverting_table(path)
     if tiff.is_tiff(path) and (not (part := tiff.part(path)).needs_converting or is_inverted):
@@ -90,9 +92,10 @@ def read_shades(path: str | Path) -> tuple[Int[np.ndarray, "height width"], list
         codes = np.where((values[..., 3:] > 0).all(axis=-1), colour_codes(values), CLEAR)
     flat = codes.ravel()
     used = np.unique(np.append(flat[1:][flat[1:] != flat[:-1]], flat[0]))
-    if len(used) > _MOST_SHADES:
+    if len(used) > most:
         raise InputError(
-            f"{path} has {len(used):,} different values, so it is not a mask of classes."
+            f"{path} has {len(used):,} different values, so it is not a mask of classes. "
+            "Pass numbered objects as --objects, which takes up to 65,535 in an image."
         )
     if palette is not None:
         shades = [Shade("palette", index, int(palette[index])) for index in used.tolist()]
@@ -100,7 +103,7 @@ def read_shades(path: str | Path) -> tuple[Int[np.ndarray, "height width"], list
         shades = [Shade("grey", int(bit), WHITE * bit) for bit in used.tolist()]
     else:
         shades = list(map(_grey if values.ndim == 2 else _coloured, used.tolist()))
-    return np.searchsorted(used, codes).astype(np.int16), shades
+    return np.searchsorted(used, codes).astype(np.int16 if most < 2**15 else np.int32), shades
 
 
 class Legend(NamedTuple):

@@ -73,8 +73,8 @@ class Layout(NamedTuple):
 
     @property
     def has_alpha(self) -> bool:
-        """With over 8 bits, it is shown and learned from as any other band is."""
-        return self.ends_in_alpha and self.dtype.itemsize == 1
+        """With over 8 bits or 4 bands, it is shown and learned from as any other band is."""
+        return self.ends_in_alpha and self.dtype.itemsize == 1 and self.bands in (2, 4)
 
     def is_unnamed(self) -> bool:
         return self.scenes[0].axes == UNNAMED and len(self.scenes) == 1
@@ -234,7 +234,7 @@ def _layout(path: Path, *version: int) -> Layout:
             bands=bands,
             dtype=first.dtype,
             needs_converting=needs_converting and not is_stored,
-            ends_in_alpha=bands in (2, 4) and bool({1, 2} & set(page.extrasamples)),
+            ends_in_alpha=bool({1, 2} & set(page.extrasamples[0 if bands in (2, 4) else -1 :])),
             is_inverted=page.photometric == 0 and first.dtype.kind == "u",
             orientation=orientation,
             passed_over=len(file.series) - len(series) - masks,

@@ -1,6 +1,7 @@
 """The values of one part of a TIFF file, and where it has data."""
 
 import math
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -101,13 +102,16 @@ def may_lack_data(path: str | Path) -> bool:
     return is_marked or found.dtype.kind == "f"
 
 
-def read_valid(path: str | Path, every_band: bool = False) -> Valid | None:
-    """Where some band has data. None if that is everywhere. With `every_band`, alpha is a band."""
+def read_valid(path: str | Path, shown: Collection[int] | None = None) -> Valid | None:
+    """Where some band has data. None if that is everywhere.
+
+    Alpha is data if it is among the bands that are `shown`, from 0: infrared is often marked so.
+    """
     if not may_lack_data(path):
         return None
     values, (file, layout, *_, window) = stored_values(path), tiff.part(path)
     valid = np.ones(values.shape[:2], bool)
-    if _has_clear_area(layout) and not every_band:
+    if _has_clear_area(layout) and values.shape[2] - 1 not in (shown or ()):
         values, valid = values[..., :-1], values[..., -1] > 0
     valid &= ~gaps_in(values, layout.no_data).all(axis=2)
     if layout.has_mask_band and layout.slices() == 1 and maps.is_installed():

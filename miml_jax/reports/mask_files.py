@@ -120,8 +120,14 @@ class MaskWriter(contextlib.ExitStack):
         return {} if origin.position is None else {x: f"stacks/{x}/{stem}.tif" for x in kinds}
 
     def planned(self) -> list[str]:
-        whole = dict.fromkeys(x for name in self._origins for x in self._assembled(name).values())
-        return [*(file for name in self._origins for file in self._plain(name).values()), *whole]
+        """Twice, if two images would share a file."""
+        whole = dict.fromkeys(
+            (self._whole(origin), file)
+            for name, origin in self._origins.items()
+            for file in self._assembled(name).values()
+        )
+        plain = (file for name in self._origins for file in self._plain(name).values())
+        return [*plain, *(file for _, file in whole)]
 
     def mask_of(self, name: str) -> dict[str, Any]:
         """The file with the image's mask, and for a window its top and left in that."""

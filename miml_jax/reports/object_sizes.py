@@ -43,15 +43,20 @@ class MeasuredObject(NamedTuple):
 def sums_of(
     shape: MaskObject, values: Values, by_gaps: Pixels | None, origin: Origin, ruler: Ruler
 ) -> list[float]:
-    """What adds up over pieces: area, pixels `by_gaps`, rows, columns, and each band's values."""
+    """What adds up over pieces: area, pixels `by_gaps`, rows, columns, and each band's values.
+
+    Last come the pixels that have a value in each band.
+    """
     top, left = np.add(origin.corner(), shape[1:3]).tolist()
     (height, width), pixels = shape.pixels.shape, shape.pixels
+    own = values[shape.box()][pixels]
     return [
         ruler.area(pixels, top, left),
         0 if by_gaps is None else float(np.sum(by_gaps[shape.box()] & pixels)),
         pixels.sum(axis=1) @ np.arange(top, top + height, dtype=float),
         pixels.sum(axis=0) @ np.arange(left, left + width, dtype=float),
-        *values[shape.box()][pixels].sum(axis=0, dtype=float),
+        *np.nansum(own, axis=0, dtype=float),
+        *np.isfinite(own).sum(axis=0),
     ]
 
 
@@ -100,5 +105,5 @@ def measured(pieces: Sequence[Piece], ruler: Ruler, size: Sequence[int]) -> Meas
         float(major),
         float(minor),
         min(4 * math.pi * area / perimeter**2, 1.0),
-        tuple(total / count for total in totals),
+        tuple(total / n if n else math.nan for total, n in np.reshape(totals, (2, -1)).T.tolist()),
     )

@@ -53,7 +53,7 @@ def predicted_masks(
                 )
             painted = region_painting(item.description, run.model, item.size, scale is not None)
             image = ImageFile(folder / item.name, "", item.size)
-            valid = read_valid(image.path, bool(scaling_in(run.recipe.options).shown))
+            valid = read_valid(image.path, scaling_in(run.recipe.options).shown)
             odd = oddities_of(run.recipe, image) if compares else None
             yield item.name, painted.only(valid)._replace(oddities=odd)
         return

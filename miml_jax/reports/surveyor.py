@@ -5,12 +5,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from miml_jax.io import tiff
 from miml_jax.io.bands import scaling_in
 from miml_jax.io.images import output_names, read_values
 from miml_jax.io.origins import Origin
 from miml_jax.io.outputs import OutputFolder
 from miml_jax.io.rulers import Ruler
-from miml_jax.io.tiff_values import Values
+from miml_jax.io.tiff_values import Values, stored_values
 from miml_jax.reports.measure_report import numbered_overlay
 from miml_jax.reports.measure_tables import IN_DEPTH
 from miml_jax.reports.measurements import MeasuredImage, measure
@@ -51,7 +52,12 @@ class Surveyor(NamedTuple):
         return [*self._overlays().values(), *IN_DEPTH * has_depth, *[_FEATURES] * has_maps]
 
     def _read(self, name: str) -> Values:
-        return read_values(self.folder / name, bool(scaling_in(self.run.recipe.options).shown))
+        """A TIFF's own values, whatever table or profile it is shown through."""
+        if tiff.is_tiff(path := self.folder / name):
+            part = tiff.part(path)
+            if part.needs_converting or part.layout.is_inverted:
+                return stored_values(path)
+        return read_values(path, bool(scaling_in(self.run.recipe.options).shown))
 
     def _measure(
         self, name: str, parts: Painted, finder: Finder, feature: Feature | None

@@ -148,7 +148,7 @@ class PixelDescriber:
             return None
         if (packed := self.store.load(key := self.key(image, "valid"), _PackedValid)) is None:
             with self._reading(image):
-                valid = read_valid(image.path, bool(scaling_in(self.recipe.options).shown))
+                valid = read_valid(image.path, scaling_in(self.recipe.options).shown)
             packed = _PackedValid(np.zeros(0, np.uint8) if valid is None else np.packbits(valid))
             self.store.save(key, packed)
         if not len(packed.bits):

@@ -226,3 +226,28 @@ def test_the_guide_runs_as_written(page, cell_run, miml, tmp_path, monkeypatch):
         assert not status, err
     named = re.findall(r"`((?:sizes|masks-out|more-masks)/[\w/.]+)`", text.replace("NAME", "x"))
     assert run.is_dir() and named and not [one for one in named if not Path(one).exists()]
+
+
+def test_brightness_is_the_files_own_and_overlays_are_not_measured(command, tmp_path):
+    image, mask = cells((20, 20), (44, 44))
+    ramp = np.stack([np.linspace(*ends, 256) for ends in ((60, 200), (120, 90), (70, 160))])
+    indices = np.uint8(np.where(mask, 250, 5))
+    tifffile.imwrite(tmp_path / "images/lut.tif", indices, colormap=np.uint16(257 * ramp))
+    gappy = np.float32(image)
+    gappy[20, 20, 1] = np.nan
+    tifffile.imwrite(tmp_path / "images/gap.tif", gappy, photometric="rgb")
+    for _ in range(2):
+        assert "2 images" in command("measure", "--range=0,255", out="images/sizes")
+    objects = tmp_path / "images/sizes/objects.csv"
+    assert table(objects, "mean_1", image="lut.tif") == pytest.approx([250] * 2, abs=15)
+    assert table(objects, "mean_2", image="gap.tif") == pytest.approx([90] * 2, abs=3)
+
+
+def test_two_stacks_never_share_a_file(miml, cell_run, tmp_path):  # noqa: F811
+    (images := tmp_path / "images").mkdir()
+    for name in ("a.tif", "a.ome.tif"):
+        tifffile.imwrite(
+            images / name, np.zeros((2, 64, 64), "u1"), ome=True, metadata={"axes": "ZYX"}
+        )
+    status, _, err = miml("predict", "--run", cell_run, "--images", images, "--out", tmp_path / "o")
+    assert status == 2 and "Two files would be named" in err

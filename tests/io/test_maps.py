@@ -72,7 +72,12 @@ def test_a_pixel_lacks_data_only_if_every_band_does_or_it_is_clear(tmp_path):
     write_map(tmp_path / "z.tif", deep, **UTM, alpha="yes", photometric="rgb")
     for name in ("x.tif", "y.tif", "z.tif"):
         np.testing.assert_array_equal(read_valid(tmp_path / name), ~GAP)
-    assert read_valid(tmp_path / "y.tif", every_band=True) is None
+    assert read_valid(tmp_path / "y.tif", shown=[3, 0, 1]) is None
+    np.testing.assert_array_equal(read_valid(tmp_path / "y.tif", shown=[1]), ~GAP)
+    six, tags = np.dstack([red + 1, red[..., ::-1]]), [(33922, "d", 6, [0.0] * 6)]
+    extras = {"photometric": "rgb", "extrasamples": [0, 0, 2], "planarconfig": "contig"}
+    tifffile.imwrite(tmp_path / "six.tif", six, extratags=tags, **extras)
+    np.testing.assert_array_equal(read_valid(tmp_path / "six.tif"), ~GAP)
 
 
 @pytest.mark.usefixtures("small_windows")

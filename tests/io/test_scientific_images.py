@@ -11,6 +11,7 @@ from PIL import Image, ImageOps
 from miml_jax.errors import InputError
 from miml_jax.io.bands import Scaling, folder_scaling, read_planes
 from miml_jax.io.images import content_hash, find_images, image_size, read_image, read_values
+from miml_jax.io.label_images import read_objects
 from miml_jax.io.labelled import open_folder
 from miml_jax.io.reading import Reading
 from miml_jax.labelling.sources import Sources, recipe_for
@@ -116,3 +117,9 @@ def test_a_mistyped_exif_tag_does_not_hinder_the_turn(tmp_path, orientation):
         np.testing.assert_array_equal(
             read_image(tmp_path / "a.png"), ImageOps.exif_transpose(image)
         )
+
+
+def test_a_label_image_keeps_forty_thousand_objects_apart(tmp_path):
+    numbers = np.arange(40_000, dtype=np.uint16).reshape(200, 200)
+    tifffile.imwrite(tmp_path / "labels.tif", numbers)
+    np.testing.assert_array_equal(read_objects(tmp_path / "labels.tif"), numbers)
