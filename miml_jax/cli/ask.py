@@ -49,7 +49,7 @@ def run() -> None:
         expected = prices.seconds(labelling, "", FLAGS.kinds)
         batch = choose(labelling, FLAGS.budget, expected, FLAGS.kinds)
         files = write_tasks(labelling, batch, out, config)
-        save_model(labelling, store)
+        save_model(labelling, folder)
     if not batch:
         print(f"{out}: no tasks, as no question is left that fits in {FLAGS.budget:g} s")
         return

@@ -42,7 +42,7 @@ def run() -> None:
     if change:
         with open_run(folder) as (store, pool):
             store.set_catalogue(_changed(store.catalogue(), change))
-            save_model(load_labelling(pool, store), store)
+            save_model(load_labelling(pool, store), folder)
     require_answers(folder)
     with contextlib.closing(Store(folder)) as store:
         catalogue = store.catalogue()

@@ -20,7 +20,7 @@ def run() -> None:
         added = store.add(answers)
         if any(answer.picture not in pool.bag_by_content for answer in added):
             pool = open_pool(store)
-        save_model(load_labelling(pool, store), store)
+        save_model(load_labelling(pool, store), Path(FLAGS.run))
     skips = sum(answer.skipped for answer in added)
     print(
         f"{FLAGS.run}: {len(added) - skips} new answers, {skips} skips, "

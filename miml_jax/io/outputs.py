@@ -93,9 +93,10 @@ class OutputFolder(contextlib.AbstractContextManager):
         self.folder, self._output, self._record = folder, output, folder / RECORD
         self._own, command = _Written(output.command, None, output.name()), output.command
         self._earlier = self._read() if self._record.exists() else {}
-        self._earlier = self._earlier or dict.fromkeys(unrecorded, self._own)
-        for name in unrecorded:  # records once named no output
-            if (written := self._earlier.get(name)) and not written.output:
+        self._earlier = self._earlier or dict.fromkeys(unrecorded, _Written(command, None))
+        # Records once named no output. One that is about to be overwritten was the same.
+        for name in unrecorded if set(names := list(names)) & set(unrecorded) else ():
+            if (written := self._earlier.get(name)) and written.content and not written.output:
                 self._earlier[name] = written._replace(output=self._own.output)
         planned = set[str]()
         for name in (*names, *output.summaries, UNFINISHED):

@@ -81,7 +81,7 @@ class Session:
     def _save(self, pause: float = _SAVE_SECONDS) -> None:
         now, (changes, when) = self.now, self._saved
         if now.changes != changes and time.monotonic() >= when + pause:
-            save_model(now.labelling, self.store)
+            save_model(now.labelling, self.store.path.parent)
             self._saved = now.changes, time.monotonic()
 
     def close(self) -> None:

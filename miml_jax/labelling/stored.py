@@ -22,18 +22,17 @@ def _digest(classes: Classes, answers: Iterable[Answer]) -> str:
     return hashlib.sha256(json.dumps(said, default=int).encode()).hexdigest()
 
 
-def save_model(labelling: Labelling, store: Store) -> None:
-    """With a digest of the answers that it is of. Those about images that are away count too."""
+def save_model(labelling: Labelling, folder: Path) -> None:
+    """With a digest of the answers that it is of, if it has learned any."""
     if labelling.has_model():
-        away = (a for a in store.answers() if a.picture not in labelling.pool.bag_by_content)
-        digest = _digest(labelling.classes, [*labelling.history.values(), *away])
-        checkpoint.save_run(store.path.parent, labelling.as_run(), digest)
+        digest = _digest(labelling.classes, labelling.history.values())
+        checkpoint.save_run(folder, labelling.as_run(), digest)
 
 
 def load_run(folder: str | Path, weights: str | None = None) -> Run:
     """The model of a run from `miml fit`, `simulate` or `annotate`.
 
-    If people's answers have changed since it was saved, it is learned anew from those, which takes
+    If it was saved without some of people's answers, or with some that were taken back, it is learned anew from those, which takes
     the run's images. `weights` is then a folder with DINOv2's files, as `--weights`.
     """
     if not (folder := Path(folder)).joinpath(ANSWERS).is_file():
@@ -49,7 +48,7 @@ def load_run(folder: str | Path, weights: str | None = None) -> Run:
             _digest(catalogue.classes(), answers),
         ):
             return checkpoint.load_run(folder)
-        logger.info("The answers in %s are newer than its model, which is learned anew.", folder)
+        logger.info("The model in %s is not that of all its answers, and is learned anew.", folder)
         try:
             labelling = load_labelling(open_pool(store, flags=Sources(weights=weights)), store)
         except InputError as error:

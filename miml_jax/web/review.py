@@ -72,7 +72,8 @@ def add_routes(app: Flask, session: Session) -> None:
         standing = {answer.key for own in current.answers.values() for answer in in_effect(own)}
         pool, who = current.pool, {name: fold(name) for name in {a.person for a in answers}}
         names, pictures = session.store.settings("name"), {answer.picture for answer in answers}
-        there = {pool.images[bag].content for bag in current.answers if pool.is_there(bag)}
+        bags = pool.bag_by_content
+        there = {one for one in pictures if one in bags and pool.is_there(bags[one])}
         lost = {one: {"lost": True, "name": names.get(one)} for one in pictures - there}
         rows = [
             show_answer(pool, answer)

@@ -95,7 +95,7 @@ def test_predict_spares_photos_and_masks_and_replaces_its_own(miml, tmp_path):
     (tmp_path / "out" / RECORD).unlink()  # as the first release leaves it
     (images / "a.png").rename(images / "b.png")
     assert miml(*given[:-2], "--out", tmp_path / "out")[0] == 0
-    assert [path.name for path in (tmp_path / "out").glob("*.png")] == ["b.png"]
+    assert (tmp_path / "out" / "a.png").exists()  # nothing says that it was not edited since
 
 
 def test_a_run_saves_under_brackets_and_keeps_the_old_model_until_the_new_reads_back(

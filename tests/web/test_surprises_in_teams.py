@@ -31,6 +31,15 @@ def test_every_tab_has_a_question_of_its_own(ann, address, scenes, monkeypatch):
     expect(ann["#warning"]).to_contain_text("passed to someone else. Your strokes are kept")
     assert ann.file() != name and ann.strokes() == 1
 
+    ann.ask_for("point")  # whoever is back with a key answers nothing that has passed on
+    ann.page.clock.pause_at(ann.page.evaluate("Date.now() / 1000 + 1"))
+    monkeypatch.setattr(holds, "time", type("Later", (), {"time": lambda: time.time() + 1000}))
+    ann.page.clock.set_system_time(time.time() + 1000)
+    ann.page.request.post(f"{address}api/question", data=other | {"only": "point"})
+    ann.press("1")
+    expect(ann["#warning"]).to_contain_text("passed to someone else")
+    assert answers(scenes) == []
+
     (scenes / "images" / (name := ann.file())).write_bytes(b"edited")
     ann.page.clock.fast_forward(5_000)
     expect(ann["#warning"]).to_contain_text(f"{name} has been deleted, renamed or edited")

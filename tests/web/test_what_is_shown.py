@@ -37,6 +37,7 @@ def test_a_touch_up_changes_no_other_pixel_even_after_a_reload(ann, address, sce
     ann.press("5")
     ann.drag((60, 10), (60, 150))
     ann.press("]")
+    ann.drag((3, 50), (3, 60))
     assert np.array_equal(last_mask(ann, ann.reload), shown)
     expect(ann["#follow"]).not_to_be_checked()
     expect(ann["#tools [aria-pressed=true]"]).to_have_text("Eraser")
@@ -49,10 +50,10 @@ def test_a_touch_up_changes_no_other_pixel_even_after_a_reload(ann, address, sce
     expect(ann["#export-drafts"]).to_contain_text("Drafts are left out")
     ann.press("Escape", "Control+s")
     given = drawn(answers(scenes), SIZE)
-    assert (given[59:62, 10:150] == 4).all()
+    assert (given[59:62, 10:150] == 4).all() and given[3, [40, 55]].tolist() == [0, UNLABELLED]
     assert np.array_equal(exported(ann, address), np.where(given == UNLABELLED, shown, given))
     ann.press("Control+z")
-    assert answers(scenes) == [] and ann.strokes() == 3
+    assert answers(scenes) == [] and ann.strokes() == 4
 
 
 def test_drafts_keys_and_the_photo_hold_still(ann, address, scenes):

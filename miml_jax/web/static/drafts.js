@@ -7,7 +7,7 @@ const SENT_KEPT = 10;
 export const load = (picture) => lasting.get(`draft/${picture}`) ?? { strokes: [], undone: [] };
 const hasWork = ({ strokes, polygon }) => strokes.length > 0 || Boolean(polygon);
 export const exists = (picture) => hasWork(load(picture));
-export const count = () => new Set(lasting.entries("draft/").filter(([, draft]) => hasWork(draft)).map(([name]) => name.split("/")[1])).size;
+export const count = () => lasting.entries("draft/").filter(([name, draft]) => /^draft\/\w+$/.test(name) && hasWork(draft)).length; // of whole images
 
 function store(picture, draft) {
   if (hasWork(draft) || draft.undone.length) lasting.set(`draft/${picture}`, draft);

@@ -53,11 +53,13 @@ export class Editor {
     return this.draft.polygon;
   }
 
-  // The draft's pixels, or null if it changes none. Erasing counts only over people's labels.
+  // The draft's pixels, or null if it changes none. Erasing counts only over people's labels, which
+  // under a touch-up include the strokes that are stored beneath it.
   strokeRuns(layer = this.layer) {
+    const beneath = layer === this.layer && this.hasTouchUps ? [this.given, this.#followedLayer()] : [this.given];
     const runs = layer.toRuns((y) => {
       const row = layer.rows[y];
-      return row?.includes(ERASED) ? row.map((v, x) => (v === ERASED && this.given.at(x, y) === BLANK ? BLANK : v)) : row;
+      return row?.includes(ERASED) ? row.map((v, x) => (v === ERASED && !beneath.some((one) => isNamed(one.at(x, y))) ? BLANK : v)) : row;
     });
     return runs.values.some((value) => value !== BLANK) ? runs : null;
   }
@@ -66,9 +68,13 @@ export class Editor {
     return !settings.follow && this.draft.strokes.some(({ isTouchUp }) => isTouchUp);
   }
 
+  #followedLayer() {
+    return this.hasTouchUps ? this.#painted(this.draft.strokes.filter(({ isTouchUp }) => !isTouchUp)) : this.layer;
+  }
+
   // The pixels that teach the model.
   followedRuns() {
-    return this.strokeRuns(this.hasTouchUps ? this.#painted(this.draft.strokes.filter(({ isTouchUp }) => !isTouchUp)) : this.layer);
+    return this.strokeRuns(this.#followedLayer());
   }
 
   follow() {

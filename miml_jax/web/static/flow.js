@@ -145,6 +145,9 @@ export async function deliverWaiting() {
 }
 
 async function answer(reply, path = "/api/answer") {
+  // A key may be the first sign of someone who was away. What they have drawn is stored in any case.
+  const moveOn = !editor && !dots && team.mayHaveLapsed() && (await team.beat().then(reactionTo, () => null));
+  if (moveOn) return void (await moveOn());
   const { kind, picture, region, layout, place, sought, correction, revision, run, seenIds } = question;
   // A copy of this tab has the same question, and its answer must not pass for a double.
   const [key, seconds] = [`${question.key}-${newId()}`, clock.taskSeconds()];

@@ -100,6 +100,7 @@ function otherPoints({ beside, guess }, closeUps) {
 function beginOutline({ place: [row, column], size }) {
   const side = Math.max(size[0], size[1]) / 3;
   stage.closeIn([row - side / 2, column - side / 2, side, side]);
+  if (editor.polygon) toolbar.lendTool("polygon");
   if (editor.draft.strokes.length || editor.polygon) return;
   toolbar.lendTool(canSuggest ? "suggest" : "polygon");
   editor.onFailure = (error) => {

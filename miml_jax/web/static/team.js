@@ -9,11 +9,15 @@ import * as progress from "./progress.js";
 import { editor, question } from "./question.js";
 
 const BEAT_MS = 4000;
+const HOLD_MS = 110000; // a little less than the server keeps a question for a silent tab
 const AWAY_SECONDS = 300; // without a key or a movement, after which others may have the question
 
 export let person = sessionStorage.getItem("person") ?? localStorage.getItem("person");
 export let changes = null; // counts up whenever the model or the classes change
 let tab = null;
+let renewedAt = Date.now(); // by a clock that goes on while the computer sleeps
+
+export const mayHaveLapsed = () => Date.now() - renewedAt > HOLD_MS;
 
 export function setPerson(name) {
   person = byId("person").textContent = name;
@@ -48,6 +52,7 @@ export async function beat() {
   const state = { picture: asked?.picture, correcting: asked?.correction, active, other_seconds: clock.otherSeconds() };
   clock.keep();
   const news = await call("/api/presence", { ...seat(), ...state }, AbortSignal.timeout(5 * BEAT_MS));
+  if (active) renewedAt = Date.now();
   classes.update(news);
   progress.setSeconds(news.seconds, total);
   progress.showFolder(news);
