@@ -32,7 +32,7 @@ def save_model(labelling: Labelling, folder: Path) -> None:
 def load_run(folder: str | Path, weights: str | None = None) -> Run:
     """The model of a run from `miml fit`, `simulate` or `annotate`.
 
-    If it was saved without some of people's answers, or with some that were taken back, it is learned anew from those, which takes
+    If the answers that stand are not those that it was saved with, it is learned anew, which takes
     the run's images. `weights` is then a folder with DINOv2's files, as `--weights`.
     """
     if not (folder := Path(folder)).joinpath(ANSWERS).is_file():
