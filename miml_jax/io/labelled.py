@@ -143,7 +143,10 @@ def _without_masks(names: list[str], labels: Labels, folder: Path, masks: Path) 
 
 def _of_pages(folder: Path, names: Sequence[str]) -> str:
     """Why these images may have no mask."""
-    for file in (tiff.file_and_slice(folder / x)[0] for x in names if not (folder / x).exists()):
+    for name in names:
+        file = tiff.file_and_slice(folder / name)[0]
+        if file == folder / name:
+            continue
         if tiff.layout(file).is_unnamed():
             return (
                 f" The pages of {file.name} were taken as slices, each of which needs a mask. If "

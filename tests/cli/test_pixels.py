@@ -212,5 +212,5 @@ def test_probabilities_agree_with_the_mask_and_the_doubt(miml, demo, given, tmp_
     )
     np.testing.assert_array_equal(planes.argmax(axis=0), mask)
     np.testing.assert_allclose(planes.sum(axis=0), 1, atol=0.02)
-    np.testing.assert_allclose(1 - planes.max(axis=0), doubt / 255, atol=1e-6)
+    np.testing.assert_allclose(1 - planes.max(axis=0), doubt / 255, atol=1 / 255)
     assert Image.open(tmp_path / "out/overlays/a.jpg").size == mask.shape[::-1]

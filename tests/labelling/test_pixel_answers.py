@@ -101,7 +101,8 @@ def test_new_kinds_resume_undo_and_close_as_they_should(scenes):
         shown = progress(
             session.current, session.history(), endless, session.now.gains, PIXEL_KINDS
         )
-        assert shown["worth_asking"] and shown["unseen"] == NAMES[2:]
+        assert shown["worth_asking"] and shown["unseen"] == [*NAMES[2:5], *NAMES[6:]]
+        assert shown["absent"] == [NAMES[5]]
 
 
 def test_the_simulation_pays_the_protocols_seconds_or_the_given_ones(scenes, session):
