@@ -58,6 +58,7 @@ def scenes(tmp_path, monkeypatch):
     monkeypatch.setattr(miml_jax, "prepare", partial(miml_jax.prepare, features="textons"))
 
 
+@pytest.mark.slow
 @now_and_as_released("runs")
 def test_the_page_on_runs_draws_its_curves(page, scenes, tmp_path):
     names = names_after(page)
@@ -92,6 +93,7 @@ def test_the_cost_model_of_the_page_on_costs_learns(page):
     np.testing.assert_allclose(names["seconds"].segmentation, names["timed"], rtol=0.15)
 
 
+@pytest.mark.slow
 @now_and_as_released("bags")
 def test_the_classifier_of_the_page_on_bags_finds_the_positive_instances(page):
     names = names_after(page)

@@ -110,6 +110,7 @@ def test_bad_input_names_its_cause():
         BagClassifier().fit(bags, y).predict([np.zeros((4, 2))])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("absent", [0, -1])
 @pytest.mark.parametrize("columns", [2, 3])
 def test_label_matrices_are_scored_as_for_any_classifier(columns, absent):

@@ -146,6 +146,7 @@ def test_risk_and_vgs_value_of_information(pool, monkeypatch):
     check(values, KERNEL | {"c": 2.0, "risk": [30, 50, 90], "prices": [3, 10, 50]}, 1e-3, 0.03)
 
 
+@pytest.mark.slow
 def test_the_default_value_of_information(pool):
     bags, known = jax.device_put(pool)
 

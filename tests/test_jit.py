@@ -110,15 +110,16 @@ OF_AN_IMAGE = {
 }
 # What differs most between the two kinds of pool.
 ON_PIXELS_TOO = (
-    pytest.param("start", marks=pytest.mark.slow),
+    "start",
     "revise",
     "refit_kernel",
     "tell",
     "ask",
-    pytest.param("step", marks=pytest.mark.slow),
+    "step",
     "herding",
     "held_out_score",
 )
+SLOW = {"paper_voi", "fit", "choose_batch", "run", "oracle"}
 
 
 @functools.cache
@@ -136,11 +137,15 @@ def same_under_jit(function, *arguments):
             np.testing.assert_allclose(np.float32(one), np.float32(other), rtol=0.02, atol=2e-3)
 
 
-@pytest.mark.parametrize("name", OF_A_POOL | OF_REGIONS)
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(x, marks=[pytest.mark.slow] * (x in SLOW)) for x in OF_A_POOL | OF_REGIONS],
+)
 def test_on_regions(name):
     same_under_jit((OF_A_POOL | OF_REGIONS)[name], *pool("regions"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ON_PIXELS_TOO)
 def test_on_pixels(name):
     same_under_jit(OF_A_POOL[name], *pool("pixels"))

@@ -108,6 +108,7 @@ def test_ridge_on_region_labels_is_kernel_ridge_regression():
     np.testing.assert_allclose(model.posteriors(TEST[0].features[:, 1]), expected, atol=2e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("learner", LEARNERS)
 def test_every_learner_fits_under_jit_and_vmap_as_on_the_host(learner):
     def posteriors(annotations):
@@ -119,6 +120,7 @@ def test_every_learner_fits_under_jit_and_vmap_as_on_the_host(learner):
         np.testing.assert_allclose(traced, posteriors(annotations), atol=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("learner", ["ridge", "paper-msk"])
 def test_too_small_a_capacity_is_a_status_and_a_warning(learner, caplog):
     assert miml.fit(BAGS, TRUTH, learner, capacity=96).status == miml.Status.OK

@@ -35,6 +35,7 @@ def test_values_and_derivatives_equal_those_of_jax(transform):
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), found, expected)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="only a CPU calls LAPACK")
 def test_a_mapped_run_hands_lapack_one_matrix_at_a_time():
     bags, truth = blobs()

@@ -36,6 +36,7 @@ def checks(count, repeats, judged=POOL):
     return jax.device_get(jax.jit(jax.vmap(one))(jax.random.split(jax.random.key(0), repeats)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("judged", [POOL, guesses(LOGITS - [0, 1, 1])], ids=["own", "another"])
 def test_intervals_hold_what_scikit_learn_counts_on_all_pixels(judged):
     pair, found = (TRUTH[NAMED], judged.labels[NAMED]), checks(200, 60, judged)

@@ -38,6 +38,7 @@ def test_it_is_slow_and_errs_near_outlines(given, data):
         miml.hand(data.truth._replace(outlines=None), 0)
 
 
+@pytest.mark.slow
 def test_a_scan_pays_its_seconds_and_gets_a_stroke_after_every_ten_answers(data):
     state = miml.start(data.bags, miml.unannotated(data.bags, len(data.classes)), rank=32)
     hand, strategy = miml.hand(data.truth, 1), miml.strategies.margin

@@ -114,6 +114,7 @@ def test_tag_drops_equal_refitting(fit, drops, bag):
     assert drops.tag[bag] == pytest.approx(tag_drop(fit, bag), rel=0.02, abs=0.3)
 
 
+@pytest.mark.slow
 def test_the_look_ahead_leaves_a_tags_weights_unnormalised_when_asked(fit):
     options, allowed = paper_voi.Options(0, 0, 0), open_questions(BAGS, KNOWN)
     arguments = BAGS, KNOWN, allowed, jax.random.key(0), RISK, options, (True, False, False)

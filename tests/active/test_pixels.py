@@ -89,6 +89,7 @@ def test_the_state_is_a_function_of_the_answers():
     np.testing.assert_array_equal(stepwise.belief.weights, at_once.belief.weights)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [12, 3])
 def test_tags_alone_teach_pixels(count):
     known = tagged(BAGS, [set(row) - {3} for row in TRUTH], 4)
@@ -119,6 +120,7 @@ def test_void_points_are_not_asked_again_and_teach_no_class():
     assert not loop.candidates(after)["point"][question[1:]]
 
 
+@pytest.mark.slow
 def test_examples_come_first_for_any_strategy_that_scores_them():
     for strategy in (voi.voi, miml.strategies.margin, miml.strategies.random):
         state, steps = clicked(start(), [(0, 0)]), miml.simulate
@@ -132,6 +134,7 @@ def test_examples_come_first_for_any_strategy_that_scores_them():
     assert miml.ask(state, lambda *_: {"point": 2.0, "example": np.eye(4)[1]}, KEY).kind == "point"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["voi", "random", "margin", "balanced-margin", "herding", "miu"])
 def test_every_strategy_fills_a_batch_of_every_kind_without_repeats(name):
     state = clicked(start(), [(0, 0), (0, 40)])
@@ -171,6 +174,7 @@ def test_a_later_row_at_a_place_replaces_an_earlier_one_with_the_tag_that_it_bro
         assert jax.jit(miml.tell)(state, wrong).status != miml.Status.OK
 
 
+@pytest.mark.slow
 def test_the_host_enlarges_the_table_and_a_capacity_is_reported():
     rows = rows_at(np.column_stack([np.arange(1500), np.full(1500, 99)]), np.arange(1500) % 4)
     assert miml.tell(start(), rows).belief.counts.sum() == pytest.approx(1500)

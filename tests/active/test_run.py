@@ -67,6 +67,7 @@ def test_a_run_is_ask_and_tell_and_is_scored_as_on_the_host(state):
         np.testing.assert_allclose(curve, [scores[name] for scores in expected], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_vmap_over_seeds_prices_and_settings_matches_single_runs():
     def one(seed, price, noise):
         settings = miml.ridge.Settings(noise=noise)
@@ -124,6 +125,7 @@ def test_start_ask_guess_and_tell_trace(state):
     assert never.kind == -1 and jax.jit(miml.tell)(state, never, 0).status == Status.OK
 
 
+@pytest.mark.slow
 def test_an_overrun_is_not_received_and_a_second_run_goes_on(state):
     options = {"kinds": ["region"], "charged": Flat(region=25.0), "steps": 5}
     middle, steps = miml.run(state, KEY, ANNOTATOR, strategies.random, 60, **options)
@@ -132,6 +134,7 @@ def test_an_overrun_is_not_received_and_a_second_run_goes_on(state):
     assert last.spent == 100 and (last.annotations.regions >= 0).sum() == 4
 
 
+@pytest.mark.slow
 def test_ones_own_annotator_is_not_asked_again_what_it_cannot_tell(state):
     def unsure(annotations, question, key):
         assert question.kind == "tag"
@@ -173,6 +176,7 @@ def test_what_cannot_be_scanned_says_why(state):
         miml.run(state, KEY, ANNOTATOR, miml.voi, 9, seconds=Flat(tag=0.0))
 
 
+@pytest.mark.slow
 def test_a_run_ends_when_its_capacity_is_full():
     small = miml.start(BAGS, miml.unannotated(BAGS, 3), capacity=6)
     last, steps = miml.run(
@@ -198,6 +202,7 @@ def test_the_svm_drives_the_loop(state, strategy):
     assert accuracy(last.model(), BAGS, TRUTH) > 0.8
 
 
+@pytest.mark.slow
 def test_a_shortlist_of_bags_finds_a_question_nearly_as_good_as_the_best():
     bags, truth = blobs(count=100, classes=6, noise=1.5)
     state = miml.start(bags, miml.starting_tags(truth, 0), rank=32)
@@ -210,6 +215,7 @@ def test_a_shortlist_of_bags_finds_a_question_nearly_as_good_as_the_best():
     assert score.region[7, 1] == pytest.approx(float(gains.region[7, 1]) / 10, rel=0.2)
 
 
+@pytest.mark.slow
 def test_a_strategys_integer_settings_are_compiled_in(state):
     strategy = jax.tree_util.Partial(strategies.unceasing_voi, shortlist=4)
     _, steps = miml.run(state, KEY, ANNOTATOR, strategy, 30)

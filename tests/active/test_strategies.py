@@ -27,7 +27,9 @@ def state():
     return learn.start(BAGS, starting_tags(TRUTH, 0))
 
 
-@pytest.fixture(params=STRATEGIES)
+@pytest.fixture(
+    params=[pytest.param(x, marks=[pytest.mark.slow] * (x == "paper-voi")) for x in STRATEGIES]
+)
 def strategy(request):
     return named_strategy(request.param, ANNOTATOR, risk=1e4)  # so that none stops early
 

@@ -123,6 +123,7 @@ def simulate(miml, folder, tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_simulate_chooses_by_the_model_and_pays_by_the_table(simulate, folder):
     flags = "--kinds=segmentation", f"--seconds={folder}/seconds.csv"
     flat, predicted = simulate(*flags), simulate(*flags, f"--cost_model={folder}/model")

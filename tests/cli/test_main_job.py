@@ -75,6 +75,7 @@ def test_the_saved_model_scores_as_the_curve_and_the_masks_do(demo, given, miml)
     assert list(table(demo / "masks" / "scores.csv")[0]) == ["image", *classes.names]
 
 
+@pytest.mark.slow
 def test_a_driving_svm_asks_other_questions_than_ridge(given, miml, tmp_path):
     options = *given, "--budget=40", "--kinds=region", "--strategy=margin", "--learner=nsk"
     asked = []

@@ -205,6 +205,7 @@ def test_ultralytics_finds_the_labels_of_an_image_in_a_folder_named_images(comma
     assert (read_image(copy) == image).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", ["maps", "stacks"])
 def test_the_guide_runs_as_written(page, cell_run, miml, tmp_path, monkeypatch):  # noqa: F811
     """The page's answers are given by a mask."""

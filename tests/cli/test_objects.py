@@ -88,6 +88,7 @@ def test_measure_has_scikit_images_values_of_a_deep_image_by_sub_folder(grains, 
     assert (tmp_path / "out/overlays/control/a.png").is_file()
 
 
+@pytest.mark.slow
 def test_a_check_gives_the_true_count_and_measure_repeats_it(grains, tmp_path, capsys):
     assert not command(
         "check", run=grains / "run", objects=grains / "objects", keep=True, json=True

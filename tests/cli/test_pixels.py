@@ -16,6 +16,8 @@ from miml_jax.sources.scenes import CLASSES, FINE_CLASSES, write_scenes
 
 NAMES = list(FINE_CLASSES)
 
+pytestmark = pytest.mark.slow
+
 
 def table(path):
     with path.open(newline="", encoding="utf-8") as file:
@@ -83,7 +85,6 @@ def test_evaluate_scores_the_masks_that_predict_drew_as_scikit_learn_does(miml, 
     assert "buoy" in miml("evaluate", "--run", demo, *given)[1]
 
 
-@pytest.mark.slow
 def test_fit_learns_the_outlines_that_regions_lose(miml, demo, given, learning, tmp_path):
     train, bags = tmp_path / "train.txt", tmp_path / "scenes.bags"
     train.write_text("\n".join(f"scene_{index:03}" for index in range(16)))
@@ -159,7 +160,6 @@ def test_bad_flags_get_a_message(miml, learning, tmp_path, command, options, cau
     assert status == 2 and cause in err
 
 
-@pytest.mark.slow
 def test_prices_are_paid_as_given_and_a_batch_fills_the_budget(miml, learning, tmp_path):
     options = "--budget=60", "--prices=point=2,example=4", "--kinds=points,examples", "--batch=20"
     status, _, err = miml("simulate", *learning, *options, "--out", tmp_path)

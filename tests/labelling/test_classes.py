@@ -1,6 +1,7 @@
 """Renaming, merging and removing classes, which rewrites no answer."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -76,6 +77,7 @@ def test_a_change_that_makes_no_sense_is_refused(change):
     assert change() == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("names_ids", [True, False])
 def test_an_answer_means_the_classes_that_its_sender_saw(session, names_ids):
     client = create_app(session).test_client()
@@ -92,6 +94,7 @@ def test_an_answer_means_the_classes_that_its_sender_saw(session, names_ids):
     assert client.post("/api/classes", json={"name": NAMES[0]}).json["label"] == 0
 
 
+@pytest.mark.slow
 def test_a_former_name_can_become_a_new_class(session):
     change_class(session, "rename", 2, "truck")
     assert add_class(session, "water") == 8
@@ -101,6 +104,7 @@ def test_a_change_that_cannot_be_made_leaves_the_classes_as_they_were(scenes, se
     give(session, "ann", "a", Question("fix", 0), Drawing(np.full((2, 2), 2, np.int16), 0, 0, SIZE))
     session.pool.file(0).path.unlink()
     session.pool.describer.planes.cache_clear()
+    shutil.rmtree(scenes / "run" / "cache")
     with pytest.raises(InputError, match="Put it back"):
         change_class(session, "remove", 0)
     assert session.store.classes().names == session.now.catalogue.classes().names == tuple(NAMES)
@@ -113,6 +117,7 @@ def test_a_change_that_cannot_be_made_leaves_the_classes_as_they_were(scenes, se
     )
 
 
+@pytest.mark.slow
 def test_corrections_outlive_merges_and_removals(scenes):
     boat = Drawing(np.full((2, 2), 7, np.int16), 0, 0, SIZE)
     with opened(scenes, masks=scenes / "masks") as session:

@@ -103,6 +103,7 @@ def test_a_first_batch_fits_its_budget_and_spreads_over_the_pool(miml, scenes):
     assert status == 2 and "nor the tasks themselves" in errors
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["tag", "region", "segmentation"])
 def test_confirmed_predictions_come_back_as_the_guesses(miml, scenes, kind):
     with opened(scenes) as session:

@@ -26,6 +26,7 @@ def outlines(scenes, session):
     return questions, masks, np.array([outline_seconds(differing_pairs(mask)) for mask in masks])
 
 
+@pytest.mark.slow
 def test_a_masks_price_follows_its_outlines_and_the_persons_times(scenes, session):
     questions, masks, true = outlines(scenes, session)
     for bag in range(6):

@@ -37,6 +37,7 @@ def same(left, right):
     return all(map(np.array_equal, left, right))
 
 
+@pytest.mark.slow
 def test_a_regions_class_lasts_as_long_as_its_label(session):
     assert dealt(session, "ann").guess is None
     for key, label in (("a", 0), ("b", 2), ("c", NO_ANSWER)):
@@ -151,6 +152,7 @@ def test_timings_set_each_persons_seconds(scenes, session):
     assert shown["lately"] and np.isfinite(shown["next_minute"])
 
 
+@pytest.mark.slow
 def test_nothing_more_says_nothing_of_a_later_class(scenes):
     with opened(scenes, classes=None) as session:
         give(session, "ann", "a", Question("tag", 0), 1)

@@ -69,6 +69,7 @@ def test_a_traced_pole_comes_out_as_wide_as_it_is(tmp_path):
     assert 10 <= np.min(np.median(widths, axis=1)) <= np.max(np.median(widths, axis=1)) <= 15
 
 
+@pytest.mark.slow
 def test_the_stroke_that_once_ruined_a_folder_of_cracks(data, tmp_path):
     if not (case := data.parent / "cases/one-stroke/run").exists():
         pytest.skip("needs the cases beside the data sets")

@@ -69,6 +69,7 @@ def test_a_huge_c_stays_finite():
     assert np.isfinite(model.posteriors(bags.features)).all()
 
 
+@pytest.mark.slow
 def test_the_low_rank_path_nears_the_exact_one_as_its_rank_grows(monkeypatch):
     exact, gaps = msk.fit(BAGS, mixed(), capacity=ROOM).posteriors(TEST[0].features), []
     monkeypatch.setattr(msk, "EXACT_POINTS", 0)
@@ -108,6 +109,7 @@ def test_a_growing_run_needs_few_capacities():
     assert len(rooms) <= 4
 
 
+@pytest.mark.slow
 def test_large_bags_do_not_show_every_class():
     (bags, truth), (new, expected) = blobs(regions=40, noise=2.0), blobs(24, 40, seed=1, noise=2.0)
     model, present = msk.fit(bags, tags_only(truth)), expected.tags == PRESENT

@@ -62,6 +62,7 @@ def test_negative_bags_teach_none_of_the_classes():
     assert (said[:6] == NO_CLASS).all() and (said[6:] >= 0).all()
 
 
+@pytest.mark.slow
 def test_one_device_gives_the_same_model_as_two(monkeypatch):
     two = learner.fit(BAGS, TAGS)
     first = jax.local_devices()[:1]
@@ -134,6 +135,7 @@ def test_refusals_name_the_cause(annotations, settings, cause):
         learner.fit(BAGS, annotations, learner.Settings(**settings))
 
 
+@pytest.mark.slow
 def test_clutter_is_none_of_the_classes_and_a_missing_tag_is_not():
     (bags, truth), (new, new_truth) = (generate_bags(n, 7, noise=0.8, seed=n) for n in (150, 60))
     tags = np.where(np.random.default_rng(0).random(truth.tags.shape) < 0.2, ABSENT, truth.tags)
