@@ -93,8 +93,11 @@ class _Run:
                 assert reply.json and reply.json["counted"], reply.json
                 turn.update(reply.json)
 
-            found = {"an answer": _seconds(answer, _REPEATS)}
-            both = _seconds(lambda: (answer(), client.get("/api/history")), 1)
+            def with_history() -> None:
+                answer()
+                client.get("/api/history")
+
+            found, both = {"an answer": _seconds(answer, _REPEATS)}, _seconds(with_history, 1)
             found["the history"] = both - found["an answer"]
 
         def restart() -> None:

@@ -94,7 +94,7 @@ def _kept(
         for name in ("labels", "roles", "groups")
     )
     final, exact, outlined = layers
-    kept = np.where(labels == NO_ANSWER, exact, final) == labels
+    kept = np.equal(np.where(labels == NO_ANSWER, exact, final), labels)
     # The sides of a piece stand with it, where nobody has named them.
     pieces = groups // GROUPS_A_PIECE + (owners << 32)
     of_its_piece = np.isin(pieces, pieces[kept & (roles == STROKE)])
