@@ -98,6 +98,7 @@ def test_no_data_is_never_asked_about_learned_from_or_checked(tmp_path):
         assert (session.current.mask(0, (64, 64))[0][:, :24] < 0).all()
 
 
+@pytest.mark.slow
 def test_an_array_has_no_class_where_it_is_not_a_number(cell_run):  # noqa: F811
     image = np.where(np.arange(64)[:, None] < 9, np.nan, cells((30, 30))[0] / 255)
     mask = miml_jax.load_run(cell_run).predict(image)
@@ -172,6 +173,7 @@ def test_a_stack_has_volumes_and_objects_in_three_dimensions_for_each_time(comma
     assert table(out / "objects.csv", "object_3d", t="1") == [1, 1, 2, 1]
 
 
+@pytest.mark.slow
 def test_images_unlike_the_runs_are_named(command, tmp_path):
     image = cells((20, 20))[0]
     Image.fromarray(image).save(tmp_path / "images/usual.png")

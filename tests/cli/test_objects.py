@@ -64,6 +64,7 @@ def test_exports_give_back_the_very_objects(grains, tmp_path, form):
     assert tally(written, read).matches == written.max() == read.max()
 
 
+@pytest.mark.slow
 def test_measure_has_scikit_images_values_of_a_deep_image_by_sub_folder(grains, tmp_path):
     for group in ("control", "$5 <b>"):
         (tmp_path / "images" / group).mkdir(parents=True)

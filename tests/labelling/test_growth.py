@@ -57,12 +57,14 @@ def first_question(client):
     return client.post("/api/question", json={"person": "ann", "only": "point"}).json["question"]
 
 
+@pytest.mark.slow
 def test_large_images_start_with_fewer(folder, monkeypatch):
     monkeypatch.setattr(folders, "_FIRST_PATCHES", 3 * 784)  # a scene has about 784
     with started(folder) as session:
         assert len(session.pool.images) == 3
 
 
+@pytest.mark.slow
 def test_a_new_folder_starts_with_a_few_images_and_ends_as_if_it_had_waited(folder):
     (folder / "images" / "broken.png").write_bytes(b"no image")
     with started(folder) as session:

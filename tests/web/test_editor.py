@@ -151,6 +151,7 @@ def test_a_window_is_shown_close_up_and_only_its_square_is_stored(ann, scenes):
     assert ann["#work"].get_attribute("data-kind") == "window" and ann.strokes() == 1
 
 
+@pytest.mark.slow
 def test_keys_step_through_the_slices_of_a_stack(tmp_path, visit, monkeypatch):
     monkeypatch.setattr(Prefetcher, "compile", lambda *_: None)
     (tmp_path / "images").mkdir()

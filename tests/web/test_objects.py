@@ -36,6 +36,7 @@ def centre_of(numbers, number):
     return np.argwhere(numbers == number).mean(axis=0).round().astype(int)
 
 
+@pytest.mark.slow
 def test_objects_are_outlined_dotted_corrected_and_counted(grains, visit, monkeypatch):
     reading = Reading(objects=str(grains / "given"))
     with serving(

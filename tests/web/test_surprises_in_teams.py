@@ -10,6 +10,10 @@ from tests.web.pages import Person, answers, expect, serving
 
 
 def test_every_tab_has_a_question_of_its_own(ann, address, scenes, monkeypatch):
+    def later(seconds):
+        now = {"time": lambda: time.time() + seconds}
+        monkeypatch.setattr(holds, "time", type("Later", (), now))
+
     ann.ask_for("segmentation")
     key, name = ann.key(), ann.file()
     with ann.page.expect_popup() as popup:  # it gets a copy of all that the tab has stored
@@ -22,7 +26,7 @@ def test_every_tab_has_a_question_of_its_own(ann, address, scenes, monkeypatch):
 
     ann.page.clock.pause_at(ann.page.evaluate("Date.now() / 1000 + 1"))
     ann.drag((30, 10), (30, 50))
-    monkeypatch.setattr(holds, "time", type("Later", (), {"time": lambda: time.time() + 500}))
+    later(500)
     other = {"person": "Bob", "tab": "other", "only": "segmentation"}
     passed = ann.page.request.post(f"{address}api/question", data=other).json()["question"]
     assert passed["name"] == name
@@ -31,9 +35,10 @@ def test_every_tab_has_a_question_of_its_own(ann, address, scenes, monkeypatch):
     expect(ann["#warning"]).to_contain_text("passed to someone else. Your strokes are kept")
     assert ann.file() != name and ann.strokes() == 1
 
+    later(1000)
     ann.ask_for("point")  # whoever is back with a key answers nothing that has passed on
     ann.page.clock.pause_at(ann.page.evaluate("Date.now() / 1000 + 1"))
-    monkeypatch.setattr(holds, "time", type("Later", (), {"time": lambda: time.time() + 1000}))
+    later(2000)
     ann.page.clock.set_system_time(time.time() + 1000)
     ann.page.request.post(f"{address}api/question", data=other | {"only": "point"})
     ann.press("1")
