@@ -156,7 +156,7 @@ def chosen_decoder(
     least = _SMALLEST * np.percentile(sizes, 10) * len(sizes) / (len(sizes) + 3) if sizes else 0.0
     crops = [*_around_outlines(pool, answers, model_without(()), given)]
     crops += _around_dots(pool, answers, model_without)
-    best = Decoder(least=float(least), top=0.7)
+    best = Decoder(least=float(least))
     agreement: Any = functools.cache(functools.partial(_agreement, crops))
     # So much better must a step be, lest a few answers move it by chance.
     margin = 0.2 / (len(sizes) + _FEW)
