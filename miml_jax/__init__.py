@@ -34,9 +34,11 @@ _HOMES = {
     "learners.estimator": "BagClassifier",
     "io.bags_file": "load_dataset",
     "labelling.stored": "load_run",
+    "teaching.student": "train",
+    "reports.onnx_file": "write_onnx",
     "errors": "InputError",
 }
-_MODULES = ("kernels", "quality", "ridge", "scores", "strategies")
+_MODULES = ("kernels", "network", "quality", "ridge", "scores", "strategies")
 _HOME_OF = {name: module for module, names in _HOMES.items() for name in names.split()}
 __all__ = sorted([*_HOME_OF, *_MODULES])
 

@@ -3,12 +3,13 @@ import os
 from pathlib import Path
 
 import jax
-import numpy as np
 import pytest
 from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
 from miml_jax.cli.main import enable_compile_cache, main
+from miml_jax.numerics.tracing import is_concrete
+from miml_jax.sources import workers
 from miml_jax.vision import filters
 
 # The tests' problems are tiny, so their time is compile time. These flags cut it to a quarter, in
@@ -27,14 +28,17 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
-def optimised_on_the_host(compiled):
+def optimised_on_the_host(compiled, **more):
     """Few programs repay optimising. JAX takes such options only outside a trace."""
     options = {"xla_backend_optimization_level": 2}
-    own = jax.jit(compiled.__wrapped__, static_argnums=0, compiler_options=options)
-    return lambda *given: (own if isinstance(given[1], np.ndarray) else compiled)(*given)
+    own = jax.jit(compiled.__wrapped__, compiler_options=options, **more)
+    return lambda *given: (own if is_concrete(given[-1]) else compiled)(*given)
 
 
-filters._in_each = optimised_on_the_host(filters._in_each)
+filters._responses_in = optimised_on_the_host(filters._responses_in)
+filters._in_each = optimised_on_the_host(filters._in_each, static_argnums=0)
+# Each device compiles for itself, so images are dealt among them only where that is tested.
+workers.every_device, workers._devices = workers._devices, lambda: [None]
 
 
 @pytest.fixture(scope="session")

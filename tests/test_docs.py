@@ -67,6 +67,12 @@ def test_the_page_on_runs_draws_its_curves(page, scenes, tmp_path):
     assert all(np.isfinite(slope).all() and np.any(slope) for slope in names["slopes"])
 
 
+@pytest.mark.slow
+def test_the_network_of_its_page_learns():
+    names = names_after("docs/network.md")
+    assert np.mean(names["logits"].argmax(axis=-1) == names["labels"][..., 0]) > 0.9
+
+
 @now_and_as_released("measuring")
 def test_the_page_on_checks_estimates_a_share(page):
     names = names_after(page)

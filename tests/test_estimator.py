@@ -31,6 +31,7 @@ SETS = [[0, 1], [1, 2], [0, 2], [0], [1], [2], [3]] * 6
 MULTI = SETS, np.array([np.isin(range(3), some) for some in SETS], int)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("shown", "y"), [BINARY, THREE, MULTI])
 def test_cross_validates_on_every_kind_of_target(shown, y):
     scores = cross_val_score(BagClassifier(), ragged(shown)[0], y, cv=3, error_score="raise")

@@ -43,12 +43,21 @@ def _features() -> str:
     return "dinov2"
 
 
+def _network_outputs() -> Any:
+    """After one step, since a new network gives zeros."""
+    image, labels = (np.asarray(x)[None, :96, :96] for x in draw_scene(0, 0)[:2])
+    batch = miml.network.Batch(image, labels[..., None], np.ones((*labels.shape, 1), np.float32))
+    state = miml.network.start_training(miml.network.init(jax.random.key(0), labels.max() + 1))
+    return miml.network.apply(jax.jit(miml.network.train_step)(state, batch)[0].network, image)
+
+
 def _results() -> dict[str, Any]:
     bags, truth = generate_bags(48, classes=4, regions=4, features=8)
     tags = truth._replace(regions=np.full_like(truth.regions, UNLABELLED))
     learners = ("ridge",) if common.TINY.value else ("ridge", "paper-msk", "mtml", "mlmil")
     found = {name: miml.fit(bags, tags, name).posteriors(bags.features) for name in learners}
     found["voi's gains"] = miml.gains(miml.start(bags, miml.starting_tags(truth, 0))).region
+    found["a network's outputs"] = _network_outputs()
     if _features() == "dinov2" and not common.TINY.value:
         tokens = dinov2.patch_tokens(dinov2.load_transformer(half=False), draw_scene(0, 0)[0])
         found["DINOv2"] = tokens
@@ -93,6 +102,17 @@ def _predict(scenes: Path) -> dict[str, float]:
     source = open_folder(scenes / "images", scenes / "masks", None, scenes / "classes.csv")
     run = predict.fitted(source, _features(), scenes / "cache")
     return predict.measure(run, source.folder, source.names[:8])
+
+
+def _network(scenes: Path) -> dict[str, float]:
+    given = [f"--{name}={scenes / name}" for name in ("images", "masks")]
+    given += [f"--classes={scenes / 'classes.csv'}", f"--cache={scenes / 'cache'}"]
+    if common.miml(["fit", *given, f"--features={_features()}", f"--out={scenes / 'run'}"]):
+        raise SystemExit("`miml fit` has failed.")
+    train = partial(miml.train, scenes / "run", scenes / "quick", quick=True, steps=200)
+    seconds, found = timing.timed(train)
+    own, other = found.seconds
+    return {"200 steps, s": seconds, "an image, s": own, "times the kernel's speed": other / own}
 
 
 def _first_question(scenes: Path) -> dict[str, float]:
@@ -144,6 +164,7 @@ def experiment() -> None:
         parts: dict[str, Callable[[], Any]] = {
             "backbone": _backbone,
             "predict": partial(_predict, scenes),
+            "quick network": partial(_network, scenes),
             "SVM": partial(_svm, 3000),
             "vmapped runs": partial(_runs, 16, 150.0),
             "MTML": partial(_mtml, 10_000, 28),

@@ -19,7 +19,6 @@ from experiments.helpers import common
 from miml_jax.bags import NO_ANSWER, UNLABELLED
 from miml_jax.io.labelled import LabelledFolder, open_folder
 from miml_jax.labelling.offers import answer_to
-from miml_jax.labelling.prefetch import Prefetcher
 from miml_jax.labelling.run import open_run
 from miml_jax.labelling.session import Session
 from miml_jax.labelling.sources import Sources
@@ -97,6 +96,8 @@ class _Run:
                 answer()
                 client.get("/api/history")
 
+            answer()
+            session.worker.submit("", lambda: None).result()  # it has compiled ahead by then
             found, both = {"an answer": _seconds(answer, _REPEATS)}, _seconds(with_history, 1)
             found["the history"] = both - found["an answer"]
 
@@ -110,7 +111,6 @@ class _Run:
 def experiment() -> None:
     images, masks, classes, _ = common.image_files(SET.value)
     source, rows = open_folder(images, masks, None, classes), list[dict[str, Any]]()
-    Prefetcher.compile = lambda *_: None  # type: ignore[method-assign, assignment]
     shrink = 10 if common.TINY.value else 1
     for kind, count in (("point", 300), ("point", 3000), (STROKES, 30), (STROKES, 300)):
         with tempfile.TemporaryDirectory() as scratch:

@@ -22,6 +22,7 @@ COMMANDS = {
     "prepare": "turn images or a table into a bags file",
     "fit": "learn from all masks, region labels or tags",
     "simulate": "learn actively, with answers simulated from masks",
+    "train": "teach a small network by a run, for quicker or better masks",
     "evaluate": "score a run on images with masks, or on test bags",
     "predict": "write masks and class probabilities for images",
     "check": "estimate how good a run's masks are, from a few points",
@@ -31,7 +32,7 @@ COMMANDS = {
     "ask": "write a batch of questions as Label Studio tasks",
     "tell": "take in the answers that Label Studio exports",
     "classes": "list, rename, recolour, merge or remove a labelled run's classes",
-    "export": "write a labelled folder as masks, tags, COCO, YOLO, LabelMe or CVAT",
+    "export": "write a labelled folder as masks, tags, COCO, YOLO, LabelMe or CVAT; or ONNX",
 }
 
 

@@ -39,11 +39,17 @@ from miml_jax.sources.suggestions import Suggester
 from miml_jax.sources.truth import read_truth
 from miml_jax.store.checkpoint import save_run
 from miml_jax.store.costs import load_costs
-from miml_jax.store.folders import PoolRecord, claimed, save_pool_record
+from miml_jax.store.folders import (
+    UNFINISHED,
+    PoolRecord,
+    claimed,
+    remove_reports,
+    save_learned,
+    save_pool_record,
+)
 from miml_jax.store.sharing import share_out
 
 FULLY_LABELLED = dataclasses.replace(FOR_PIXELS, rank=768)  # nobody waits between answers
-_UNFINISHED = ".unfinished"
 
 
 def _recipe(source: LabelledFolder, values: flags.FlagValues) -> Recipe:
@@ -62,7 +68,7 @@ def _describe_share(source: LabelledFolder, recipe: Recipe, cache: Path, meeting
 @contextlib.contextmanager
 def _described(source: LabelledFolder, values: flags.FlagValues, out: Path) -> Iterator[Pool]:
     """Without `--cache`, features are kept until the command succeeds, so a stopped one resumes."""
-    unfinished, recipe = out / _UNFINISHED, _recipe(source, values)
+    unfinished, recipe = out / UNFINISHED, _recipe(source, values)
     cache = Path(values.cache or unfinished)
     _describe_share(source, recipe, cache, unfinished)
     yield describe_pool(source.folder, source.names, recipe, cache)
@@ -87,7 +93,7 @@ def fit(values: flags.FlagValues) -> None:
         source = source.only(read_list(values.train, source.names))
     if not any(name in source.masks or name in source.tags for name in source.names):
         raise InputError("No training image has a mask or tags.")
-    with joined(values, meeting := Path(values.out, _UNFINISHED)):
+    with joined(values, meeting := Path(values.out, UNFINISHED)):
         if jax.process_index() == 0:
             return _fit(source, values)
         return _describe_share(
@@ -102,7 +108,9 @@ def _fit(source: LabelledFolder, values: flags.FlagValues) -> None:
         if not labelling.has_model():
             raise InputError("The masks and tags of the training images name no class.")
         _warn_of_unseen(labelling.state.belief.counts, source.classes.names)
+        remove_reports(out)
         save_run(out, labelling.as_run())
+        save_learned(out, source.classes, answers)
     print(f"{out}: ridge learned from the pixels of {len(labelling.answers)} labelled images")
 
 
@@ -167,7 +175,9 @@ def simulate(
         outcome = follow(start.state, person.steps(strategy), times, score, person.model_of, True)
         _warn_of_unseen(outcome.model.seen, classes.names)  # type: ignore[attr-defined]
         run, rows = start.as_run(outcome.model), pixel_rows(outcome, pool, classes.names)
+        remove_reports(out)
         save_run(out, run)
+        save_learned(out, classes, (asked.answer for asked in outcome.asked))
         write_tables(out, outcome, rows, classes.names, places=True)
         title = (
             f"Active learning with {values.strategy}{'' if values.test else ', scored on its pool'}"

@@ -16,6 +16,7 @@ from miml_jax.errors import InputError
 from miml_jax.io.dataset import Recipe
 from miml_jax.io.images import RGBImage, count_bands, read_image, read_values, resize
 from miml_jax.io.reading import Reading
+from miml_jax.io.tiff_values import gaps_in
 
 # The shown bands, then the others, in the units of an 8-bit image.
 Planes = Shaped[np.ndarray, "height width plane"]
@@ -53,7 +54,7 @@ def scaling_in(options: Mapping[str, Any]) -> Scaling:
 def finite_sample(values: Shaped[np.ndarray, "..."]) -> Float[np.ndarray, "value"]:
     step = max(1, round((values.size / _SAMPLED) ** 0.5))
     sample = values[::step, ::step].astype(float).ravel()
-    return sample[np.abs(sample) < 1e30]
+    return sample[~gaps_in(sample)]
 
 
 def _range(ends: list[Float[np.ndarray, "2"]]) -> list[float]:

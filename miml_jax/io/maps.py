@@ -99,7 +99,10 @@ class Ground(NamedTuple):
     def moved(self, top: int, left: int) -> "Ground":
         """Of the window with this corner."""
         own, (x, y) = self.transform, map(float, self.coordinates(top, left))
-        return self._replace(transform=type(own)(own.a, own.b, x, own.d, own.e, y))
+        points = self.control and [
+            type(one)(one.row - top, one.col - left, one.x, one.y, one.z) for one in self.control
+        ]
+        return Ground(self.crs, type(own)(own.a, own.b, x, own.d, own.e, y), points)
 
     def coordinates(self, rows: ArrayLike, columns: ArrayLike) -> Any:
         """x and y on the map."""

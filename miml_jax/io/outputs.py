@@ -22,11 +22,11 @@ RECORD, UNFINISHED = ".miml-output", "UNFINISHED.txt"
 _UNFINISHED_TEXT = """`miml {}` is still writing this folder, or was stopped.
 Files may be missing, or be from an earlier time. Run it again.
 """
-_OF_A_RUN = re.compile(r"(run|check|pool|holds)\.json|lock|token")
+_OF_A_RUN = re.compile(r"(run|check|pool|holds|comparison)\.json|learned\.sqlite|lock|token")
 _STARTS = {
     "prepare": rb"PK\x03\x04.{26}features\.npy",
     "export": rb'\{"info": \{"description": "miml-jax export"|image,class,source,probability\b'
-    rb'|\{"type": "FeatureCollection", "name": "miml-jax objects"',
+    rb'|\{"type": "FeatureCollection", "name": "miml-jax objects"|\x08.\x12\x08miml-jax',
     "ask": rb'\[\]$|\[\{"data": \{"image": "data:image/jpeg|<View>\s+<Header value="\$question"',
 }
 

@@ -2,19 +2,17 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tifffile
-from jaxtyping import Shaped
 
 from miml_jax.io import scales, tiff, units
 from miml_jax.io.files import replacing
+from miml_jax.io.map_files import Planes
 from miml_jax.io.names import xml_text
-
-Planes = Iterable[Shaped[np.ndarray, "height width"]]
 
 
 def _spacing(stated: scales.Stated) -> dict[str, Any]:

@@ -115,10 +115,13 @@ def file_and_slice(path: str | Path) -> tuple[Path, int]:
     return Path(path), 0
 
 
-def slice_names(name: str, count: int) -> list[str]:
+def _slice_name(name: str, index: int, count: int) -> str:
     stem, _, suffix = name.rpartition(".")
-    digits = max(3, len(str(count)))
-    return [name] if count == 1 else [f"{stem}#{n + 1:0{digits}}.{suffix}" for n in range(count)]
+    return name if count == 1 else f"{stem}#{index + 1:0{max(3, len(str(count)))}}.{suffix}"
+
+
+def slice_names(name: str, count: int) -> list[str]:
+    return [_slice_name(name, index, count) for index in range(count)]
 
 
 @contextlib.contextmanager
@@ -267,6 +270,17 @@ def _stretches(length: int) -> list[slice]:
     """The last takes what is left, so that no window is a sliver."""
     starts = [WINDOW * index for index in range(max(1, round(length / WINDOW)))]
     return list(itertools.starmap(slice, itertools.pairwise([*starts, length])))
+
+
+def windows_around(path: Path) -> tuple[list[list[Path]], tuple[int, int]]:
+    """A large image's window and its neighbours, in rows, and its own place among them."""
+    (file, index), found = file_and_slice(path), layout(path)
+    columns = len(_stretches(found.scenes[0].size[1]))
+    row, column = divmod(index, columns)
+    every = np.arange(found.parts()).reshape(-1, columns)
+    near = every[max(row - 1, 0) : row + 2, max(column - 1, 0) : column + 2]
+    paths = [[Path(_slice_name(str(file), at, found.parts())) for at in own] for own in near]
+    return paths, (min(row, 1), min(column, 1))
 
 
 def part(path: str | Path) -> Part:

@@ -81,7 +81,9 @@ def read_bands(path: str | Path) -> Values:
     return values
 
 
-def gaps_in(values: Values, no_data: float | None = None) -> Bool[np.ndarray, "height width band"]:
+def gaps_in(
+    values: Shaped[np.ndarray, "*shape"], no_data: float | None = None
+) -> Bool[np.ndarray, "*shape"]:
     gaps = np.zeros(values.shape, bool)
     with np.errstate(over="ignore"):
         if values.dtype.kind == "f":

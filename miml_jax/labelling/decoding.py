@@ -44,7 +44,7 @@ Counted = tuple[Box, int | None]  # a window with its objects' count, or an obje
 ModelWithout = Callable[[Collection[str]], ridge.Model]  # that of all answers but these
 
 
-class _Crop(NamedTuple):
+class Crop(NamedTuple):
     """At the size at which the model paints."""
 
     relief: Float[np.ndarray, "height width 2"]
@@ -70,7 +70,7 @@ def _ends(box: Box) -> Int[np.ndarray, "2 2"]:
 
 def _crop(
     pool: Pool, bag: int, model: ridge.Model, boxes: Sequence[Counted], given: Numbers | None
-) -> _Crop:
+) -> Crop:
     """Around the `boxes`, with those of the `given` objects that it holds whole."""
     grid = pool.describer.filtered_size(image := pool.file(bag))
     scale = np.divide(grid, image.size)
@@ -88,7 +88,7 @@ def _crop(
         if count is not None
     ]
     relief = relief_of(pool.describer, image, model, crop)
-    return _Crop(relief, outlined, windows, 1 / math.prod(scale))
+    return Crop(relief, outlined, windows, 1 / math.prod(scale))
 
 
 def _around_outlines(
@@ -96,7 +96,7 @@ def _around_outlines(
     answers: Mapping[int, Sequence[Answer]],
     model: ridge.Model,
     given: dict[int, Numbers],
-) -> Iterator[_Crop]:
+) -> Iterator[Crop]:
     """One for each tile: first those with most objects."""
     tiles: dict[tuple, list[Counted]] = defaultdict(list)
     for bag, numbers in given.items():
@@ -113,7 +113,7 @@ def _around_outlines(
 
 def _around_dots(
     pool: Pool, answers: Mapping[int, Sequence[Answer]], model_without: ModelWithout
-) -> Iterator[_Crop]:
+) -> Iterator[Crop]:
     """By cross-validation, since a model finds the dots that it has learned."""
     every = ((bag, answer) for bag, own in answers.items() for answer in in_effect(own))
     dotted = [(bag, a) for bag, a in every if a.pixels and not a.skipped and is_dotted(a)]
@@ -125,7 +125,7 @@ def _around_dots(
             yield _crop(pool, bag, model, [(drawing.box(), int(np.sum(drawing.labels >= 0)))], None)
 
 
-def _agreement(crops: Sequence[_Crop], decoder: Decoder) -> float:
+def _agreement(crops: Sequence[Crop], decoder: Decoder) -> float:
     overlaps, found, dotted = [np.full(round(_FEW), 0.7)], _FEW, _FEW
     for relief, outlined, windows, pixel in crops:
         numbers = decode(relief, decoder._replace(least=decoder.least / pixel))
@@ -140,22 +140,12 @@ def _agreement(crops: Sequence[_Crop], decoder: Decoder) -> float:
     )
 
 
-def chosen_decoder(
-    pool: Pool,
-    answers: Mapping[int, Sequence[Answer]],
-    model_without: ModelWithout,
-    counted: Sequence[int],
-) -> Decoder:
-    """From the usual one, each setting in turn moves on while its neighbour agrees better."""
-    given = {
-        bag: given_objects(own, pool.images[bag].size, counted)
-        for bag, own in answers.items()
-        if any(answer.rules.of_objects or answer.is_mask() for answer in own)
-    }
-    sizes = [size for x in given.values() for size in np.bincount(x.ravel())[1:] if size]
+def best_decoder(crops: Sequence[Crop], sizes: Sequence[float]) -> Decoder:
+    """From the usual one, each setting in turn moves on while its neighbour agrees better.
+
+    `sizes` are the areas of the outlined objects.
+    """
     least = _SMALLEST * np.percentile(sizes, 10) * len(sizes) / (len(sizes) + 3) if sizes else 0.0
-    crops = [*_around_outlines(pool, answers, model_without(()), given)]
-    crops += _around_dots(pool, answers, model_without)
     best = Decoder(least=float(least))
     agreement: Any = functools.cache(functools.partial(_agreement, crops))
     # So much better must a step be, lest a few answers move it by chance.
@@ -169,3 +159,20 @@ def chosen_decoder(
                     break
                 best = other
     return best
+
+
+def chosen_decoder(
+    pool: Pool,
+    answers: Mapping[int, Sequence[Answer]],
+    model_without: ModelWithout,
+    counted: Sequence[int],
+) -> Decoder:
+    """The `best_decoder` for what people have outlined and dotted."""
+    given = {
+        bag: given_objects(own, pool.images[bag].size, counted)
+        for bag, own in answers.items()
+        if any(answer.rules.of_objects or answer.is_mask() for answer in own)
+    }
+    crops = [*_around_outlines(pool, answers, model_without(()), given)]
+    crops += _around_dots(pool, answers, model_without)
+    return best_decoder(crops, [n for x in given.values() for n in np.bincount(x.ravel())[1:] if n])

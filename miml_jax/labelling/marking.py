@@ -179,6 +179,10 @@ def sample_of(
     if (valid := pool.describer.valid(pool.file(bag))) is not None:
         has_data = resize_labels(valid, drawing.size)[drawing.box()]
         labels = np.where(has_data, labels, np.int16(UNLABELLED))
+        drawing = drawing._replace(
+            labels=np.where(has_data, drawing.labels, np.int16(UNLABELLED)),
+            objects=None if drawing.objects is None else drawing.objects * has_data,
+        )
     if (labels == UNLABELLED).all():
         return None
     if answer.is_pooled():

@@ -27,9 +27,7 @@ def _model_without(current: Labelling, left_out: Sequence[Answer]) -> Model:
     for answer in left_out:
         bag = current.pool.bag_by_content[answer.picture]
         tags[bag, [*answer.present, *answer.absent]] = UNKNOWN
-    rows = {key: own for key, own in current.rows.items() if key not in keys}
-    rest = current._replace(rows=rows, annotations=current.annotations._replace(tags=tags))
-    return rest.told(rest.answer_rows(), keep_kernel=True).model()
+    return current._replace(annotations=current.annotations._replace(tags=tags)).without(keys)
 
 
 def _doubt(

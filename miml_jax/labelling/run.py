@@ -212,7 +212,7 @@ class Labelling(NamedTuple):
             )
         return np.where(is_named(given), given, guessed)
 
-    def _without(self, keys: Collection[str]) -> ridge.Model:
+    def without(self, keys: Collection[str]) -> ridge.Model:
         """The model that lacks the rows of these answers."""
         rest = self._replace(rows={key: rows for key, rows in self.rows.items() if key not in keys})
         return self.told(rest.answer_rows(), keep_kernel=True).model()
@@ -227,7 +227,7 @@ class Labelling(NamedTuple):
             nothing = unannotated(self.pool.bags, len(self.classes.names))
             blank = self._replace(history={}, answers={}, rows={}, annotations=nothing)
             then = blank.with_answers(first).learned()
-            chosen = chosen_decoder(self.pool, then.answers, then._without, self.classes.counted)
+            chosen = chosen_decoder(self.pool, then.answers, then.without, self.classes.counted)
             self.decoders.clear()
             self.decoders[own] = chosen
         return self.decoders.get(own) or self.decoder()

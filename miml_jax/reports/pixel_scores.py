@@ -19,8 +19,8 @@ from miml_jax.pixels import presence
 from miml_jax.reports.evaluation import Scores, region_scores
 from miml_jax.reports.object_scores import Tally, object_scores, tallies
 from miml_jax.reports.prediction import for_images, predicted_masks
-from miml_jax.sources.describer import PixelDescriber
 from miml_jax.sources.image_files import ImageFile, image_file, leaving_out
+from miml_jax.sources.network_describer import describer_for
 from miml_jax.sources.oddities import reported
 from miml_jax.sources.painting import likeliest
 from miml_jax.sources.workers import each_image
@@ -63,7 +63,7 @@ def bag_scores(run: Run, test: Dataset, weights: str | None, cache: str | None) 
     """A model of pixels on a bags file, whose images it needs: each region has its pixels' mean."""
     if test.folder is None or test.region_maps is None:
         raise InputError("The run was learned on pixels, and these bags have no images.")
-    describer, maps = PixelDescriber(run.recipe, cache, weights), test.region_maps
+    describer, maps = describer_for(run.recipe, run.model, cache, weights), test.region_maps
     posteriors, shown = np.zeros(test.pixels.shape), np.zeros(test.truth.tags.shape)
 
     def describe(name: str) -> None:

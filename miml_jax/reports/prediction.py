@@ -15,9 +15,10 @@ from miml_jax.io.rows import is_number, read_rows
 from miml_jax.io.spreadsheet import write_csv
 from miml_jax.io.tiff_values import read_valid
 from miml_jax.reports.mask_files import MaskFiles, MaskWriter
-from miml_jax.sources.describer import PixelDescriber, is_of_pixels
+from miml_jax.sources.describer import is_of_pixels
 from miml_jax.sources.image_files import ImageFile, image_file, leaving_out
-from miml_jax.sources.objects import paint_objects
+from miml_jax.sources.network_describer import describer_for
+from miml_jax.sources.objects import with_objects
 from miml_jax.sources.oddities import oddities_of
 from miml_jax.sources.painting import Painting, paint_pixels
 from miml_jax.sources.regions.describe import Describer
@@ -57,14 +58,13 @@ def predicted_masks(
             odd = oddities_of(run.recipe, image) if compares else None
             yield item.name, painted.only(valid)._replace(oddities=odd)
         return
-    describer = PixelDescriber(run.recipe, cache, weights)
+    describer = describer_for(run.recipe, run.model, cache, weights)
 
     @leaving_out
     def predict(name: str) -> tuple[str, Painting]:
         image = image_file(folder / name, describer.store)
         painted = paint_pixels(describer, image, run.model, scale=scale)
-        if objects and run.counted():
-            painted = painted._replace(objects=paint_objects(describer, image, run.model))  # type: ignore[arg-type]
+        painted = with_objects(painted, describer, image, run.model) if objects else painted
         odd = oddities_of(run.recipe, image, describer, run.model) if compares else None
         return name, painted._replace(oddities=odd)
 

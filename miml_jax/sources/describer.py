@@ -6,7 +6,7 @@ import functools
 import json
 import math
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -37,6 +37,7 @@ from miml_jax.vision import filters
 from miml_jax.vision.backbones import PATCH, dinov2
 from miml_jax.vision.backbones.own import Backbone
 from miml_jax.vision.gaps import filled, nth_places
+from miml_jax.vision.painting import paint_window
 from miml_jax.vision.pixel_features import TokenGrid, basis_in, features_at, learn_basis, project
 from miml_jax.vision.tiles import Tokens, default_scale, image_tokens, patch_grid
 
@@ -45,7 +46,7 @@ _HALF_MOST = 6e4  # a survey keeps its responses as float16
 _NOISE_SIDE = 32  # patches
 _CACHE_VERSION = 2  # part of each key: raise it whenever tokens or surveys would change
 _TIFF_VERSION = 1  # the same, where only those of TIFFs would
-HOLDS_NO_DATA = "holds no data."
+HOLDS_NO_DATA = "holds no data."  # `Folder` knows an empty window by this end of its reason
 
 
 class _PackedValid(NamedTuple):
@@ -75,7 +76,7 @@ def size_within(size: tuple[int, int], longest: int) -> tuple[int, int]:
     return max(1, round(scale * size[0])), max(1, round(scale * size[1]))
 
 
-def _sampled_places(image: AnyImage, valid: Valid | None) -> Places:
+def sampled_places(image: AnyImage, valid: Valid | None) -> Places:
     random = np.random.default_rng(int(image.content[:16], 16))
     places = random.integers(image.size, size=(SAMPLE, 2))
     if valid is not None:
@@ -112,6 +113,12 @@ class PixelDescriber:
         self._identity = [recipe.features, recipe.options.get("sha256"), *weights_identity]
         self._identity += [scaling] if (scaling := recipe.options.get("scaling")) else []
 
+    def forget(self) -> None:
+        """Drops the few images that it keeps in memory."""
+        for kept in vars(self).values():
+            if hasattr(kept, "cache_clear"):
+                kept.cache_clear()
+
     def with_basis(self, images: Iterable[ImageFile]) -> "PixelDescriber":
         """A describer whose features are scaled for these images."""
         described = ((self.tokens(image), self.survey(image).responses) for image in images)
@@ -124,16 +131,16 @@ class PixelDescriber:
         )
         return PixelDescriber(recipe, self.store, self._weights, self._backbone)
 
-    def _scale(self, image: AnyImage) -> float:
+    def scale_for(self, image: AnyImage) -> float:
         return self.recipe.options.get("scale") or default_scale(image.size)
 
     def grid(self, image: AnyImage) -> tuple[int, int]:
         """The rows and columns of the backbone's patches."""
-        return patch_grid(image.size, self._scale(image))
+        return patch_grid(image.size, self.scale_for(image))
 
     def filtered_size(self, image: AnyImage) -> tuple[int, int]:
         """Filters and masks work at the image's own size, or at twice the scale if that is less."""
-        shrink = min(1.0, 2 * self._scale(image))
+        shrink = min(1.0, 2 * self.scale_for(image))
         return max(1, round(shrink * image.size[0])), max(1, round(shrink * image.size[1]))
 
     def pixels(self, image: AnyImage) -> RGBImage:
@@ -192,7 +199,7 @@ class PixelDescriber:
 
     def key(self, image: AnyImage, *what: Any) -> bytes:
         """Under which the store keeps `what` of the image."""
-        scale = round(self._scale(image), 6)
+        scale = round(self.scale_for(image), 6)
         what += (_TIFF_VERSION,) * (isinstance(image, ImageFile) and is_tiff(image.path))
         return json.dumps([_CACHE_VERSION, *what, *self._identity, scale, image.content]).encode()
 
@@ -205,11 +212,15 @@ class PixelDescriber:
         noise = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
         return self._tokens(key, lambda: noise, (_NOISE_SIDE, _NOISE_SIDE))
 
+    def backbone(self) -> Backbone:
+        """It is opened when it is first needed, as a cache may spare the need."""
+        with self._loading:
+            self._backbone = self._backbone or open_backbone(self.recipe, self._weights)
+        return self._backbone
+
     def _tokens(self, key: bytes, read: Callable[[], RGBImage], grid: tuple[int, int]) -> Tokens:
         if (tokens := self.store.load(key, Tokens)) is None:
-            with self._loading:  # only now, as a cache may spare the need
-                self._backbone = self._backbone or open_backbone(self.recipe, self._weights)
-            tokens = image_tokens(self._backbone, read(), grid)
+            tokens = image_tokens(self.backbone(), read(), grid)
             self.store.save(key, tokens)
         return tokens
 
@@ -218,7 +229,7 @@ class PixelDescriber:
         if (survey := self.store.load(key, Survey)) is None:
             if not self.count_with_data(image):
                 raise UnreadableImage(f"{getattr(image, 'path', 'The image')} {HOLDS_NO_DATA}")
-            tokens, places = self.tokens(image), _sampled_places(image, self.valid(image))
+            tokens, places = self.tokens(image), sampled_places(image, self.valid(image))
             lab = to_lab(resize(self.pixels(image), working_size(image.size)))
             fine_map, cues = grouping.superpixels(lab), None
             if self.recipe.features in dinov2.MODELS:
@@ -233,6 +244,10 @@ class PixelDescriber:
             self.store.save(key, survey := Survey(places, responses.astype(np.float16), *maps))
         return survey._replace(responses=survey.responses.astype(np.float32))
 
+    def sample(self, image: AnyImage) -> tuple[Places, Float[np.ndarray, "pixel filter+3"] | None]:
+        """The survey's places, and the responses that their `features` take."""
+        return self.survey(image)[:2]
+
     def has_survey(self, image: AnyImage) -> bool:
         return self.store.has(self.key(image, "survey", self.recipe.regions))
 
@@ -240,6 +255,19 @@ class PixelDescriber:
         """`filters.responses_at` these rows and columns of the image at its own size."""
         nearest = rescale_places(places, image.size, self.filtered_size(image))
         return filters.responses_at(self.planes(image), nearest)
+
+    def lone_responses(
+        self, image: AnyImage, places: Places
+    ) -> Float[np.ndarray, "pixel filter+3"]:
+        """Of a few pixels that lie far apart."""
+        return np.concatenate([self.responses(image, place[None]) for place in places])
+
+    def responses_on(
+        self, image: AnyImage, grid: Sequence[int], box: Sequence[slice]
+    ) -> Float[np.ndarray, "pixel filter+3"] | None:
+        """Those that `features` takes for a `box` of the image at the size `grid`, row by row."""
+        found = filters.responses_on(self.planes(image), grid, box)
+        return found.reshape(-1, found.shape[-1])
 
     def kept_responses(
         self, image: AnyImage, places: Places
@@ -268,3 +296,13 @@ class PixelDescriber:
         responses = self.responses(image, places) if responses is None else responses
         shares = ((places + 0.5) / image.size).astype(np.float32)
         return in_blocks(functools.partial(features_at, self.token_grid(image)), shares, responses)
+
+    def appearance(self, image: AnyImage, places: Places) -> Float[np.ndarray, "pixel feature"]:
+        """Of a few pixels, as a model's landmarks have it."""
+        return self.features(image, places, self.lone_responses(image, places))
+
+    def judged(self, image: AnyImage, model: Any, grid: Sequence[int]) -> Iterator[tuple]:
+        """The parts of the image at the size `grid`, each with what the `model` has `Judged`."""
+        planes = self.planes(image)
+        placed = list(filters.windows(planes.shape, grid))
+        return filters.over_windows(paint_window, planes, placed, model, self.token_grid(image))

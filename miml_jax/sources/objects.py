@@ -3,11 +3,11 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
-from miml_jax import ridge
 from miml_jax.io.classes import is_background
 from miml_jax.io.images import resize_labels
 from miml_jax.numerics.arrays import in_blocks
@@ -20,7 +20,7 @@ from miml_jax.vision.relief import Numbers, decode, renumbered
 
 
 def relief_of(
-    describer: PixelDescriber, image: AnyImage, model: ridge.Model, box: Sequence[slice] = ()
+    describer: PixelDescriber, image: AnyImage, model: Any, box: Sequence[slice] = ()
 ) -> Float[np.ndarray, "height width 2"]:
     """At the image's `filtered_size`, or in a `box` of that."""
     grid = describer.filtered_size(image)
@@ -37,7 +37,7 @@ def relief_of(
     return found
 
 
-def paint_objects(describer: PixelDescriber, image: AnyImage, model: ridge.Model) -> Numbers:
+def paint_objects(describer: PixelDescriber, image: AnyImage, model: Any) -> Numbers:
     """Those of the counted classes, at the image's own size."""
     assert model.shapes is not None
     if not describer.count_with_data(image):
@@ -46,6 +46,14 @@ def paint_objects(describer: PixelDescriber, image: AnyImage, model: ridge.Model
     least = decoder.least * relief[..., 0].size / math.prod(image.size)
     numbers = resize_labels(decode(relief, decoder._replace(least=least)), image.size)
     return numbers if (valid := describer.valid(image)) is None else renumbered(numbers * valid)
+
+
+def with_objects(
+    painted: Painting, describer: PixelDescriber, image: AnyImage, model: Any
+) -> Painting:
+    """As it is, unless the model counts."""
+    counts = model.shapes is not None
+    return painted._replace(objects=paint_objects(describer, image, model)) if counts else painted
 
 
 def objects_in(

@@ -3,11 +3,11 @@
 import logging
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float
 
-from miml_jax import ridge
 from miml_jax.io.bands import finite_sample, range_of, scaling_in
 from miml_jax.io.dataset import Recipe
 from miml_jax.io.images import count_bands, read_values
@@ -43,12 +43,10 @@ def _has_seen_colour(recipe: Recipe) -> bool:
     return bool(spread[filters.COLOURS].max() > 3 * LEAST_SPREAD)
 
 
-def lacks_bands(
-    recipe: Recipe, path: Path, describer: PixelDescriber | None, image: ImageFile
-) -> bool:
+def lacks_bands(recipe: Recipe, image: ImageFile, describer: PixelDescriber | None) -> bool:
     scaling = scaling_in(recipe.options)
     if scaling.shown or scaling.bands > 3:
-        return count_bands(path, bool(scaling.shown))[0] < scaling.bands
+        return count_bands(image.path, bool(scaling.shown))[0] < scaling.bands
     if not (describer and is_of_pixels(recipe) and _has_seen_colour(recipe)):
         return False
     shown = describer.planes(image)[::4, ::4, :3]
@@ -63,7 +61,7 @@ def _nearest(
     return np.sort(np.sum(rows**2, 1)[:, None] + np.sum(points**2, 1) - 2 * rows @ points.T)
 
 
-def strangeness(describer: PixelDescriber, image: ImageFile, model: ridge.Model) -> float:
+def strangeness(describer: PixelDescriber, image: ImageFile, model: Any) -> float:
     """How far the image's usual pixel lies from the model's landmarks, which are the pool's."""
     if not (count := describer.count_with_data(image)):
         return 0.0
@@ -72,8 +70,7 @@ def strangeness(describer: PixelDescriber, image: ImageFile, model: ridge.Model)
         nth_places(describer.valid(image), image.size, ranks),
         np.unique(model.landmarks, axis=0),
     )
-    responses = np.concatenate([describer.responses(image, place[None]) for place in places])
-    own = _nearest(describer.features(image, places, responses), landmarks)[:, 0]
+    own = _nearest(describer.appearance(image, places), landmarks)[:, 0]
     usual = _nearest(landmarks, landmarks)[:, min(1, len(landmarks) - 1)]
     return float(np.median(own) / (np.quantile(usual, 0.95) + 1e-3))
 
@@ -82,8 +79,8 @@ def oddities_of(
     recipe: Recipe, image: ImageFile, describer: PixelDescriber | None = None, model: object = None
 ) -> Oddities:
     """A model of regions comes without a `describer`, and is not asked how the image looks."""
-    causes = is_out_of_range(recipe, image.path), lacks_bands(recipe, image.path, describer, image)
-    if any(causes) or not (describer and isinstance(model, ridge.Model)):
+    causes = is_out_of_range(recipe, image.path), lacks_bands(recipe, image, describer)
+    if any(causes) or not describer:
         return np.array([*causes, False])
     return np.array([*causes, strangeness(describer, image, model) > _STRANGE])
 

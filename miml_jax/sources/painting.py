@@ -15,8 +15,6 @@ from miml_jax.quality import calibrated
 from miml_jax.sources.describer import PixelDescriber
 from miml_jax.sources.image_files import AnyImage
 from miml_jax.sources.regions.paint import Painting, Probabilities, stretch
-from miml_jax.vision import filters
-from miml_jax.vision.painting import paint_window
 
 _JUST_UNDER = np.float32(0.999)
 _KEPT = 16384  # pixels whose probabilities say which classes the image shows
@@ -35,13 +33,14 @@ def grid_features(
     box: Sequence[slice] = (slice(None),) * 2,
 ) -> Float[np.ndarray, "row column feature"]:
     """Of the image at the size `grid`, or of a `box` in that."""
-    responses = filters.responses_on(describer.planes(image), grid, box)
     centres = (
         ((np.arange(count) + 0.5) / count)[part] for count, part in zip(grid, box, strict=True)
     )
-    places = np.dstack(np.meshgrid(*centres, indexing="ij")).reshape(-1, 2) * image.size - 0.5
-    found = describer.features(image, places, responses.reshape(len(places), -1))
-    return found.reshape(*responses.shape[:2], -1)
+    places = np.dstack(np.meshgrid(*centres, indexing="ij")) * image.size - 0.5
+    responses = describer.responses_on(image, grid, box)
+    return describer.features(image, places.reshape(-1, 2), responses).reshape(
+        *places.shape[:2], -1
+    )
 
 
 def unpainted(size: tuple[int, ...], classes: int, with_probabilities: bool) -> Painting:
@@ -63,12 +62,9 @@ def paint_pixels(
     size, valid = size or image.size, describer.valid(image)
     if not describer.count_with_data(image):
         return unpainted(size, len(model.seen) - 1, scale is not None).only(valid)
-    pixels = describer.planes(image)
-    shape = np.minimum(size, pixels.shape[:2])
+    shape, planes = np.minimum(size, describer.filtered_size(image)), None
     labels, kept, step = np.empty(shape, np.int16), [], max(1, shape.prod() // _KEPT)
-    placed, planes = list(filters.windows(pixels.shape, shape.tolist())), None
-    shared = model, describer.token_grid(image)
-    for part, judged in filters.over_windows(paint_window, pixels, placed, *shared):
+    for part, judged in describer.judged(image, model, shape.tolist()):
         nearest = judged.nearest_judged[: len(labels[part]), : labels[part].shape[1]]
         labels[part] = judged.labels[nearest]
         kept.append(judged.posteriors[nearest.ravel()[::step]])

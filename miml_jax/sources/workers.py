@@ -20,6 +20,11 @@ from miml_jax.vision.backbones.batching import calls_at_once
 Result = TypeVar("Result")
 
 
+def _devices() -> list[Any]:
+    """Among which the images are dealt. None stands for the only one."""
+    return jax.local_devices() if jax.local_device_count() > 1 else [None]
+
+
 def each_image(
     work: Callable[[str], Result | InputError],
     folder: str | Path,
@@ -31,10 +36,10 @@ def each_image(
     An error that `work` returns leaves that image out, with a warning. A raised one stops all.
     """
     workers, count = max(min(os.cpu_count() or 1, 8), calls_at_once()), 0
-    threads, devices = ThreadPoolExecutor(workers), itertools.cycle(jax.local_devices())
+    threads, devices = ThreadPoolExecutor(workers), itertools.cycle(_devices())
 
     def on_device(device: Any, name: str) -> Result | InputError:
-        with jax.default_device(device if jax.local_device_count() > 1 else None):
+        with jax.default_device(device):
             return work(name)
 
     ahead: deque[Future[Result | InputError]] = deque()

@@ -16,7 +16,7 @@ class Answer(NamedTuple):
 
     key: str  # an answer that comes twice has one key, and counts once
     picture: str  # the SHA-256 of the image file
-    kind: str  # one of `questions.PIXEL_KINDS`
+    kind: str  # one of `questions.ALL_KINDS`
     source: str  # "page", "gallery", "strokes", TOUCH_UP, "label-studio" or "file"
     person: str = ""
     present: tuple[int, ...] = ()

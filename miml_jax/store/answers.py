@@ -48,8 +48,8 @@ class StoreError(InputError):
 class Store:
     """A run's settings, classes and answers. Any thread may call it."""
 
-    def __init__(self, run: Path) -> None:
-        self.path, self._lock = run / ANSWERS, threading.RLock()
+    def __init__(self, run: Path, name: str = ANSWERS) -> None:
+        self.path, self._lock = run / name, threading.RLock()
         with self._explained():
             self.connection = sqlite3.connect(self.path, timeout=30, check_same_thread=False)
             self.connection.execute("PRAGMA synchronous = EXTRA")

@@ -14,18 +14,21 @@ from miml_jax.io.bags_file import recipe_from_json, recipe_to_json
 from miml_jax.io.classes import Classes, named_classes
 from miml_jax.io.dataset import Dataset, Recipe
 from miml_jax.learners import LEARNERS, Model
+from miml_jax.network import model as network
 from miml_jax.quality import USUAL_SCALE
 from miml_jax.sources.arrays import describer_of, paint_array
 from miml_jax.sources.image_files import image_array
-from miml_jax.sources.objects import objects_in, paint_objects
+from miml_jax.sources.objects import objects_in, with_objects
 from miml_jax.sources.painting import grid_features, probability_planes
 from miml_jax.store.checks import load_check
 from miml_jax.store.values import load_header, load_value, save_value
 from miml_jax.vision.objects import numbered
 from miml_jax.vision.pixel_features import TokenGrid
 
-FORMAT, VERSION = "miml-jax run", 3
+FORMAT, VERSION = "miml-jax run", 4
 ANSWERS = "answers.sqlite"  # present in the runs that people have answered
+NETWORK = "network"
+_MODELS = {name: learner.model for name, learner in LEARNERS.items()} | {NETWORK: network.Model}
 
 
 class Run(NamedTuple):
@@ -35,7 +38,7 @@ class Run(NamedTuple):
     its file would have. `weights` is a folder with DINOv2's files, as `--weights`.
     """
 
-    learner: str  # a key of `learners.LEARNERS`
+    learner: str  # a key of `learners.LEARNERS`, or NETWORK
     model: Model
     classes: tuple[str, ...]
     colours: UInt8[np.ndarray, "classes 3"]
@@ -57,8 +60,8 @@ class Run(NamedTuple):
         own = image_array(image)
         painted = paint_array(self.model, self.recipe, own, weights)
         if counted := self.counted():
-            numbers = paint_objects(describer_of(self.recipe, weights), own, self.model)  # type: ignore[arg-type]
-            painted = painted._replace(objects=numbers)
+            describer = describer_of(self.recipe, self.model, weights)
+            painted = with_objects(painted, describer, own, self.model)
         found = objects_in(painted, self.classes, counted)
         return numbered(found, painted.labels.shape)
 
@@ -80,12 +83,12 @@ class Run(NamedTuple):
         self, image: ArrayLike, weights: str | None = None
     ) -> Float[np.ndarray, "row column feature"]:
         """What `model.posteriors` takes. A very large image has them at a smaller size."""
-        describer, own = describer_of(self.recipe, weights), image_array(image)
+        describer, own = describer_of(self.recipe, self.model, weights), image_array(image)
         return grid_features(describer, own, describer.filtered_size(own))
 
     def tokens(self, image: ArrayLike, weights: str | None = None) -> TokenGrid:
         """The backbone's part of the features, for `pixel_features` and `paint`."""
-        return describer_of(self.recipe, weights).token_grid(image_array(image))
+        return describer_of(self.recipe, None, weights).token_grid(image_array(image))
 
 
 def run_of(learner: str, model: Model, dataset: Dataset) -> Run:
@@ -134,7 +137,7 @@ def load_run(folder: str | Path) -> Run:
     try:
         run = Run(
             header["learner"],
-            load_value(path, header, LEARNERS[header["learner"]].model),
+            load_value(path, header, _MODELS[header["learner"]]),
             tuple(map(str.strip, header["classes"])),
             np.array(header["colours"], np.uint8).reshape(len(header["classes"]), 3),
             recipe_from_json(header["recipe"]),

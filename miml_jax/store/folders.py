@@ -1,27 +1,32 @@
-"""A run's folder: who may write it, and which images a fitted or simulated run learned from."""
+"""A run's folder: who may write it, and what a fitted or simulated run has learned from."""
 
 import contextlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from filelock import FileLock, Timeout
 
 from miml_jax.errors import InputError
-from miml_jax.io.files import read_json, remove_left_overs, replacing
+from miml_jax.io.classes import Classes
+from miml_jax.io.files import read_json, remove_left_overs, replacing, replacing_path
 from miml_jax.io.outputs import refusal
+from miml_jax.store.answers import Answer, Store
 from miml_jax.store.checkpoint import ANSWERS
 from miml_jax.store.checks import CHECK
 from miml_jax.store.values import load_header
 
 FORMAT, VERSION = "miml-jax pool", 1
-_POOL = "pool.json"
-_OF_A_MODEL = ("run.json", _POOL, CHECK, "report.html")
+UNFINISHED = ".unfinished"  # the folder from which a stopped command resumes
+COMPARISON = "comparison.json"
+_POOL, _LEARNED = "pool.json", "learned.sqlite"
+_OF_A_MODEL = ("run.json", _POOL, _LEARNED, CHECK, "report.html")
 # What each command writes. The first file says whose the others are.
 _FILES = {
     "fit": (*_OF_A_MODEL, "instances.csv", "network.csv", "network.png"),
     "simulate": (*_OF_A_MODEL, "questions.csv", "curve.csv"),
+    "train": (*_OF_A_MODEL, COMPARISON),
     "cost": ("cost.json", "cost.csv", "cost.png"),
     "annotate": ("run.json", CHECK, "holds.json", "token"),
 }
@@ -38,7 +43,7 @@ def _locked(folder: Path, advice: str) -> Iterator[None]:
     except Timeout:
         raise InputError(f"{folder} is in use by another {advice}") from None
     with held:
-        for inner in (folder, folder / "cache", folder / ".unfinished"):
+        for inner in (folder, folder / "cache", folder / UNFINISHED):
             remove_left_overs(inner)
         yield
 
@@ -82,6 +87,17 @@ def sole_writer(run: Path) -> Iterator[None]:
         yield
 
 
+def remove_reports(run: Path) -> None:
+    """Those of the model that is about to be replaced, whichever command has made it."""
+    if _is_ours(run / "run.json"):
+        for name in {*_FILES["fit"], *_FILES["simulate"], COMPARISON} - {
+            "run.json",
+            _POOL,
+            _LEARNED,
+        }:
+            (run / name).unlink(missing_ok=True)
+
+
 class PoolRecord(NamedTuple):
     folder: Path
     names: Sequence[str]
@@ -104,3 +120,21 @@ def load_pool_record(run: Path) -> PoolRecord:
         return PoolRecord(Path(stored["folder"]), list(stored["names"]), stored["cache"])
     except (KeyError, TypeError) as error:
         raise InputError(f"{path} is damaged: {error!r}.") from error
+
+
+def save_learned(run: Path, classes: Classes, answers: Iterable[Answer]) -> None:
+    """The answers that the run's model has learned, which a network can then learn too."""
+    with (
+        replacing_path(run / _LEARNED) as path,
+        contextlib.closing(Store(path.parent, path.name)) as store,
+    ):
+        store.add_classes(classes)
+        store.add(answers)
+
+
+def load_learned(run: Path) -> list[Answer] | None:
+    """None for a run from before they were kept."""
+    if not (run / _LEARNED).is_file():
+        return None
+    with contextlib.closing(Store(run, _LEARNED)) as store:
+        return store.answers()

@@ -36,6 +36,7 @@ _TO_XYZ = np.array(
 ) / [[0.95047], [1.0], [1.08883]]
 
 Image = Shaped[Array, "height width band"]  # red, green and blue from 0 to 255, then any others
+Responses = Float[jax.Array, "filter+3 side side"]
 
 
 class Window(NamedTuple):
@@ -80,7 +81,7 @@ def _curvature(slopes: Float[Array, "side+2 _"], ends: Int[Array, "2"]) -> Float
     return (jnp.where(places == ends[1], slopes[1:-1], slopes[2:]) - before) / 2
 
 
-def window_responses(crop: Image, window: Window) -> Float[jax.Array, "filter+3 side side"]:
+def window_responses(crop: Image, window: Window) -> Responses:
     """`filters` in the whole square. `crop` has the pixels that the window reads."""
     bands = jnp.moveaxis(crop.astype(jnp.float32), -1, 0)
     planes = jax.lax.optimization_barrier(jnp.stack([*_lab(list(bands[:3])), *bands[3:]]))
@@ -128,24 +129,34 @@ def windows(
         yield (rows, columns), Window(*map(np.stack, zip(down, across, strict=True)))
 
 
+@jax.jit
+def _responses_in(crops: Array, batch: Window) -> Float[jax.Array, "window filter+3 side side"]:
+    return each(window_responses, crops, batch)
+
+
 @partial(jax.jit, static_argnums=0)
-def _in_each(function: Callable[..., Any], crops: Array, batch: Window, *shared: Any) -> Any:
-    return each(lambda crop, window: function(crop, window, *shared), crops, batch)
+def _in_each(function: Callable[..., Any], responses: Array, batch: Window, *shared: Any) -> Any:
+    return each(lambda own, window: function(own, window, *shared), responses, batch)
 
 
 def over_windows(
-    function: Callable[..., Any], image: Image, placed: Sequence[tuple[Any, Window]], *shared: Any
+    function: Callable[..., Any] | None,
+    image: Image,
+    placed: Sequence[tuple[Any, Window]],
+    *shared: Any,
 ) -> Iterator[tuple[Any, Any]]:
-    """`function(crop, window, *shared)` of each window, with whatever came with that window.
+    """`function(responses, window, *shared)` of each window, with whatever came with that window.
 
-    A CPU takes one window after another, and an accelerator several at once.
+    A CPU takes one window after another, and an accelerator several at once. The filters are slow
+    to compile, so they are a program of their own, which serves every function and model.
     """
     size = 1 if is_cpu() else min(_AT_ONCE, 1 << (len(placed) - 1).bit_length())
     for start in range(0, len(placed), size):
         parts, some = zip(*placed[start : start + size], strict=True)
         batch = Window(*map(np.stack, zip(*some, *some[:1] * (size - len(some)), strict=True)))
         crops = image[batch.reads[:, 0, :, None], batch.reads[:, 1, None]]
-        results = to_host(_in_each(function, crops, batch, *shared))
+        found = _responses_in(crops, batch)
+        results = to_host(_in_each(function, found, batch, *shared) if function else found)
         yield from ((part, take(results, index)) for index, part in enumerate(parts))
 
 
@@ -163,13 +174,14 @@ def assembled(function: Callable[..., Any], image: Image, *shared: Any) -> Any:
         rows = squares.reshape(-(-height // SIDE), -1, *squares.shape[1:]).swapaxes(1, 2)
         return rows.reshape(len(rows) * SIDE, -1, *squares.shape[3:])[:height, :width]
 
-    return jax.tree.map(joined, _in_each(function, crops, batch, *shared))
+    def of_crop(crop: Image, window: Window) -> Any:
+        return function(window_responses(crop, window), window, *shared)
+
+    return jax.tree.map(joined, each(of_crop, crops, batch))
 
 
-def _picked(crop: Image, window: Window) -> Float[Array, "side side filter+3"]:
-    return jnp.moveaxis(
-        window_responses(crop, window)[:, window.picks[0, :, None], window.picks[1]], 0, -1
-    )
+def _picked(responses: Responses, window: Window) -> Float[Array, "side side filter+3"]:
+    return jnp.moveaxis(responses[:, window.picks[0, :, None], window.picks[1]], 0, -1)
 
 
 @jax.jit
@@ -209,6 +221,6 @@ def responses_at(
         corner = places[inside].min(axis=0)
         axes = (_stretch(image.shape[at], corner[[at]], np.zeros(1), side) for at in (0, 1))
         placed.append(((inside, corner), Window(*map(np.stack, zip(*axes, strict=True)))))
-    for (inside, corner), planes in over_windows(window_responses, image, placed):
+    for (inside, corner), planes in over_windows(None, image, placed):
         found[inside] = planes[:, *(places[inside] - corner).T].T
     return found

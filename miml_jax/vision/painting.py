@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float, Int
 from miml_jax.bags import labels
 from miml_jax.numerics.arrays import Array, Integer
 from miml_jax.numerics.platforms import is_cpu
-from miml_jax.vision.filters import SIDE, Image, Window, assembled, window_responses
+from miml_jax.vision.filters import SIDE, Image, Responses, Window, assembled
 from miml_jax.vision.pixel_features import TokenGrid, features_at
 
 _LEVELS = 3  # every fourth pixel is looked at, then every second, and then all
@@ -30,9 +30,9 @@ def _is_sure(posteriors: Float[Array, "pixel classes"]) -> Bool[Array, "pixel"]:
     return jnp.sum(outputs >= outputs.max(axis=1, keepdims=True) - _LEAD, axis=1) == 1
 
 
-def paint_window(crop: Image, window: Window, model: Any, grid: TokenGrid) -> Judged:
+def paint_window(responses: Responses, window: Window, model: Any, grid: TokenGrid) -> Judged:
     """A pixel is spared if its cell's corners are sure of one class, and it looks like them."""
-    responses, block = window_responses(crop, window), 512 if is_cpu() else 4096
+    block = 512 if is_cpu() else 4096
     colours, places = responses[-3:, window.picks[0, :, None], window.picks[1]], jnp.arange(SIDE)
     wanted = window.wanted[0, :, None] & window.wanted[1]
 
@@ -85,8 +85,10 @@ def paint_window(crop: Image, window: Window, model: Any, grid: TokenGrid) -> Ju
     return jax.lax.fori_loop(0, _LEVELS, refine, (none, jnp.zeros(room, bool), 0))[0]
 
 
-def _of_each_pixel(crop: Image, window: Window, model: Any, grid: TokenGrid) -> tuple[Array, Array]:
-    judged = paint_window(crop, window, model, grid)
+def _of_each_pixel(
+    responses: Responses, window: Window, model: Any, grid: TokenGrid
+) -> tuple[Array, Array]:
+    judged = paint_window(responses, window, model, grid)
     return judged.labels[judged.nearest_judged], judged.posteriors[judged.nearest_judged]
 
 

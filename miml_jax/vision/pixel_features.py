@@ -118,6 +118,19 @@ def _blend(
 
 
 @jax.jit
+def scaled_responses(
+    responses: Float[Array, "pixel filter+3"],
+    centre: Float[Array, "filter"],
+    spread: Float[Array, "filter"],
+) -> Float[jax.Array, "pixel filter"]:
+    standard = (responses[:, :-3] - centre) / spread
+    arcsinh = jnp.sign(standard) * jnp.log(jnp.abs(standard) + jnp.sqrt(standard**2 + 1))
+    return (
+        arcsinh / (0.6 * standard.shape[1]) ** 0.5
+    )  # a standard normal's has a mean square of 0.6
+
+
+@jax.jit
 def features_at(
     grid: TokenGrid, shares: Float[Array, "pixel 2"], responses: Float[Array, "pixel filter+3"]
 ) -> Float[jax.Array, "pixel axis+filter"]:
@@ -127,10 +140,7 @@ def features_at(
     """
     tokens = _blend(grid, shares, responses[:, -3:])
     tokens /= jnp.sqrt(jnp.sum(tokens**2, axis=1, keepdims=True) + _SHORT)
-    standard = (responses[:, :-3] - grid.filter_centre) / grid.filter_spread
-    arcsinh = jnp.sign(standard) * jnp.log(jnp.abs(standard) + jnp.sqrt(standard**2 + 1))
-    # That of a standard normal has a mean square of 0.6.
-    return jnp.hstack([tokens, arcsinh / (0.6 * standard.shape[1]) ** 0.5])
+    return jnp.hstack([tokens, scaled_responses(responses, grid.filter_centre, grid.filter_spread)])
 
 
 @jax.jit

@@ -14,6 +14,8 @@ from miml_jax.vision.backbones import PATCH
 from miml_jax.vision.backbones.own import Backbone
 
 MAX_PATCHES = 2**18
+USUAL_PATCHES = 2025  # the most that an image gets by default, unless it is large
+LARGE_SHRINK, LARGE_PATCHES = 3, 16384
 _ONE_TILE = 2111  # the most patches that a backbone is given at once
 _SIDE, _OVERLAP = 44, 8  # of the tiles of a larger image, in patches
 _PLAIN_BYTES, _AXES = 420_000, 160  # tokens of more bytes are kept on so many axes
@@ -42,8 +44,8 @@ def default_scale(size: tuple[int, ...]) -> float:
     their resolution, up to 16,384 patches.
     """
     patches = size[0] * size[1] / PATCH**2
-    small = min(max(1.5**2 * patches, 784), 2025, 4**2 * patches)
-    return math.sqrt(max(small, min(patches / 3**2, 16384)) / patches)
+    small = min(max(1.5**2 * patches, 784), USUAL_PATCHES, 4**2 * patches)
+    return math.sqrt(max(small, min(patches / LARGE_SHRINK**2, LARGE_PATCHES)) / patches)
 
 
 def patch_grid(size: tuple[int, ...], scale: float) -> tuple[int, int]:

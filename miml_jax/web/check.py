@@ -1,6 +1,7 @@
 """The routes of "Check my masks". A point comes without the model's guess."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from flask import Flask, abort, request
 
@@ -84,84 +85,51 @@ def _standing(session: Session, checking: CheckSession, fresh: bool) -> dict[str
     return shown
 
 
+def _point_question(checking: CheckSession, seat: Seat) -> dict[str, Any]:
+    point, last = checking.question(seat), checking.last_point(seat.person)
+    own = {name: getattr(point, name) for name in ("picture", "place", "number", "weight", "look")}
+    own |= {"kind": "point", "key": f"check-{point.number}-{point.look}"}
+    return own | {"guess": None, "beside": [], "undo": last and last.key}
+
+
+def _window_question(checking: CheckSession, seat: Seat) -> dict[str, Any]:
+    window, last = checking.window(seat), checking.last_window(seat.person)
+    own = {name: getattr(window, name) for name in ("picture", "number", "chance")}
+    own |= {"kind": DOTS, "key": f"count-{checking.check.seed}-{window.number}"}
+    return own | {"window": window.box, "undo": last and last.key}
+
+
+class _Asking(NamedTuple):
+    """What differs between a check's points and its windows."""
+
+    question: Callable[[CheckSession, Seat], dict[str, Any]]
+    read: Callable[[Any, Session, str], Any]
+    answer: Callable[[CheckSession, Seat, Any], None]
+    undo: Callable[[CheckSession, Seat, str], None]
+
+
+_ASKING = {
+    "check": _Asking(_point_question, _read_point, CheckSession.answer, CheckSession.undo),
+    "count": _Asking(_window_question, _read_window, CheckSession.dotted, CheckSession.undo_window),
+}
+
+
 def add_routes(app: Flask, session: Session) -> None:
     checking = CheckSession(session)
 
-    def turn(seat: Seat) -> dict[str, Any]:
-        point, last = checking.question(seat), checking.last_point(seat.person)
-        image = messages.show_image(*messages.anywhere(session, point.picture))
-        asked = {
-            "kind": "point",
-            "check": True,
-            "key": f"check-{point.number}-{point.look}",
-        } | image
-        asked |= {
-            "place": point.place,
-            "number": point.number,
-            "weight": point.weight,
-            "look": point.look,
-        }
-        blank: Any = {
-            "guess": None,
-            "chances": [],
-            "named": [],
-            "beside": [],
-            "undo": last and last.key,
-        }
-        return messages.show_classes(session.now.catalogue) | {
-            "question": asked | blank | {"seed": checking.check.seed}
-        }
-
-    @app.post("/api/check/question")
-    def check_question() -> Any:
-        return turn(messages.read_seat(request.json, session))
-
-    @app.post("/api/check/answer")
-    def check_answer() -> Any:
-        seat = messages.read_seat(request.json, session)
-        if field(request.json, "seed", int) != checking.check.seed:
-            abort(409, "A new check has begun, so that answer was not stored.")
-        checking.answer(seat, _read_point(request.json, session, seat.person))
-        return turn(seat)
-
-    @app.post("/api/check/undo")
-    def check_undo() -> Any:
-        checking.undo(seat := messages.read_seat(request.json, session), text(request.json, "key"))
-        return turn(seat)
-
-    def window_turn(seat: Seat) -> dict[str, Any]:
-        window, last = checking.window(seat), checking.last_window(seat.person)
-        asked: Any = messages.show_image(*messages.anywhere(session, window.picture)) | {
-            "kind": DOTS,
-            "check": True,
-            "key": f"count-{checking.check.seed}-{window.number}",
-            "seed": checking.check.seed,
-            "window": window.box,
-            "number": window.number,
-            "chance": window.chance,
-            "chances": [],
-            "named": [],
-            "undo": last and last.key,
-        }
+    @app.post("/api/<any(check, count):part>/<any(question, answer, undo):action>")
+    def check_turn(part: str, action: str) -> Any:
+        asking, seat = _ASKING[part], messages.read_seat(request.json, session)
+        if action == "answer":
+            if field(request.json, "seed", int) != checking.check.seed:
+                abort(409, "A new check has begun, so that answer was not stored.")
+            asking.answer(checking, seat, asking.read(request.json, session, seat.person))
+        elif action == "undo":
+            asking.undo(checking, seat, text(request.json, "key"))
+        asked = asking.question(checking, seat)
+        asked |= messages.show_image(*messages.anywhere(session, asked["picture"]))
+        asked |= {"check": True, "seed": checking.check.seed, "chances": [], "named": []}
         return messages.show_classes(session.now.catalogue) | {"question": asked}
-
-    @app.post("/api/count/question")
-    def count_question() -> Any:
-        return window_turn(messages.read_seat(request.json, session))
-
-    @app.post("/api/count/answer")
-    def count_answer() -> Any:
-        seat = messages.read_seat(request.json, session)
-        if field(request.json, "seed", int) != checking.check.seed:
-            abort(409, "A new check has begun, so that answer was not stored.")
-        checking.dotted(seat, _read_window(request.json, session, seat.person))
-        return window_turn(seat)
-
-    @app.post("/api/count/undo")
-    def count_undo() -> Any:
-        seat = messages.read_seat(request.json, session)
-        checking.undo_window(seat, text(request.json, "key"))
-        return window_turn(seat)
 
     @app.post("/api/check/anew")
     def check_anew() -> Any:

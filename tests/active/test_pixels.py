@@ -157,6 +157,7 @@ def rows_at(places, labels, bag=0):
     return miml.Observations(*own, np.array(labels), np.ones(count), *padding(count, 0)[-3:])
 
 
+@pytest.mark.slow
 def test_a_later_row_at_a_place_replaces_an_earlier_one_with_the_tag_that_it_brought():
     state = miml.tell(start(), rows_at([[99, 5], [99, 6], [99, 5]], [0, 1, 2]))
     state = miml.tell(state, rows_at([[99, 6], [0, 3]], [3, 3]))

@@ -106,6 +106,7 @@ assert len(spent.devices()) == 2 and np.array_equal(spent, runs(keys)) and np.pt
     assert done.returncode == 0, done.stderr[-2000:]
 
 
+@pytest.mark.slow
 def test_start_ask_guess_and_tell_trace(state):
     def turn(annotations):
         first = miml.start(BAGS, annotations)

@@ -94,6 +94,7 @@ def test_it_asks_about_the_unknown_look_where_random_questions_would_not(name):
     assert is_new[first.bag, first.region] and is_new.sum() / np.sum(known.regions < 0) < 0.15
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["voi", "paper-voi"])
 def test_a_run_compiles_nothing_after_its_first_answers(state, name, caplog):
     bags, truth = blobs(noise=2.0)

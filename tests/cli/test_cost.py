@@ -132,6 +132,7 @@ def test_simulate_chooses_by_the_model_and_pays_by_the_table(simulate, folder):
         assert float(row["seconds"]) == SECONDS[NAMES.index(row["image"])]
 
 
+@pytest.mark.slow
 def test_someone_who_segments_quickly_gets_more_segmentations(simulate, folder):
     rows = [(name, 4, "segmentation") for name in NAMES] + [(name, 10, "region") for name in NAMES]
     table = write_table(folder / "quick.csv", rows, "image,seconds,kind")

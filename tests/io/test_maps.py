@@ -8,6 +8,7 @@ import tifffile
 
 from miml_jax.errors import InputError
 from miml_jax.io.images import find_images, image_size, read_values
+from miml_jax.io.maps import Ground
 from miml_jax.io.origins import origins_of
 from miml_jax.io.rulers import rulers_of
 from miml_jax.io.tiff_values import read_valid
@@ -102,3 +103,12 @@ def test_without_the_extra_a_map_is_in_pixels_and_a_large_one_is_refused(
     assert ruler_of(tmp_path).size.unit == "px" and "miml-jax[geo]" in caplog.text
     with pytest.raises(InputError, match=r"y\.tif is past the limit.*miml-jax\[geo\]"):
         image_size(tmp_path / "y.tif")
+
+
+def test_a_windows_control_points_count_from_its_own_corner():
+    from rasterio import Affine
+    from rasterio.control import GroundControlPoint
+
+    whole = Ground("", Affine.identity(), [GroundControlPoint(70, 90, 8.5, 47.0)])
+    [point] = whole.moved(64, 64).control
+    assert (point.row, point.col, point.x, point.y) == (6, 26, 8.5, 47.0)

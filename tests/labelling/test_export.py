@@ -98,6 +98,7 @@ def test_an_export_overwrites_nothing_of_the_users(miml, scenes, labelled):
     assert before == {path: path.read_bytes() for path in scenes.glob("[im]*/**/*.png")}
 
 
+@pytest.mark.slow
 def test_a_labelled_run_predicts_the_next_folder(miml, scenes):
     with opened(scenes) as session:
         assert "nothing to export" in export(miml, scenes, "csv", "tags.csv")[2]
@@ -110,6 +111,7 @@ def test_a_labelled_run_predicts_the_next_folder(miml, scenes):
     assert np.mean(right) > 0.85
 
 
+@pytest.mark.slow
 def test_an_export_names_who_answered_and_what_is_left_out(miml, scenes, labelled):
     (scenes / "images" / "scene_000.png").rename(scenes / "elsewhere.png")
     flags = "--run", scenes / "run", "--format", "csv", "--out", scenes / "tags.csv", "--people"

@@ -173,6 +173,7 @@ def test_class_names_stay_text_in_the_config():
     assert [choice.get("value") for choice in config.find("Choices")][:3] == names
 
 
+@pytest.mark.slow
 def test_points_examples_and_fixes_go_there_and_back(miml, scenes):
     [task] = ask(miml, scenes, "--budget=3", "--kinds=point")
     assert tell(miml, scenes, [task | {"annotations": [choosing("road")]}])[0] == 0

@@ -81,6 +81,7 @@ def test_before_any_answer_a_cluttered_image_is_the_dearer_one(scenes, session):
     assert prices.max() > 1.2 * prices.min() and np.corrcoef(prices, true)[0, 1] > 0.3
 
 
+@pytest.mark.slow
 def test_a_mask_is_not_asked_for_until_its_price_is_known_to_be_small(scenes, session):
     questions, masks, true = outlines(scenes, session)
     unseen = seconds_of(session, "ann", PIXEL_KINDS)

@@ -97,6 +97,7 @@ def test_a_confirmed_guess_was_learned_while_the_person_thought(scenes, session,
     np.testing.assert_allclose(session.current.state.belief.weights, expected.belief.weights)
 
 
+@pytest.mark.slow
 def test_people_at_once_never_share_a_question(scenes, session):
     def work(person):
         asked = []
@@ -136,6 +137,7 @@ def test_skips_teach_nothing_and_undo_asks_again(scenes, session, kind):
     assert session.last_answer("ann").key == skipped.key
 
 
+@pytest.mark.slow
 def test_timings_set_each_persons_seconds(scenes, session):
     answer_truly(scenes, session, 6, ["region"], "quick", 2.0)
     answer_truly(scenes, session, 6, ["region"], "slow", 25.0)

@@ -128,6 +128,7 @@ def test_the_page_says_why_it_has_no_question_and_recovers(
     expect(bob["#prompt"]).to_have_text("Label the whole image")
 
 
+@pytest.mark.slow
 def test_a_team_reviews_answers_and_mends_its_classes(scenes, visit):
     with opened(scenes, classes=None) as session:
         for index in range(24):
@@ -178,6 +179,7 @@ def test_a_team_reviews_answers_and_mends_its_classes(scenes, visit):
         assert np.array_equal(drawn(answers(scenes)[-1:], SIZE), np.maximum(before - 1, 0))
 
 
+@pytest.mark.slow
 def test_whoever_swaps_two_classes_comes_first_in_the_history_and_is_named(scenes, visit):
     sky, grass = NAMES.index("sky"), NAMES.index("grass")
     with opened(scenes) as session:

@@ -121,3 +121,20 @@ def test_drafts_keys_and_the_photo_hold_still(ann, address, scenes):
     ann.wait_for_mask()
     ann.page.mouse.move(0, 0)
     assert ann.strokes() == 1 and colour_at(60, 80) == before
+
+
+def test_the_gallery_grows_with_the_pool_and_keeps_its_order(ann):
+    def as_before(route):
+        route.fulfill(json=route.fetch().json()[:5])
+
+    def titles():
+        return [card.get_attribute("title") for card in ann["#cards button"].all()]
+
+    ann.page.route("**/api/gallery?details", as_before)
+    ann.click("#show-gallery")
+    expect(ann["#cards button"]).to_have_count(5)
+    first = titles()
+    ann.page.unroute("**/api/gallery?details")
+    ann.page.clock.fast_forward(5_000)
+    expect(ann["#cards button"]).to_have_count(8)
+    assert titles()[:5] == first

@@ -15,6 +15,7 @@ from miml_jax.labelling.check.subject import Subject
 from miml_jax.quality import Interval
 from miml_jax.questions import dots
 from miml_jax.questions.window import corner_and_sides
+from miml_jax.sources.image_files import leaving_out
 from miml_jax.sources.objects import objects_in
 from miml_jax.sources.workers import each_image
 from miml_jax.store.checks import Check, Window
@@ -97,6 +98,7 @@ def census_of(subject: Subject, pictures: Iterable[str] = ()) -> Census:
     if len(names) > MOST_IMAGES:
         raise InputError(f"A count is checked on up to {MOST_IMAGES:,} images, not {len(names):,}.")
 
+    @leaving_out
     def marks(name: str) -> tuple[str, Marks]:
         shapes = objects_in(subject.painting(bags[name]), subject.run.classes, counted)
         return subject.images[bags[name]].content, marks_of(shapes)

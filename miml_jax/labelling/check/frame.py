@@ -35,7 +35,8 @@ def frame_of(describer: PixelDescriber, images: Sequence[ImageFile], pixels: int
         image, share = images[index := by_name[name]], shares[index]
         count = int(np.ceil(min(pixels * share, sizes[index])))
         if count <= _UNASKED:
-            places, responses = (x[SAMPLE - count : SAMPLE] for x in describer.survey(image)[:2])
+            own, (places, responses) = slice(SAMPLE - count, SAMPLE), describer.sample(image)
+            places, responses = places[own], None if responses is None else responses[own]
         else:
             random = np.random.default_rng([int(image.content[:16], 16), 1])
             flat = random.choice(int(sizes[index]), count, replace=False)

@@ -21,7 +21,8 @@ from miml_jax.numerics.arrays import in_blocks
 from miml_jax.quality import Guesses, calibrated
 from miml_jax.sources.describer import PixelDescriber, is_of_pixels
 from miml_jax.sources.image_files import ImageFile, image_file, leaving_out
-from miml_jax.sources.objects import paint_objects
+from miml_jax.sources.network_describer import describer_for
+from miml_jax.sources.objects import with_objects
 from miml_jax.sources.painting import Painting, likeliest, paint_pixels
 from miml_jax.sources.workers import each_image
 from miml_jax.store.answers import Store
@@ -37,6 +38,7 @@ class Subject(NamedTuple):
     describer: PixelDescriber
     indices: Sequence[int | None]  # for each class's id, the index that it counts as
     labelling: Labelling | None = None  # of a run that people answer
+    lasting_cache: str | None = None  # the describer's, unless that is a temporary one
 
     def names(self) -> list[str]:
         return [image.path.relative_to(self.folder).as_posix() for image in self.images]
@@ -50,8 +52,8 @@ class Subject(NamedTuple):
         if self.labelling is not None:
             painted = self.labelling.painting(bag, image.size, scale)[0]
             return painted._replace(objects=self.labelling.objects(bag))
-        objects = paint_objects(self.describer, image, model) if self.run.counted() else None  # type: ignore[arg-type]
-        return paint_pixels(self.describer, image, model, scale=scale)._replace(objects=objects)
+        painted = paint_pixels(self.describer, image, model, scale=scale)
+        return with_objects(painted, self.describer, image, model)
 
     def guesses(self, pixels: Frame) -> Guesses:
         """What the masks say at these pixels."""
@@ -81,7 +83,9 @@ def subject_of(labelling: Labelling, catalogue: Catalogue) -> Subject:
     pool = (labelling := labelling.whole()).pool
     images = [pool.file(bag) for bag in range(len(pool.images))]
     run, indices = labelling.as_run(), catalogue.indices()
-    return Subject(run, pool.folder, images, pool.describer, indices, labelling)
+    return Subject(
+        run, pool.folder, images, pool.describer, indices, labelling, str(pool.describer.cache)
+    )
 
 
 @contextlib.contextmanager
@@ -102,7 +106,10 @@ def open_subject(
     if not pool.folder.is_dir():
         raise InputError(f"The run's images were in {pool.folder}, which is not there now.")
     read = leaving_out(lambda name: image_file(pool.folder / name))
-    images, ids = list(each_image(read, pool.folder, pool.names)), range(len(run.classes))
+    images, ids = (
+        list(each_image(read, pool.folder, pool.names, "Opening")),
+        range(len(run.classes)),
+    )
     with tempfile.TemporaryDirectory() as scratch:
-        describer = PixelDescriber(run.recipe, cache or pool.cache or scratch, weights)
-        yield Subject(run, pool.folder, images, describer, ids)
+        describer = describer_for(run.recipe, run.model, cache or pool.cache or scratch, weights)
+        yield Subject(run, pool.folder, images, describer, ids, None, cache or pool.cache)

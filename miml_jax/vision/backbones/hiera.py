@@ -9,7 +9,7 @@ from jaxtyping import Float, UInt8
 
 from miml_jax.numerics.arrays import Array, einsum
 from miml_jax.vision.backbones.published import DEVIATION, MEAN, cubic
-from miml_jax.vision.backbones.transformer import Weights, attend, linear, norm, part_of
+from miml_jax.vision.backbones.transformer import Weights, attend, gelu, linear, norm, part_of
 
 SIDE = 1024  # of the image that it takes
 BLOCKS = (1, 2, 7, 2)  # of each stage
@@ -76,7 +76,7 @@ def _block(weights: Weights, x: Grid, window: int) -> Grid:
     side = count * mixed.shape[1]
     x = _pooled(linear(weights, "proj", normed)) if pools else x
     x += mixed.reshape(side, side, -1)[: len(x), : len(x)]
-    hidden = jax.nn.gelu(linear(weights, "mlp.proj_in", norm(weights, "layer_norm2", x)), False)
+    hidden = gelu(linear(weights, "mlp.proj_in", norm(weights, "layer_norm2", x)))
     return x + linear(weights, "mlp.proj_out", hidden)
 
 

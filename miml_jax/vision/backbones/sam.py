@@ -16,7 +16,7 @@ from miml_jax.numerics.arrays import Array, einsum, matmul
 from miml_jax.numerics.platforms import has_bfloat16
 from miml_jax.vision.backbones import hiera
 from miml_jax.vision.backbones.published import FILES, fetch
-from miml_jax.vision.backbones.transformer import Weights, attend, linear, norm, part_of
+from miml_jax.vision.backbones.transformer import Weights, attend, gelu, linear, norm, part_of
 
 MODEL = "facebook/sam2.1-hiera-tiny"
 EXCLUDES, INCLUDES, NO_CLICK = 0, 1, -1
@@ -123,8 +123,8 @@ def decode(
     flat = jnp.reshape(image.coarse, (side**2, -1)).astype(jnp.float32)
     tokens, flat = _both_ways(part_of(own, "transformer."), prompt, padding, flat, places)
     x = _doubled(own, "upscale_conv1", flat.reshape(side, side, -1)) + image.middle
-    x = jax.nn.gelu(norm(own, "upscale_layer_norm", x), False)
-    x = jax.nn.gelu(_doubled(own, "upscale_conv2", x) + image.fine, False)
+    x = gelu(norm(own, "upscale_layer_norm", x))
+    x = gelu(_doubled(own, "upscale_conv2", x) + image.fine)
     rules = [_perceptron(own, f"output_hypernetworks_mlps.{at}", tokens[2 + at]) for at in range(4)]
     qualities = jax.nn.sigmoid(_perceptron(own, "iou_prediction_head", tokens[1]))
     return Masks(einsum("mc,yxc->myx", jnp.stack(rules), x), qualities)

@@ -13,6 +13,8 @@ from jaxtyping import Float
 from miml_jax.numerics.arrays import Array, Integer
 from miml_jax.numerics.platforms import is_cpu
 
+_QUERIES = 64  # that a CPU attends with at once
+
 # By their published names. Matrices are [input, output].
 Weights = dict[str, Float[jax.Array, "..."]]
 Sequences = Float[jax.Array, "batch token channel"]
@@ -22,15 +24,20 @@ def part_of(weights: Weights, prefix: str) -> Weights:
     return {name.removeprefix(prefix): x for name, x in weights.items() if name.startswith(prefix)}
 
 
-def product(left: Array, right: Array) -> jax.Array:
+def _product(left: Array, right: Array) -> jax.Array:
     precision = "highest" if right.dtype == jnp.float32 else None
     left = left.astype(right.dtype)
     return jnp.matmul(left, right, precision=precision, preferred_element_type=jnp.float32)
 
 
 def linear(weights: Weights, name: str, x: Array) -> jax.Array:
-    rows = product(x.reshape(-1, x.shape[-1]), weights[f"{name}.weight"]) + weights[f"{name}.bias"]
+    rows = _product(x.reshape(-1, x.shape[-1]), weights[f"{name}.weight"]) + weights[f"{name}.bias"]
     return rows.reshape(*x.shape[:-1], -1)
+
+
+def gelu(x: Array) -> jax.Array:
+    """`jax.nn.gelu` goes by `erfc`, which takes a CPU longer than the product before it."""
+    return x * (0.5 + 0.5 * jax.lax.erf(x / math.sqrt(2)))
 
 
 @partial(jax.jit, static_argnames="name")
@@ -55,9 +62,28 @@ def attend(
     key: Float[jax.Array, "*head token channel"],
     value: Float[jax.Array, "*head token channel"],
 ) -> Float[jax.Array, "*head token channel"]:
-    scores = product(query / math.sqrt(query.shape[-1]), key.swapaxes(-1, -2)) + padding
+    scores = _product(query / math.sqrt(query.shape[-1]), key.swapaxes(-1, -2)) + padding
     odds = jnp.exp(scores - scores.max(axis=-1, keepdims=True))
-    return product(odds, value) / odds.sum(axis=-1, keepdims=True)
+    return _product(odds, value) / odds.sum(axis=-1, keepdims=True)
+
+
+def _attend_in_blocks(
+    padding: Float[jax.Array, "token"],
+    query: Float[jax.Array, "token channel"],
+    key: Float[jax.Array, "token channel"],
+    value: Float[jax.Array, "token channel"],
+) -> Float[jax.Array, "token channel"]:
+    """`attend` for a CPU: a block's scores stay in its cache, and no product has to transpose."""
+    size = math.gcd(len(query), _QUERIES)
+    blocks = query.reshape(-1, size, query.shape[1]).swapaxes(1, 2) / math.sqrt(query.shape[1])
+    blocks, value = jax.lax.optimization_barrier((blocks.astype(key.dtype), value.T))
+
+    def of_block(block: Float[jax.Array, "channel query"]) -> jax.Array:
+        scores = _product(key, block) + padding[:, None]
+        odds = jnp.exp(scores - scores.max(axis=0))
+        return (_product(value, odds.astype(value.dtype)) / odds.sum(axis=0)).T
+
+    return jax.lax.map(of_block, blocks).reshape(query.shape)
 
 
 @partial(jax.jit, static_argnames="heads")
@@ -72,10 +98,12 @@ def layer(weights: Weights, x: Sequences, count: Integer, heads: int) -> Sequenc
         .reshape(batch * heads, length, -1)
         for part in ("query", "key", "value")
     )
-    by_head, mix = (query, key.astype(kind), value.astype(kind)), partial(attend, padding)
-    # One head's scores stay in a CPU's cache.
-    mixed = jax.lax.map(lambda head: mix(*head), by_head) if is_cpu() else mix(*by_head)
+    by_head = query, key.astype(kind), value.astype(kind)
+    if is_cpu():
+        mixed = jax.lax.map(lambda head: _attend_in_blocks(padding, *head), by_head)
+    else:
+        mixed = attend(padding, *by_head)
     mixed = mixed.reshape(batch, heads, length, -1).swapaxes(1, 2).reshape(x.shape)
     x += weights["layer_scale1.lambda1"] * linear(weights, "attention.output.dense", mixed)
-    hidden = jax.nn.gelu(linear(weights, "mlp.fc1", norm(weights, "norm2", x)), False)
+    hidden = gelu(linear(weights, "mlp.fc1", norm(weights, "norm2", x)))
     return x + weights["layer_scale2.lambda1"] * linear(weights, "mlp.fc2", hidden)

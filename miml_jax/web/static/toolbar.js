@@ -25,7 +25,7 @@ export const restore = () => set(ofTab.get("toolbar") ?? {});
 export const setSize = (size) => set({ size: Math.min(Math.max(Math.round(size) || 1, 1), LARGEST) });
 export const growSize = (by) => setSize(settings.size + by * Math.max(1, settings.size / (by > 0 ? 3 : 4)));
 
-export const setTool = (tool) => set({ tool });
+const setTool = (tool) => set({ tool });
 
 // A question may choose the tool. The person's own is back with the next editor.
 export const lendTool = (tool) => set({ tool, own: settings.own ?? settings.tool });

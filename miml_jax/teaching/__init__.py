@@ -1,0 +1,1 @@
+"""Teaches a network what a run knows, and makes a run of it."""
