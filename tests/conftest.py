@@ -38,7 +38,12 @@ def optimised_on_the_host(compiled, **more):
 filters._responses_in = optimised_on_the_host(filters._responses_in)
 filters._in_each = optimised_on_the_host(filters._in_each, static_argnums=0)
 # Each device compiles for itself, so images are dealt among them only where that is tested.
-workers.every_device, workers._devices = workers._devices, lambda: [None]
+EVERY_DEVICE, workers._devices = workers._devices, lambda: [None]
+
+
+@pytest.fixture
+def every_device(monkeypatch):
+    monkeypatch.setattr(workers, "_devices", EVERY_DEVICE)
 
 
 @pytest.fixture(scope="session")

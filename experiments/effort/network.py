@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from absl import flags
 from matplotlib.figure import Figure
 
@@ -21,18 +22,24 @@ from miml_jax.reports.prediction import predicted_masks
 from miml_jax.vision.overlays import overlay
 
 SETS = flags.DEFINE_list("network_sets", ["cracks", "plants", "camvid"], "Image sets.")
+TESTS = flags.DEFINE_integer("most_tests", 1000, "More test images are thinned evenly to so many.")
 CASES = flags.DEFINE_list("cases", ["0", "1", "2"], "Of the teachers, in the order of the table.")
 
 
 def _score(run: Path, data: str) -> float:
-    judged = judge_masks(miml.load_run(run), parted(data)[1], cache=common.output("cache"))
+    count = len((test := parted(data)[1]).names)
+    test = test.only(np.arange(0, count, -(-count // TESTS.value)))
+    judged = judge_masks(miml.load_run(run), test, cache=common.output("cache"))
     return table_scores(judged.table)["mean_iou"]
 
 
 def _row(pair: networks.Pair) -> dict[str, Any]:
     runs = networks.teacher(*pair[:2]), networks.student(pair)
     scores = (
-        common.cell("network", {"run": str(run)}, partial(_score, run, pair.data)) for run in runs
+        common.cell(
+            "network", {"run": str(run), "tests": TESTS.value}, partial(_score, run, pair.data)
+        )
+        for run in runs
     )
     said = json.loads((runs[1] / "comparison.json").read_text("utf-8"))["is_worse"]
     row = {"set": pair.data, "taught by": pair.teacher, "form": "quick" if pair.quick else "tokens"}

@@ -32,13 +32,15 @@ _SENDER, _REPEATS = {"person": "simulated", "tab": "only", "only": "point"}, 7
 _LENGTH, _WIDTH = 40, 3  # of a stroke
 
 
-def _seconds(work: Callable[[], Any], repeats: int) -> float:
+def _seconds(work: Callable[[], Any], repeats: int, before: Callable[[], Any] = tuple) -> float:
     """The median of the processor's, in all threads. A first call compiles."""
-    marks = []
+    taken = []
     for _ in range(repeats + 1):
+        before()
+        began = time.process_time()
         work()
-        marks.append(time.process_time())
-    return float(np.median(np.diff(marks)))
+        taken.append(time.process_time() - began)
+    return float(np.median(taken[1:]))
 
 
 class _Run:
@@ -92,14 +94,13 @@ class _Run:
                 assert reply.json and reply.json["counted"], reply.json
                 turn.update(reply.json)
 
-            def with_history() -> None:
+            def whole_answer() -> None:
+                """With what is done ahead for the next one."""
                 answer()
-                client.get("/api/history")
+                session.worker.submit("", lambda: None).result()
 
-            answer()
-            session.worker.submit("", lambda: None).result()  # it has compiled ahead by then
-            found, both = {"an answer": _seconds(answer, _REPEATS)}, _seconds(with_history, 1)
-            found["the history"] = both - found["an answer"]
+            found = {"an answer": _seconds(whole_answer, _REPEATS)}
+            found["the history"] = _seconds(lambda: client.get("/api/history"), 3, whole_answer)
 
         def restart() -> None:
             with self.session():

@@ -97,6 +97,12 @@ def update(
     return Pace(*sums, jnp.asarray(pace.streak).at[place].set(streak))
 
 
+@jax.jit
+def update_all(pace: Pace, timings: tuple[Array, ...], count: Integer) -> Pace:
+    """`update` by the first `count` of these kinds, seconds, bases and annotators, in turn."""
+    return jax.lax.fori_loop(0, count, lambda at, own: update(own, *(x[at] for x in timings)), pace)
+
+
 def observe(
     pace: Pace, base: Any, question: Question, seconds: float | None, annotator: int = 0
 ) -> Pace:

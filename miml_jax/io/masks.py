@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import re
+import zlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
@@ -97,7 +98,7 @@ def write_mask(path: str | Path, labels: LabelMap, colours: UInt8[np.ndarray, "c
     image = Image.fromarray(mask_indices(labels))
     image.putpalette(mask_palette(colours).tobytes())
     with replacing(path) as file:
-        image.save(file, "PNG")
+        image.save(file, "PNG", compress_type=zlib.Z_RLE)  # as small, in a quarter of the time
 
 
 def pair_masks(folder: Path, images: Path, names: Sequence[str]) -> dict[str, Path]:

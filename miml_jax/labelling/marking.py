@@ -1,14 +1,16 @@
 """Turns a stored answer into rows: chooses the pixels that the learner takes, with features."""
 
 import itertools
+import operator
 import zlib
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
 from scipy import ndimage
 
-from miml_jax.bags import NO_ANSWER, NO_CLASS, UNLABELLED
+from miml_jax.bags import NO_ANSWER, NO_CLASS, UNLABELLED, take
 from miml_jax.io.images import LabelMap, Places, rescale_places, resize_labels
 from miml_jax.labelling.given_objects import is_dotted, shape_samples
 from miml_jax.labelling.knowledge import is_named
@@ -74,6 +76,8 @@ def _from_mask(
 
 def _spread(drawing: Drawing, most: int, random: np.random.Generator) -> tuple[Places, LabelMap]:
     """Some pixels of each label in a click or a region, and those labels."""
+    if drawing.labels.size == 1:  # a restart goes through thousands of points
+        return drawing.corner()[None], drawing.labels[0]
     chosen = []
     for label in np.unique(drawing.labels[drawing.labels != UNLABELLED]):
         own = np.flatnonzero(drawing.labels == label)
@@ -157,6 +161,20 @@ def drawn_rows(
 def all_rows(parts: Sequence[Observations], width: int) -> Observations:
     """On the host, where their number varies. `width` is that of the features."""
     return Observations(*map(np.concatenate, zip(padding(0, width), *parts, strict=True)))
+
+
+class RowStack:
+    """`all_rows` of a long list that mostly changes at its end. Any thread may call it."""
+
+    def __init__(self) -> None:
+        self._last: tuple[Sequence[Observations], Any] = (), None
+
+    def __call__(self, parts: Sequence[Observations], width: int) -> Observations:
+        before, table = self._last
+        same = len(list(itertools.takewhile(bool, map(operator.is_, before, parts))))
+        kept = [take(table, slice(sum(len(own.bags) for own in parts[:same])))] if same else []
+        self._last = parts, (table := all_rows([*kept, *parts[same:]], width))
+        return table
 
 
 def clicks_of(rows: Observations) -> Float[np.ndarray, "row"]:

@@ -1,7 +1,7 @@
 """The seconds that each question should take a person, from its image and the times so far."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -71,9 +71,8 @@ class Prices:
         self._timed: dict[str, list[Answer]] = defaultdict(list)
         self._of_pools: dict[str, _OfPool] = {}  # the last two, by their keys
         self._outlines: tuple[Any, dict[str, Lengths]] | None = None
-        self._note_pace("point", np.nan, 0)  # teaches nothing, but spares an answer the compiling
-        for answer in answers:
-            self.note(answer)
+        self._learn_pace([(0, np.nan, 1.0, 0)])  # teaches nothing, but spares an answer compiling
+        self.note(*answers)
 
     def _row(self, person: str) -> int:
         row = self._rows.setdefault(fold(person), len(self._rows))
@@ -81,20 +80,26 @@ class Prices:
             self._pace = jax.tree.map(lambda sums: np.pad(sums, ((0, spare), (0, 0))), self._pace)
         return row
 
-    def note(self, answer: Answer) -> None:
-        if not (answer.seconds and answer.seconds > 0):
-            return
-        self._spent += answer.seconds * (answer.seconds <= online.LONGEST)
-        is_given_up = answer.skipped and answer.kind in self._by_outlines
-        if not (is_timed(answer) or is_given_up):
-            return
-        self._timed[answer.kind] = [*self._timed[answer.kind][-_REMEMBERED:], answer]
-        if answer.kind not in self._by_outlines:
-            self._note_pace(answer.kind, min(answer.seconds, 1e30), self._row(answer.person))
+    def note(self, *answers: Answer) -> None:
+        timings = []
+        for answer in answers:
+            if not (answer.seconds and answer.seconds > 0):
+                continue
+            self._spent += answer.seconds * (answer.seconds <= online.LONGEST)
+            is_drawn = answer.kind in self._by_outlines
+            if is_timed(answer) or (answer.skipped and is_drawn):  # or it was given up
+                self._timed[answer.kind] = [*self._timed[answer.kind][-_REMEMBERED:], answer]
+            if is_timed(answer) and not is_drawn:
+                times = min(answer.seconds, 1e30), self._flat[answer.kind]
+                timings.append((ALL_KINDS.index(answer.kind), *times, self._row(answer.person)))
+        self._learn_pace(timings)
 
-    def _note_pace(self, kind: str, seconds: float, row: int) -> None:
-        times = np.float32(seconds), np.float32(self._flat[kind])
-        self._pace = online.update(self._pace, ALL_KINDS.index(kind), *times, row)
+    def _learn_pace(self, timings: Sequence[tuple]) -> None:
+        for start in range(0, len(timings), _REMEMBERED):
+            some = timings[start : start + _REMEMBERED]
+            kinds, seconds, bases, rows = np.resize(some, (_REMEMBERED, 4)).T
+            columns = kinds.astype(int), seconds, bases, rows.astype(int)
+            self._pace = online.update_all(self._pace, columns, len(some))
 
     def _of_pool(self, pool: Pool) -> _OfPool:
         if (found := self._of_pools.get(pool.key)) is None:

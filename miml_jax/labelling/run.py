@@ -26,7 +26,7 @@ from miml_jax.labelling.decoding import chosen_decoder
 from miml_jax.labelling.given_objects import under_answers
 from miml_jax.labelling.knowledge import in_effect, is_named, teaching
 from miml_jax.labelling.layers import drawn, drawn_at
-from miml_jax.labelling.marking import all_rows, drawn_rows, rows_per_mask, sample_of
+from miml_jax.labelling.marking import RowStack, all_rows, drawn_rows, rows_per_mask, sample_of
 from miml_jax.labelling.sources import Sources, open_pool
 from miml_jax.labelling.standing import standing_of
 from miml_jax.learners import Model
@@ -63,6 +63,7 @@ class Labelling(NamedTuple):
     annotations: Annotations  # the tags, and the labels that answers have at the sampled pixels
     state: State
     decoders: dict[tuple, Decoder]  # the last that was chosen, by what chose it: shared by copies
+    stacked: RowStack  # likewise
 
     def has_model(self) -> bool:
         """Whether any answer has taught it something."""
@@ -120,7 +121,7 @@ class Labelling(NamedTuple):
         numbers, taught = self.people(), [a for key, a in self.history.items() if key in self.rows]
         parts = [self.rows[answer.key] for answer in taught]
         people = np.array([numbers[answer.person] for answer in taught], np.int32)
-        rows = all_rows(parts, self.pool.bags.row_width)
+        rows = self.stacked(parts, self.pool.bags.row_width)
         return rows._replace(people=people.repeat([len(own.bags) for own in parts]))
 
     def people(self) -> dict[str, int]:
@@ -297,7 +298,8 @@ def labelling_of(
     """What `answers` teach, of those that are about the images of `pool`."""
     count, method = len(classes.names), counting(method, classes.counted)
     nothing, state = unannotated(pool.bags, count), learn.blank_state(pool.bags, count, method)
-    blank = Labelling(pool, classes, tuple(ids or range(count)), {}, {}, {}, {}, nothing, state, {})
+    own = tuple(ids or range(count))
+    blank = Labelling(pool, classes, own, {}, {}, {}, {}, nothing, state, {}, RowStack())
     return blank.with_answers([a for a in answers if a.picture in pool.bag_by_content]).learned()
 
 

@@ -213,8 +213,7 @@ class Session:
             if reply is not None and ((last := answers[-1]).is_pooled() or last.rules.covers_bag):
                 shown = held.revision if held and given.revision is None else given.revision
                 self._refuse_if_overtaken(last.picture, shown)
-            for answer in (added := self.history.add(answers)):
-                self._prices.note(answer)
+            self._prices.note(*(added := self.history.add(answers)))
             if RULES[question.kind].form is Form.LABEL:
                 self._queue.holds.free_others_of(seat, {question, *given.beside})
         self._refit()

@@ -260,7 +260,8 @@ class PixelDescriber:
         self, image: AnyImage, places: Places
     ) -> Float[np.ndarray, "pixel filter+3"]:
         """Of a few pixels that lie far apart."""
-        return np.concatenate([self.responses(image, place[None]) for place in places])
+        nearest = rescale_places(places, image.size, self.filtered_size(image))
+        return filters.lone_responses(self.planes(image), nearest)
 
     def responses_on(
         self, image: AnyImage, grid: Sequence[int], box: Sequence[slice]

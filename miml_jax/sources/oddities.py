@@ -1,5 +1,6 @@
 """Notices images that are not like those which a run has learned from."""
 
+import functools
 import logging
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -54,11 +55,18 @@ def lacks_bands(recipe: Recipe, image: ImageFile, describer: PixelDescriber | No
     return bool((shown == shown[..., :1]).all() and np.ptp(shown) > 8)
 
 
-def _nearest(
+def _squares(
     rows: Float[np.ndarray, "row feature"], points: Float[np.ndarray, "point feature"]
 ) -> Float[np.ndarray, "row point"]:
-    """Squared distances, rising."""
-    return np.sort(np.sum(rows**2, 1)[:, None] + np.sum(points**2, 1) - 2 * rows @ points.T)
+    """Of their distances."""
+    return np.sum(rows**2, 1)[:, None] + np.sum(points**2, 1) - 2 * rows @ points.T
+
+
+@functools.lru_cache(2)
+def _usual_square(landmarks: bytes, width: int) -> float:
+    """Within which 19 in 20 of these have another."""
+    own = np.unique(np.frombuffer(landmarks, np.float32).reshape(-1, width), axis=0)
+    return float(np.quantile(np.sort(_squares(own, own))[:, min(1, len(own) - 1)], 0.95))
 
 
 def strangeness(describer: PixelDescriber, image: ImageFile, model: Any) -> float:
@@ -66,13 +74,10 @@ def strangeness(describer: PixelDescriber, image: ImageFile, model: Any) -> floa
     if not (count := describer.count_with_data(image)):
         return 0.0
     ranks = np.random.default_rng(0).integers(count, size=_COMPARED)
-    places, landmarks = (
-        nth_places(describer.valid(image), image.size, ranks),
-        np.unique(model.landmarks, axis=0),
-    )
-    own = _nearest(describer.appearance(image, places), landmarks)[:, 0]
-    usual = _nearest(landmarks, landmarks)[:, min(1, len(landmarks) - 1)]
-    return float(np.median(own) / (np.quantile(usual, 0.95) + 1e-3))
+    places = nth_places(describer.valid(image), image.size, ranks)
+    landmarks = np.asarray(model.landmarks, np.float32)
+    own = _squares(describer.appearance(image, places), landmarks).min(axis=1)
+    return float(np.median(own) / (_usual_square(landmarks.tobytes(), landmarks.shape[1]) + 1e-3))
 
 
 def oddities_of(

@@ -67,7 +67,7 @@ def paint_pixels(
     for part, judged in describer.judged(image, model, shape.tolist()):
         nearest = judged.nearest_judged[: len(labels[part]), : labels[part].shape[1]]
         labels[part] = judged.labels[nearest]
-        kept.append(judged.posteriors[nearest.ravel()[::step]])
+        kept.append(judged.posteriors[nearest.flat[::step]])
         if scale is not None:
             own = in_blocks(
                 lambda rows: calibrated(rows, scale), judged.posteriors[: nearest.max() + 1]

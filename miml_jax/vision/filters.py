@@ -5,6 +5,7 @@ compiled program.
 """
 
 import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -101,13 +102,17 @@ def window_responses(crop: Image, window: Window) -> Responses:
     return jnp.stack([*found, *of_bands, *plain[:3]])
 
 
+def _mirrored(places: Int[np.ndarray, "*shape"], length: int) -> Int[np.ndarray, "*shape"]:
+    return np.minimum(places % (2 * length), (-1 - places) % (2 * length))
+
+
 def _stretch(length: int, places: Int[np.ndarray, "place"], shares: Array, side: int) -> tuple:
     """One axis of the `Window` that begins at the first of these rising `places`."""
     start, spare = places[0], (0, side - len(places))
-    reads = np.arange(start - RADIUS, start + side + RADIUS) % (2 * length)
+    reads = _mirrored(np.arange(start - RADIUS, start + side + RADIUS), length)
     ends, wanted = np.array([0, length - 1]) - start, np.arange(side) < len(places)
     picks = np.pad(places - start, spare), np.pad(shares, spare).astype(np.float32)
-    return np.minimum(reads, 2 * length - 1 - reads), ends, *picks, wanted
+    return reads, ends, *picks, wanted
 
 
 def windows(
@@ -224,3 +229,15 @@ def responses_at(
     for (inside, corner), planes in over_windows(None, image, placed):
         found[inside] = planes[:, *(places[inside] - corner).T].T
     return found
+
+
+def lone_responses(
+    image: Image, places: Int[np.ndarray, "pixel 2"]
+) -> Float[np.ndarray, "pixel filter+3"]:
+    """`responses_at` of a few pixels that lie far apart, from a mosaic of what each one sees."""
+    side, across = 2 * RADIUS + 1, math.isqrt(len(places) - 1) + 1
+    every = np.resize(places, (across, across, 2))[..., None] + np.arange(-RADIUS, RADIUS + 1)
+    rows, columns = (_mirrored(every[:, :, axis], image.shape[axis]) for axis in (0, 1))
+    squares = image[rows[..., None], columns[:, :, None]].swapaxes(1, 2)
+    middles = np.column_stack(np.divmod(np.arange(len(places)), across)) * side + RADIUS
+    return responses_at(squares.reshape(across * side, across * side, -1), middles)

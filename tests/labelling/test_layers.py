@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from miml_jax.bags import NO_CLASS, PRESENT, UNLABELLED
 from miml_jax.labelling import layers
 from miml_jax.labelling.knowledge import shown_classes
+from miml_jax.labelling.marking import RowStack, all_rows, drawn_rows
 from miml_jax.labelling.standing import given_tags
 from miml_jax.store.answers import Answer
 from miml_jax.store.drawings import Drawing, pack_drawing
@@ -48,3 +49,13 @@ def test_a_further_stroke_decodes_no_earlier_one(monkeypatch):
     monkeypatch.setattr(layers, "unpack_drawing", lambda x: decoded.append(x) or unpack(x))
     layers.drawn_at([*earlier, last], np.zeros((1, 2), int), SIZE)
     assert set(decoded) <= {last.pixels}
+
+
+def test_rows_that_are_stacked_again_are_those_of_a_fresh_stack():
+    random, stack, parts = np.random.default_rng(0), RowStack(), []
+    for step in range(30):
+        count = random.integers(3)
+        new = drawn_rows(step, np.zeros((count, 2)), np.ones(count), np.ones((count, 1)), 1.0)
+        at = random.integers(len(parts) + 1)
+        parts = [*parts[:at], new, *parts[at + random.integers(3) :]]
+        np.testing.assert_equal(stack(parts, 1), all_rows(parts, 1))

@@ -251,3 +251,9 @@ def test_a_lean_towards_a_class_is_taken_out():
     np.testing.assert_array_equal(
         (logits + best_offsets(logits, labels)[:, None]).argmax(0), labels
     )
+
+
+@pytest.mark.slow
+def test_a_network_paints_alike_on_every_device(quick, teacher, every_device, miml):
+    given = [f"--{part}={teacher.with_name(part)}" for part in ("images", "masks")]
+    assert json.loads(miml("evaluate", "--run", quick, *given, "--json")[1])["mean_iou"] > 0.95

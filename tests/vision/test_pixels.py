@@ -198,3 +198,13 @@ def test_painting_spares_sure_pixels_but_misses_no_thin_line(tmp_path):
         paint_window, image, placed, ByLightness(), describer.token_grid(file)
     )
     assert sum(judged.nearest_judged.max() for _, judged in each) < 150 * 601 / 3
+
+
+def test_lone_pixels_have_the_responses_that_they_have_in_their_image():
+    random = np.random.default_rng(0)
+    image, places = (
+        random.integers(256, size=(70, 90, 3), dtype="u1"),
+        random.integers(1, 69, (7, 2)),
+    )
+    found = filters.lone_responses(image, places)
+    np.testing.assert_allclose(found, filters.responses_at(image, places), atol=1e-3)
