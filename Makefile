@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/uv pip install --quiet --python $(BIN)/python --editable
 
-.PHONY: demo test test-slow lint
+.PHONY: demo test test-slow test-experiments lint docs
 
 demo: $(VENV)/.product
 	$(BIN)/miml demo
@@ -13,6 +13,12 @@ test: $(VENV)/.test
 
 test-slow: $(VENV)/.test
 	$(BIN)/pytest -n 2 -m slow
+
+test-experiments: $(VENV)/.test
+	$(BIN)/pytest -n 2 -m slow tests/test_experiments.py
+
+docs: $(VENV)/.docs
+	$(BIN)/mkdocs build --strict
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
@@ -29,6 +35,6 @@ $(VENV)/.product: pyproject.toml | $(BIN)/uv
 	$(INSTALL) .
 	touch $@
 
-$(VENV)/.test $(VENV)/.lint: $(VENV)/.%: pyproject.toml | $(BIN)/uv
+$(VENV)/.test $(VENV)/.lint $(VENV)/.docs: $(VENV)/.%: pyproject.toml | $(BIN)/uv
 	$(INSTALL) ".[$*]"
 	touch $@

@@ -4,6 +4,8 @@ import doctest
 import importlib
 import json
 import re
+import shlex
+import shutil
 import subprocess
 import sys
 from functools import partial
@@ -48,6 +50,28 @@ def test_the_library_page_runs_and_so_do_the_released_ones(page):
     names = names_after(page)
     assert len(examples(page)[0].splitlines()) < 20 and names["slope"].any()
     assert (names["regions"] == np.array(names["classes"])).mean() > 0.9
+
+
+@pytest.mark.slow
+def test_the_readmes_ten_lines_learn():
+    names = names_after("README.md")
+    assert np.mean(names["found"] == names["classes"]) > 0.8
+
+
+@pytest.mark.slow
+def test_the_first_guide_runs_as_written(tmp_path, monkeypatch, miml):
+    """The page's answers are given by masks."""
+    write_scenes(tmp_path, count=8)
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(Path("images").rename("photos"), "more-photos")
+    text = (ROOT / "docs/first-folder.md").read_text("utf-8")
+    first, *others = map(shlex.split, re.findall("^miml (.*)", text, re.M))
+    given = "--masks=masks", "--features=filters", "--budget=10", "--out=tasks.json"
+    for arguments in (["ask", *first[1:], *given], *others):
+        status, _, err = miml(*arguments)
+        assert not status, err
+    named = re.findall(r"`((?:farm|more)-\w+/[\w.]+)`", text)
+    assert named and all(Path(one).exists() for one in named)
 
 
 @pytest.fixture
