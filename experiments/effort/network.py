@@ -56,7 +56,7 @@ def _draw(pair: networks.Pair, row: Any) -> None:
     masks = [next(own)[1].labels for own in painted]
     image = read_image(test.folder / name)
     titles = f"the run of {pair.teacher}", "quick" if pair.quick else "with tokens", "the truth"
-    truth = test.read_mask(name, image.shape[:2], set())
+    truth: Any = test.read_mask(name, image.shape[:2], set())
     for axes, mask, title in zip(row, (*masks, truth), titles, strict=True):
         axes.imshow(overlay(image, mask, runs[0].colours))
         axes.set(title=title, xticks=[], yticks=[])

@@ -39,7 +39,8 @@ def teacher(data: str, kind: str) -> Path:
     images, masks, classes, _ = common.image_files(data)
     (own := common.output(f"teachers/{data}-{len(pool)}/images")).mkdir(exist_ok=True)
     for image in (*pool, test[0]):
-        (own / image).is_symlink() or (own / image).symlink_to((images / image).resolve())
+        if not (own / image).is_symlink():
+            (own / image).symlink_to((images / image).resolve())
     command, *more = TEACHERS[kind]
     listed, flag = (pool, "train") if command == "fit" else (test[:1], "test")
     (names := own.with_name(f"{flag}.txt")).write_text("\n".join(listed), "utf-8")

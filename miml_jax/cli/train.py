@@ -1,5 +1,7 @@
 """Teaches a small network by a run's labels and probabilities. The network is a run of its own."""
 
+from typing import Any
+
 from absl import flags
 
 from miml_jax.cli.learning import define_positive
@@ -18,7 +20,9 @@ flags.DEFINE_string("cache", None, "Folder of the images' features. Default: the
 
 
 def run() -> None:
-    given = {name: FLAGS[name].value for name in FLAGS if name not in ("run", "out")}
+    given: dict[str, Any] = {
+        name: FLAGS[name].value for name in FLAGS if name not in ("run", "out")
+    }
     found = train(FLAGS.run, FLAGS.out, **given, progress=True)
     form = "the quick network" if found.quick else "a network with tokens"
     work = f"{found.steps} steps on {found.learned_images} images in {found.minutes:.1f} minutes"

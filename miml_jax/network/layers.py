@@ -115,7 +115,8 @@ def _convolved(layer: Layer, x: Planes, side: int = 3, stride: int = 1) -> Plane
         rows = jax.lax.optimization_barrier(squares).swapaxes(2, 3).reshape(-1, len(layer.matrix))
         found = (rows @ layer.matrix).reshape(count, height // side, width // side, -1)
     else:
-        kernel, axes = layer.matrix.reshape(side, side, channels, -1), ("NHWC", "HWIO", "NHWC")
+        kernel = jnp.reshape(layer.matrix, (side, side, channels, -1))
+        axes = "NHWC", "HWIO", "NHWC"
         found = jax.lax.conv_general_dilated(x, kernel, (1, 1), "SAME", dimension_numbers=axes)
     return found + layer.bias
 

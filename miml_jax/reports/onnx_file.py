@@ -52,7 +52,7 @@ class _Graph:
     def resized(self, x: str, size: str, mode: str) -> str:
         """As Pillow does it."""
         sizes = self("Concat", self("Shape", x, end=2), size, axis=0)
-        rule = {"antialias": 1, "cubic_coeff_a": -0.5, "exclude_outside": 1}
+        rule: dict[str, Any] = {"antialias": 1, "cubic_coeff_a": -0.5, "exclude_outside": 1}
         return self("Resize", x, "", "", sizes, mode=mode, **rule)
 
 
@@ -125,13 +125,14 @@ def _graph_of(run: Run, model: Model, onnx: Any) -> Any:
     best = graph("ArgMax", odds, axis=2, keepdims=0)
     graph("Cast", graph("Gather", [*range(classes), 255], best), to=_BYTE, name="mask")
     graph("Slice", odds, [0], [classes], [2], name="probabilities")
-    outputs = [("mask", _BYTE, []), ("probabilities", _FLOAT, [classes])]
+    ends: list[tuple[str, int, list[Any]]] = [("image", _FLOAT, ["band"])]
+    ends += [("mask", _BYTE, []), ("probabilities", _FLOAT, [classes])]
     if model.shapes:
         of_pixels(graph("Slice", found, [classes + 1], [classes + 3], [1]), "relief")
-        outputs.append(("relief", _FLOAT, [2]))
+        ends.append(("relief", _FLOAT, [2]))
     first, *others = (
         onnx.helper.make_tensor_value_info(name, kind, ["height", "width", *more])
-        for name, kind, more in [("image", _FLOAT, ["band"]), *outputs]
+        for name, kind, more in ends
     )
     return onnx.helper.make_graph(graph.nodes, "quick network", [first], others, graph.constants)
 

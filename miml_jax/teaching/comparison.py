@@ -27,6 +27,12 @@ _CLASS_TIMES = 2.5  # so many times that, for a single class
 _TIMED = 2  # images
 
 
+def _means(iou: Float[np.ndarray, "2 classes"]) -> tuple[float, float]:
+    """Over the classes that either has."""
+    shown = np.nan_to_num(iou)[:, ~np.isnan(iou).all(axis=0)]
+    return mean_defined(shown[0]), mean_defined(shown[1])
+
+
 class Comparison(NamedTuple):
     """Each pair has the network's figure, and then the run's. A class that is not shown has NaN."""
 
@@ -39,21 +45,24 @@ class Comparison(NamedTuple):
     held_back_images: int  # 0 for a pool of one, which is then compared on that
     by_people: float  # the share of their pixels that people have named
     iou: Float[np.ndarray, "2 classes"]  # against people's pixels, and the run's odds elsewhere
+    error: float  # the standard error of the difference of their means, or 0 for one image
     answered: Float[np.ndarray, "classes"]  # pixels that people have named
     right: Float[np.ndarray, "2 classes"]  # the share of those that each gets right
     object_f1: float  # of the network, against people's objects, and the run's elsewhere
     seconds: tuple[float, float]  # for an image, from file to mask
 
     def means(self) -> tuple[float, float]:
-        """Over the classes that either has."""
-        shown = np.nan_to_num(self.iou)[:, ~np.isnan(self.iou).all(axis=0)]
-        return mean_defined(shown[0]), mean_defined(shown[1])
+        return _means(self.iou)
 
     def _level(self) -> float:
         return float(np.interp(self.by_people, (0, 1), (_LEVEL_BY_THE_RUN, _LEVEL_BY_PEOPLE)))
 
-    def is_worse(self) -> bool:
+    def trails(self) -> bool:
+        """On these images, which may be too few to say more."""
         return bool(np.diff(self.means())[0] > self._level())
+
+    def is_worse(self) -> bool:
+        return bool(np.diff(self.means())[0] > self._level() + self.error)
 
     def worse_classes(self) -> list[str]:
         lost = np.diff(np.nan_to_num(self.iou), axis=0)[0] > _CLASS_TIMES * self._level()
@@ -61,8 +70,9 @@ class Comparison(NamedTuple):
 
     def to_json(self) -> dict[str, Any]:
         def plain(value: Any) -> Any:
-            is_number = isinstance(value, float | np.ndarray)
-            return np.where(np.isnan(value), None, value).tolist() if is_number else value  # type: ignore[call-overload]
+            if not isinstance(value, float | np.ndarray):
+                return value
+            return np.where(np.isnan(value), np.array(None), value).tolist()
 
         found = {name: plain(value) for name, value in self._asdict().items()}
         return found | {"seconds": plain(np.array(self.seconds)), "is_worse": self.is_worse()}
@@ -87,6 +97,18 @@ def _tables(lesson: Lesson, painted: np.ndarray, classes: int) -> Float[np.ndarr
     return np.stack([every, confusion(labels[named, 0], painted[named], classes + 1)])
 
 
+def _iou(tables: Float[np.ndarray, "2 _ _"]) -> Float[np.ndarray, "2 classes"]:
+    return np.stack([overlap_scores(own)["iou"][:-1] for own in tables])
+
+
+def error_of_lead(tables: Float[np.ndarray, "image 2 _ _"]) -> float:
+    """By the jackknife: how much the difference moves as each image is left out."""
+    if len(tables) < 2:
+        return 0.0
+    leads = [np.diff(_means(_iou(others))) for others in tables.sum(axis=0) - tables]
+    return float(np.sqrt(len(tables) - 1) * np.std(np.nan_to_num(leads)))
+
+
 def compare(
     student: Run, teacher: Teacher, held_back: Taken, weights: str | None
 ) -> dict[str, Any]:
@@ -95,12 +117,12 @@ def compare(
     describer = describer_for(
         student.recipe, student.model, teacher.subject.describer.store, weights
     )
-    tables, objects = np.zeros((2, 2, classes + 1, classes + 2)), list[Tally]()
-    for image, lesson in held_back.items():
+    by_image, objects = np.zeros((len(held_back), 2, 2, classes + 1, classes + 2)), list[Tally]()
+    for tables, (image, lesson) in zip(by_image, held_back.items(), strict=True):
         size = lesson.planes.shape[:2]
         own = paint_pixels(describer, image, student.model, size).labels
         for side, painted in enumerate((np.where(own < 0, classes, own), lesson.painted)):
-            tables[side] += _tables(lesson, painted.astype(np.int16), classes)
+            tables[side] = _tables(lesson, painted.astype(np.int16), classes)
         if student.counted():
             found = paint_objects(describer, image, student.model)
             objects.append(tally(lesson.objects, resize_labels(found, size)))
@@ -109,9 +131,11 @@ def compare(
     except InputError as error:
         logging.getLogger(__name__).warning("The speeds cannot be compared: %s", error)
         seconds = math.nan, math.nan
+    tables = by_image.sum(axis=0)
     return {
         "by_people": float(tables[0, 1].sum() / tables[0, 0].sum()),
-        "iou": np.stack([overlap_scores(own)["iou"][:-1] for own in tables[:, 0]]),
+        "iou": _iou(tables[:, 0]),
+        "error": error_of_lead(by_image[:, :, 0]),
         "answered": tables[0, 1].sum(axis=1)[:-1],
         "right": np.stack([overlap_scores(own)["recall"][:-1] for own in tables[:, 1]]),
         "object_f1": object_scores(objects).get("object_f1", math.nan),

@@ -36,11 +36,21 @@ def _basis(found: Comparison) -> str:
 
 def _quality(found: Comparison) -> str:
     lead, lost = found.means()[0] - found.means()[1], found.worse_classes()
-    if not (found.is_worse() or lost):
-        return f"The network is {'ahead of' if lead > 0.005 else 'about level with'} the run."
-    said = f"The network is worse than the run, by {-lead:.3f} of mean IoU in this table."
-    said = said if found.is_worse() else "The network is about level with the run."
+    gap = f"{-lead:.3f}" + f" ± {found.error:.3f}" * (found.error > 0) + " of mean IoU"
+    if found.is_worse():
+        said = f"The network is worse than the run, by {gap} in this table."
+    elif found.trails():
+        said = (
+            f"The network trails the run by {gap}, but these images are too few to call it worse."
+        )
+    else:
+        is_ahead = lead > max(found.error, 0.005)
+        said = f"The network is {'ahead of' if is_ahead else 'about level with'} the run."
     said += f" It falls well behind on {', '.join(lost)}." if lost else ""
+    if found.trails() and not found.is_worse():
+        return f"{said} `miml evaluate` or `miml check` can compare the two on more."
+    if not (found.is_worse() or lost):
+        return said
     if found.quick:
         return f"{said} Train without --quick: that form also sees the backbone's tokens."
     return f"{said} Keep to the run for the best masks. For speed alone, there is --quick."

@@ -97,7 +97,7 @@ def window_outputs(
     network: Network, scene: Scene, window: tuple[Stretch, Stretch]
 ) -> Float[jax.Array, "output pixel"]:
     """In the order that `pixel_numbers` gives."""
-    corner, size, _ = zip(*window, strict=True)
+    corner, size = [one.start for one in window], [one.length for one in window]
     planes = cut(scene.planes, corner, size, "edge")
     return _outputs(network, planes, tokens_in(scene, corner, size, network.cell))
 

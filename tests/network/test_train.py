@@ -20,7 +20,7 @@ from miml_jax.store.answers import Answer
 from miml_jax.store.checkpoint import save_run
 from miml_jax.teaching import crops, lessons, schedule
 from miml_jax.teaching.balance import best_offsets
-from miml_jax.teaching.comparison import Comparison
+from miml_jax.teaching.comparison import Comparison, error_of_lead
 from miml_jax.teaching.verdict import in_words
 from tests.cells import CELL, UTM, cell_run, cells, read_map, small_windows, table, write_map  # noqa: F401
 from tests.networks import random_network
@@ -144,14 +144,24 @@ def test_crops_keep_labels_on_their_pixels_and_seek_thin_classes():
 
 
 def test_a_worse_network_says_so_and_names_the_other_form():
-    def said(quick, *iou):
-        figures = 1.0, np.array([iou, (0.9, 0.8)]), np.ones(2), np.ones((2, 2)), np.nan, (0.1, 2.0)
-        return in_words(Comparison(("road", "pole"), quick, 9, 9, 1.0, 7, 1, *figures))
+    def said(quick, *iou, error=0.0):
+        figures = np.array([iou, (0.9, 0.8)]), error, np.ones(2), np.ones((2, 2)), np.nan
+        return in_words(Comparison(("road", "pole"), quick, 9, 9, 1, 7, 1, 1, *figures, (0.1, 2.0)))
 
     assert "about level" in said(True, 0.9, 0.79) and "20.0 times" in said(True, 0.9, 0.79)
     assert "worse than the run, by 0.250" in (bad := said(True, 0.9, 0.3))
     assert "behind on pole." in bad and "without --quick" in bad
     assert "Keep to the run" in said(False, 0.9, 0.3) and "ahead" in said(False, 0.9, 0.9)
+    assert "0.050 ± 0.040 of mean IoU, but" in said(False, 0.9, 0.7, error=0.04)
+
+
+def test_a_lead_is_in_doubt_where_one_image_makes_it():
+    right, wrong = (
+        np.eye(3, 4) * [[90], [10], [0]],
+        np.array([[90, 0, 0, 0], [9, 1, 0, 0], [0] * 4]),
+    )
+    assert error_of_lead(np.array([[wrong, right]] * 4)) == pytest.approx(0)
+    assert error_of_lead(np.array([[wrong, right], *[[right, right]] * 3])) > 0.1
 
 
 def with_random_network(teacher, scaling=None, cell=2, **options):

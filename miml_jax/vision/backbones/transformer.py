@@ -35,7 +35,7 @@ def linear(weights: Weights, name: str, x: Array) -> jax.Array:
     return rows.reshape(*x.shape[:-1], -1)
 
 
-def gelu(x: Array) -> jax.Array:
+def gelu(x: jax.Array) -> jax.Array:
     """`jax.nn.gelu` goes by `erfc`, which takes a CPU longer than the product before it."""
     return x * (0.5 + 0.5 * jax.lax.erf(x / math.sqrt(2)))
 
