@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/uv pip install --quiet --python $(BIN)/python --editable
 
-.PHONY: demo test test-slow test-experiments lint docs
+.PHONY: demo test test-slow test-experiments test-matrix results lint docs
 
 demo: $(VENV)/.product
 	$(BIN)/miml demo
@@ -16,6 +16,9 @@ test-slow: $(VENV)/.test
 
 test-experiments: $(VENV)/.test
 	$(BIN)/pytest -n 2 -m slow tests/test_experiments.py
+
+results: $(VENV)/.test $(VENV)/.peers
+	$(BIN)/python -m experiments.results $(ONLY)
 
 docs: $(VENV)/.docs
 	$(BIN)/mkdocs build --strict
@@ -35,6 +38,6 @@ $(VENV)/.product: pyproject.toml | $(BIN)/uv
 	$(INSTALL) .
 	touch $@
 
-$(VENV)/.test $(VENV)/.lint $(VENV)/.docs: $(VENV)/.%: pyproject.toml | $(BIN)/uv
+$(VENV)/.test $(VENV)/.lint $(VENV)/.docs $(VENV)/.peers: $(VENV)/.%: pyproject.toml | $(BIN)/uv
 	$(INSTALL) ".[$*]"
 	touch $@

@@ -41,9 +41,10 @@ def _row(pair: networks.Pair) -> dict[str, Any]:
         )
         for run in runs
     )
-    said = json.loads((runs[1] / "comparison.json").read_text("utf-8"))["is_worse"]
+    is_worse = json.loads((runs[1] / "comparison.json").read_text("utf-8"))["is_worse"]
     row = {"set": pair.data, "taught by": pair.teacher, "form": "quick" if pair.quick else "tokens"}
-    return row | dict(zip(("run", "network"), scores, strict=True)) | {"says it is worse": said}
+    row |= dict(zip(("the run", "the network"), scores, strict=True))
+    return row | {"`train` calls it worse": "yes" if is_worse else "no"}
 
 
 def _draw(pair: networks.Pair, row: Any) -> None:

@@ -1,10 +1,13 @@
 """What every experiment shares: flags, prepared data, resumable cells, tables and figures."""
 
 import csv
+import dataclasses
 import functools
 import hashlib
 import json
 import os
+import sys
+import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +16,7 @@ import numpy as np
 from absl import app, flags, logging
 from matplotlib.figure import Figure
 
+from experiments.helpers import records
 from miml_jax.cli.main import compile_quickly, enable_compile_cache
 from miml_jax.cli.main import main as miml
 from miml_jax.errors import InputError
@@ -40,6 +44,18 @@ _LAYOUTS = {
 }
 
 
+@dataclasses.dataclass
+class _Measured:
+    """What the running script has done, for its result file."""
+
+    tables: dict[str, records.Table] = dataclasses.field(default_factory=dict)
+    seeds: range = range(0)
+    earlier_seconds: dict[Path, float] = dataclasses.field(default_factory=dict)  # of each cell
+
+
+_MEASURED = _Measured()
+
+
 class Split(NamedTuple):
     pool: Dataset
     test: Dataset
@@ -62,14 +78,19 @@ def output(name: str) -> Path:
 @functools.cache
 def code_version(*folders: str) -> str:
     """A digest of the Python files below these folders of the checkout."""
-    root, digest = Path(__file__).parents[2], hashlib.sha256()
+    root, digest = records.ROOT, hashlib.sha256()
     for path in sorted(path for folder in folders for path in (root / folder).rglob("*.py")):
         digest.update(path.relative_to(root).as_posix().encode() + b"\0" + path.read_bytes())
     return digest.hexdigest()[:12]
 
 
+def whole_version() -> str:
+    return code_version("miml_jax", "experiments")
+
+
 def seeds() -> range:
-    return range(min(SEEDS.value, 2) if TINY.value else SEEDS.value)
+    _MEASURED.seeds = range(min(SEEDS.value, 2) if TINY.value else SEEDS.value)
+    return _MEASURED.seeds
 
 
 def image_files(name: str) -> tuple[Path, ...]:
@@ -118,14 +139,16 @@ def cell(experiment: str, key: Mapping[str, Any], compute: Callable[[], Any]) ->
     After any edit of the library or the experiments, it is computed again.
     """
     digest = hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:16]
-    path = output(f"cells/{code_version('miml_jax', 'experiments')}/{experiment}/{digest}.json")
+    path = output(f"cells/{whole_version()}/{experiment}/{digest}.json")
     if not path.exists():
-        partial = path.with_suffix(f".{os.getpid()}")
-        partial.write_text(
-            json.dumps({"key": key, "value": compute()}, default=lambda x: x.tolist())
-        )
+        began, partial = time.perf_counter(), path.with_suffix(f".{os.getpid()}")
+        found = {"key": key, "value": compute(), "seconds": time.perf_counter() - began}
+        partial.write_text(json.dumps(found, default=lambda x: x.tolist()))
         partial.replace(path)
-    return json.loads(path.read_text())["value"]
+        _MEASURED.earlier_seconds[path] = 0.0
+    found = json.loads(path.read_text())
+    _MEASURED.earlier_seconds.setdefault(path, found["seconds"])
+    return found["value"]
 
 
 def standard_error(values: Any) -> Any:
@@ -139,35 +162,49 @@ def mean_and_error(values: Any, digits: int = 3) -> str:
 
 
 def write_table(name: str, rows: Sequence[Mapping[str, Any]]) -> None:
-    """Writes `name.csv`, and prints the same table as Markdown."""
-    columns = list(dict.fromkeys(column for row in rows for column in row))
+    """Writes `name.csv`, and prints the same table as the manual would show it."""
+    _MEASURED.tables[name] = table = records.table_of(rows)
     with output(f"{name}.csv").open("w", newline="", encoding="utf-8") as file:
-        writer = csv.DictWriter(file, columns)
+        writer = csv.DictWriter(file, table[0])
         writer.writeheader()
         writer.writerows(rows)
-    print(f"\n{name}\n\n| " + " | ".join(columns) + " |\n" + "|---" * len(columns) + "|")
-    for row in rows:
-        cells = (row.get(column, "") for column in columns)
-        print(
-            "| " + " | ".join(f"{x:.4g}" if isinstance(x, float) else str(x) for x in cells) + " |"
-        )
+    print(f"\n{name}\n\n{records.as_markdown(table)}")
 
 
 def write_figure(name: str, figure: Figure) -> None:
     figure.savefig(output(f"{name}.png"), dpi=110, bbox_inches="tight")
 
 
+def _given_flags() -> list[str]:
+    """Those of the command line that bear on the figures."""
+    given = {flag.name: flag for flag in map(flags.FLAGS.__getitem__, flags.FLAGS) if flag.present}
+    return [given[name].serialize() for name in sorted(given.keys() - {DATA.name, OUT.name})]
+
+
 def launch(experiment: Callable[[], None]) -> None:
-    """Parses the flags and runs `experiment`."""
+    """Parses the flags, runs `experiment`, and writes its result file in `records/`."""
 
     def main(_: Sequence[str]) -> None:
+        given, path = _given_flags(), Path(sys.argv[0])
         logging.set_verbosity(logging.WARNING)
         compile_quickly()
         enable_compile_cache()
-        code_version("miml_jax", "experiments")  # now, as files may be edited during the run
+        # Now, as files may be edited during the run.
+        versions, began = (records.commit(), whole_version()), time.perf_counter()
         try:
             experiment()
         except InputError as error:
             raise SystemExit(str(error)) from None
+        seconds = time.perf_counter() - began + sum(_MEASURED.earlier_seconds.values())
+        record = records.Record(
+            script := f"{path.parent.name}.{path.stem}",
+            given,
+            *versions,
+            **records.machine(),
+            seeds=list(_MEASURED.seeds),
+            minutes=round(seconds / 60, 1),
+            tables=_MEASURED.tables,
+        )
+        records.save(record, output(f"records/{script}.json"))
 
     app.run(main)

@@ -57,7 +57,8 @@ _MASK_STOPWATCH = """() => {
 _IDLE = "#work[data-key][aria-busy=false]"
 _IMAGES, _STROKES = 6, 5
 Wait = tuple[float, str]  # seconds, and what they came after
-_AFTER_KEY = {True: "guess confirmed", False: "another answer"}
+_AFTER_KEY = {True: "a confirmed guess", False: "another answer"}
+_PERCENTILES = {"median, s": 50, "95th percentile, s": 95, "longest, s": 100}
 
 
 def over_routes(address: str, truth: Truth, count: int, thought: float) -> Iterator[Wait]:
@@ -70,7 +71,7 @@ def over_routes(address: str, truth: Truth, count: int, thought: float) -> Itera
         start = time.perf_counter()
         question = json.loads(fetch(address, "/api/answer", reply | {"only": "point"}))["question"]
         fetch(address, f"/photo/{question['picture']}")
-        yield time.perf_counter() - start, _AFTER_KEY[confirmed]
+        yield time.perf_counter() - start, f"{_AFTER_KEY[confirmed]}, without a browser"
 
 
 def _points(page: Any, truth: Truth, count: int, thought: float) -> Iterator[Wait]:
@@ -112,7 +113,7 @@ def _strokes(page: Any, address: str, truth: Truth, thought: float) -> Iterator[
             page.mouse.move(*ends[1], steps=10)
             page.evaluate(_MASK_STOPWATCH)
             page.mouse.up()
-            yield page.evaluate("window.waited"), "stroke"
+            yield page.evaluate("window.waited"), "a stroke"
 
 
 def in_chromium(address: str, truth: Truth, count: int, thought: float) -> Iterator[Wait]:
@@ -135,24 +136,17 @@ def experiment() -> None:
     browser = shutil.which("chromium") and importlib.util.find_spec("playwright")
     measure = in_chromium if browser and not common.TINY.value else over_routes
 
-    def run() -> dict[str, Any]:
+    def run() -> list[Wait]:
         with serving(whole=True) as (address, truth):
-            return {"images": len(truth), "waits": list(measure(address, truth, count, thought))}
+            return list(measure(address, truth, count, thought))
 
     key = {"set": SET.value, "answers": count, "thought": thought, "way": measure.__name__}
-    result = common.cell("annotate_wait", key, run)
     groups: dict[str, list[float]] = {}
-    for seconds, after in result["waits"]:
+    for seconds, after in common.cell("annotate_wait", key, run):
         groups.setdefault(after, []).append(seconds)
     rows = [
-        {
-            "measured": measure.__name__,
-            "images": result["images"],
-            "after": f"{name} ({len(own)})",
-        }
-        | dict(
-            zip(("median s", "95% s", "longest s"), np.percentile(own, [50, 95, 100]), strict=True)
-        )
+        {"wait after": name, "count": len(own)}
+        | dict(zip(_PERCENTILES, np.percentile(own, [*_PERCENTILES.values()]), strict=True))
         for name, own in groups.items()
     ]
     common.write_table("annotate_wait", rows)

@@ -64,7 +64,7 @@ def measure(sides: tuple[int, ...], peers: bool = True) -> list[dict[str, Any]]:
         for name, seconds in zip(methods, np.median(turns, axis=0), strict=True):
             count = max(calls_at_once(), 1) if name.startswith("miml") else 1
             cosine = np.sum(unit[name] * unit["miml-jax, float32"], axis=1).mean()
-            row = {"patches": side**2, "method": name, "seconds a tile": seconds / count}
+            row = {"patches": f"{side**2:,}", "method": name, "seconds a tile": seconds / count}
             rows.append(row | {"cosine to float32": f"{cosine:.5f}"})
     return rows
 

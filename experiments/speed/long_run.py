@@ -114,11 +114,12 @@ def experiment() -> None:
     source, rows = open_folder(images, masks, None, classes), list[dict[str, Any]]()
     shrink = 10 if common.TINY.value else 1
     for kind, count in (("point", 300), ("point", 3000), (STROKES, 30), (STROKES, 300)):
+        name = f"{count // shrink:,} {'strokes in one image' if kind == STROKES else 'points'}"
         with tempfile.TemporaryDirectory() as scratch:
             (run := _Run(Path(scratch), source)).store(kind, count // shrink)
-            rows.append({"answers": f"{count // shrink} × {kind}"} | run.measured(kind))
+            rows.append({"after": name} | run.measured(kind))
     axes = (figure := Figure((6, 3), layout="constrained")).subplots()
-    axes.barh([row["answers"] for row in rows], [row["an answer"] for row in rows])
+    axes.barh([row["after"] for row in rows], [row["an answer"] for row in rows])
     axes.set(xlabel="processor seconds for a further answer")
     common.write_table("long_run", rows)
     common.write_figure("long_run", figure)
