@@ -20,7 +20,7 @@ from miml_jax.sources.painting import paint_pixels
 from miml_jax.store.answers import Store
 from miml_jax.store.checks import load_check
 from miml_jax.store.costs import load_costs
-from miml_jax.store.folders import load_pool_record
+from miml_jax.store.folders import load_learned, load_pool_record
 from miml_jax.vision.relief import best_overlaps
 from tests.sessions import read_png
 from tests.toy import blobs
@@ -176,3 +176,11 @@ def test_a_model_that_counts_finds_the_objects_that_it_did():
     found = load_run(folder / "counting").objects(read_image(folder / "grains.png"))
     assert best_overlaps(expected := read_png(folder / "objects.png"), found).min() > 0.97
     assert found.max() == expected.max()
+
+
+def test_a_network_paints_as_it_did_and_has_its_labels(tmp_path):
+    folder = FIRST.parent / "5"
+    found = load_run(folder / "network").probabilities(read_image(folder / "cells.png"))
+    np.testing.assert_allclose(found[..., 1], np.load(folder / "probabilities.npy"), atol=2e-3)
+    masks = load_learned(shutil.copytree(folder / "network", tmp_path / "run"))
+    assert [drawn([mask], (64, 64)).sum() for mask in masks] == [339] * 3
