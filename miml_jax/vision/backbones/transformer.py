@@ -13,7 +13,7 @@ from jaxtyping import Float
 from miml_jax.numerics.arrays import Array, Integer
 from miml_jax.numerics.platforms import is_cpu
 
-_QUERIES = 64  # that a CPU attends with at once
+_BLOCKS = 2  # of queries, with which a CPU attends in turn
 
 # By their published names. Matrices are [input, output].
 Weights = dict[str, Float[jax.Array, "..."]]
@@ -73,17 +73,10 @@ def _attend_in_blocks(
     key: Float[jax.Array, "token channel"],
     value: Float[jax.Array, "token channel"],
 ) -> Float[jax.Array, "token channel"]:
-    """`attend` for a CPU: a block's scores stay in its cache, and no product has to transpose."""
-    size = math.gcd(len(query), _QUERIES)
-    blocks = query.reshape(-1, size, query.shape[1]).swapaxes(1, 2) / math.sqrt(query.shape[1])
-    blocks, value = jax.lax.optimization_barrier((blocks.astype(key.dtype), value.T))
-
-    def of_block(block: Float[jax.Array, "channel query"]) -> jax.Array:
-        scores = _product(key, block) + padding[:, None]
-        odds = jnp.exp(scores - scores.max(axis=0))
-        return (_product(value, odds.astype(value.dtype)) / odds.sum(axis=0)).T
-
-    return jax.lax.map(of_block, blocks).reshape(query.shape)
+    """`attend` for a CPU. Smaller blocks stay in its cache, but XLA gives each only one core."""
+    key = jax.lax.optimization_barrier(key.T).T  # so that no product has to transpose
+    blocks = query.reshape(math.gcd(len(query), _BLOCKS), -1, query.shape[1])
+    return jax.lax.map(partial(attend, padding, key=key, value=value), blocks).reshape(query.shape)
 
 
 @partial(jax.jit, static_argnames="heads")
