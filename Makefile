@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
-INSTALL = $(BIN)/uv pip install --quiet --python $(BIN)/python --editable
+INSTALL = $(BIN)/uv pip install --quiet --python $(BIN)/python $(VERSIONS) --editable
 
 .PHONY: demo test test-slow test-experiments test-matrix results lint docs
 
@@ -16,6 +16,11 @@ test-slow: $(VENV)/.test
 
 test-experiments: $(VENV)/.test
 	$(BIN)/pytest -n 2 -m slow tests/test_experiments.py
+
+test-matrix:
+	$(MAKE) test test-experiments VENV=.venv/jax-0.10 PYTHON=python3.11 VERSIONS='"jax==0.10.*"'
+	$(MAKE) test test-experiments VENV=.venv/jax-0.12 PYTHON=python3.12 VERSIONS='"jax==0.12.*"'
+	$(MAKE) test test-experiments VENV=.venv/lowest PYTHON=python3.11 VERSIONS=--resolution=lowest-direct
 
 results: $(VENV)/.test $(VENV)/.peers
 	$(BIN)/python -m experiments.results $(ONLY)

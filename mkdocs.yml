@@ -26,8 +26,8 @@ plugins:
             show_signature_annotations: true
 nav:
   - index.md
-  - Guides: [first-folder.md, objects.md, maps.md, stacks.md, network.md, runs.md, extending.md, bags.md]
-  - Reference: [labelling.md, measuring.md, files.md, library.md, api.md, devices.md, formats.md, routes.md]
+  - Guides: [first-folder.md, objects.md, maps.md, stacks.md, network.md, runs.md, strategy.md, cost-model.md, repeat.md, bags.md]
+  - Reference: [labelling.md, measuring.md, files.md, library.md, api.md, extending.md, devices.md, formats.md, routes.md]
   - How it works: [pixels.md, costs.md, method.md, mtml.md, architecture.md]
   - Results:
       - results.md

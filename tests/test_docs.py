@@ -20,6 +20,7 @@ from miml_jax.cli.strategies import own_strategy
 from miml_jax.labelling.sources import Sources
 from miml_jax.sources.scenes import write_scenes
 from miml_jax.web.server import serve
+from tests.sessions import read_png
 from tests.toy import accuracy
 
 ROOT = Path(__file__).parent.parent
@@ -34,6 +35,17 @@ def names_after(page):
     names = {}
     exec("\n".join(examples(page)), names)
     return names
+
+
+def commands(page, program="miml"):
+    return [
+        *map(shlex.split, re.findall(f"^{program} (.*)", (ROOT / page).read_text("utf-8"), re.M))
+    ]
+
+
+def assert_named_files_exist(page, start):
+    named = re.findall(rf"`({start}[\w-]*/[\w./]+)`", (ROOT / page).read_text("utf-8"))
+    assert named and all(Path(one).exists() for one in named)
 
 
 def now_and_as_released(name):
@@ -64,14 +76,12 @@ def test_the_first_guide_runs_as_written(tmp_path, monkeypatch, miml):
     write_scenes(tmp_path, count=8)
     monkeypatch.chdir(tmp_path)
     shutil.copytree(Path("images").rename("photos"), "more-photos")
-    text = (ROOT / "docs/first-folder.md").read_text("utf-8")
-    first, *others = map(shlex.split, re.findall("^miml (.*)", text, re.M))
+    first, *others = commands("docs/first-folder.md")
     given = "--masks=masks", "--features=filters", "--budget=10", "--out=tasks.json"
     for arguments in (["ask", *first[1:], *given], *others):
         status, _, err = miml(*arguments)
         assert not status, err
-    named = re.findall(r"`((?:farm|more)-\w+/[\w.]+)`", text)
-    assert named and all(Path(one).exists() for one in named)
+    assert_named_files_exist("docs/first-folder.md", "farm-")
 
 
 @pytest.fixture
@@ -107,13 +117,14 @@ def test_the_page_on_checks_estimates_a_share(page):
 def test_the_extensions_work(page):
     names = names_after(page)
     bags, truth = names["bags"], names["truth"]
-    assert (names["by_bald"].annotations.regions >= 0).sum() == 12
+    asked = names["by_bald" if "stored" in page else "doubted"]
+    assert (asked.annotations.regions >= 0).sum() == 12
     boxed = names["by_boxes"].annotations.regions
     assert (boxed >= 0).sum() >= 2 * names["boxes"] > 0 and (boxed == truth.regions)[
         boxed >= 0
     ].all()
     assert 7 in names["sized"].seconds and names["batch"]
-    for model in (names["by_bald"].model(), names["by_boxes"].model(), names["model"]):
+    for model in (asked.model(), names["by_boxes"].model(), names["model"]):
         assert accuracy(model, bags, truth) > 0.85
 
 
@@ -140,19 +151,43 @@ def test_the_first_example_of_runs_takes_pixels_with_one_more_argument(scenes):
 
 
 @pytest.mark.slow
-def test_bald_from_the_page_on_extending_asks_for_the_commands(scenes, miml):
-    imports, strategy = examples("docs/extending.md")[:2]
-    Path("bald.py").write_text(imports.splitlines()[0] + "\n" + strategy.split("by_bald")[0])
-    given = "--images=images", "--masks=masks", "--classes=classes.csv", "--features=filters"
-    status, _, err = miml("simulate", *given, "--budget=30", "--out=run", "--strategy=bald:bald")
-    assert status == 0, err
-    assert Path("run/questions.csv").read_text("utf-8").count(",point,") == 10
+def test_the_guide_to_a_strategy_runs_as_written(scenes, miml):
+    Path("bald.py").write_text(examples("docs/strategy.md")[0])
+    for arguments in commands("docs/strategy.md")[:2]:
+        status, _, err = miml(*arguments)
+        assert status == 0, err
+    assert Path("by-bald/questions.csv").read_text("utf-8").count(",point,") == 100
+    assert_named_files_exist("docs/strategy.md", "by-")
+    assert names_after("docs/strategy.md")["curve"]["mean_iou"][-1] > 0.6
 
     sources = Sources("images", "classes.csv", features="filters")
     with serve(Path("labelled"), sources, port=0, strategy=own_strategy("bald:bald")) as address:
         asked = json.dumps({"person": "ann", "kinds": ["tag", "point", "example"]}).encode()
         request = Request(f"{address}api/question", asked, {"Content-Type": "application/json"})
         assert json.load(urlopen(request))["question"]["kind"] == "point"
+
+
+@pytest.mark.slow
+def test_the_guide_to_a_cost_model_runs_as_written(tmp_path, monkeypatch, miml):
+    """The seconds follow the masks' outlines, and a batch of questions stands in for the page."""
+    write_scenes(tmp_path, count=40)
+    monkeypatch.chdir(tmp_path)
+    edges = {x.name: np.count_nonzero(np.diff(read_png(x))) for x in Path("masks").iterdir()}
+    rows = (f"{name},{5 + count / 40},first" for name, count in edges.items())
+    Path("seconds.csv").write_text("\n".join(["image,seconds,annotator", *rows]))
+    fitting, (_, *using) = commands("docs/cost-model.md")
+    errors = json.loads(miml(*fitting, "--json")[1])
+    assert errors["relative_error"] < errors["constant_relative_error"]
+    assert_named_files_exist("docs/cost-model.md", "cost")
+    assert miml("ask", *using, "--budget=10", "--out=tasks.json")[0] == 0
+
+
+@pytest.mark.slow
+def test_the_guide_to_a_papers_table_runs_at_its_tiny_setting(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    subprocess.run([sys.executable, *commands("docs/repeat.md", "python")[0]], check=True)
+    assert_named_files_exist("docs/repeat.md", "results")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
