@@ -15,6 +15,7 @@ from tests.toy import blobs, pixel_blobs
 KEY = jax.random.key(0)
 # They make values from files, lists or Python's own types, or are types, modules or a generator.
 ON_THE_HOST = {"prepare", "load_dataset", "load_run", "pack", "tagged", "simulate"}
+ON_THE_HOST |= {"train", "write_onnx"}
 
 
 def coded(state, question):
@@ -177,6 +178,6 @@ def test_only_the_answer_may_be_traced():
 
 
 def test_no_public_function_is_left_out():
-    public = {*miml.__all__, *strategies.__all__} - {"strategies"}
+    public = {*miml.__all__, *strategies.__all__} - {"strategies", "network"}
     functions = {name for name in public if name.islower()} - ON_THE_HOST
     assert functions == {*OF_A_POOL, *OF_REGIONS, *OF_AN_IMAGE, "hand"}

@@ -122,7 +122,7 @@ def test_a_second_fit_and_a_strangers_files_are_refused(fit, tmp_path):
     "damage",
     [
         ('"positive"', "3"),
-        ('"version": 3', '"version": "3"'),
+        (f'"version": {checkpoint.VERSION}', '"version": "3"'),
         ('"step"', '"s"'),
         ('"num_features": 2', '"num_features": 5'),
     ],
