@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from skimage.measure import inertia_tensor_eigvals, perimeter_crofton
+from skimage.measure import block_reduce, inertia_tensor_eigvals, perimeter_crofton
 
 from miml_jax.io.images import resize_labels
 from miml_jax.io.origins import Origin
@@ -15,7 +15,7 @@ from miml_jax.vision.lengths import length_of
 from miml_jax.vision.objects import MaskObject, Pixels
 from miml_jax.vision.seams import Piece, box_of
 
-_MOST_JOINED = 4_000_000  # pixels in which the shape of an object of several windows is measured
+_LARGEST_BOX = 16_000_000  # pixels; the shape of a larger object is measured on coarser ones
 
 
 class MeasuredObject(NamedTuple):
@@ -49,23 +49,25 @@ def sums_of(
     """
     top, left = np.add(origin.corner(), shape[1:3]).tolist()
     (height, width), pixels = shape.pixels.shape, shape.pixels
-    own = values[shape.box()][pixels]
+    # Band by band, as NumPy would list each pixel's row and column to index all bands at once.
+    bands = [band[pixels] for band in np.moveaxis(values[shape.box()], -1, 0)]
     return [
         ruler.area(pixels, top, left),
         0 if by_gaps is None else float(np.sum(by_gaps[shape.box()] & pixels)),
         pixels.sum(axis=1) @ np.arange(top, top + height, dtype=float),
         pixels.sum(axis=0) @ np.arange(left, left + width, dtype=float),
-        *np.nansum(own, axis=0, dtype=float),
-        *np.isfinite(own).sum(axis=0),
+        *(float(np.nansum(band, dtype=float)) for band in bands),
+        *(int(np.count_nonzero(np.isfinite(band))) for band in bands),
     ]
 
 
 def _joined(pieces: Sequence[Piece]) -> tuple[Pixels, int]:
     """The object in its box, and how many of the image's pixels go on a side of each of those."""
-    if len(pieces) == 1:
-        return pieces[0].patch()[2], 1
     top, left, height, width = box_of(pieces)
-    step = math.ceil(math.sqrt(height * width / _MOST_JOINED))
+    step = math.ceil(math.sqrt(height * width / _LARGEST_BOX))
+    if len(pieces) == 1:
+        pixels = pieces[0].patch()[2]
+        return pixels if step == 1 else block_reduce(pixels, step, np.max), step
     found = np.zeros((-(-height // step), -(-width // step)), bool)
     for down, across, pixels in (piece.patch() for piece in pieces):
         rows, columns = np.nonzero(pixels)

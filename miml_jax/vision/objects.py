@@ -68,10 +68,11 @@ def objects_of(
     labels: LabelMap, separation: Separation, left_out: Collection[int] = ()
 ) -> Iterator[MaskObject]:
     """Class by class. Pixels that meet at a corner are one object, as those of a thin line are."""
-    for label in np.flatnonzero(np.bincount(labels[labels >= 0])).tolist():
-        if label in left_out:
+    for label in np.unique(labels).tolist():
+        if label < 0 or label in left_out:
             continue
         for top, left, whole in _parts(ndimage.label(labels == label, np.ones((3, 3)))[0]):
-            for down, across, pixels in _parts(_split(whole) if separation.split else 1 * whole):
+            parts = _parts(_split(whole)) if separation.split else [(0, 0, whole)]
+            for down, across, pixels in parts:
                 if pixels.sum() >= separation.min_size:
                     yield MaskObject(label, top + down, left + across, pixels)

@@ -17,13 +17,17 @@ from miml_jax.io.coco import inside_outlines
 from miml_jax.io.images import read_image, resize_labels
 from miml_jax.io.labelled import open_folder
 from miml_jax.io.origins import Origin
+from miml_jax.io.rulers import Ruler
+from miml_jax.io.scales import PixelSize
 from miml_jax.io.shapes import polygon
 from miml_jax.io.spreadsheet import write_csv
+from miml_jax.reports import object_sizes
 from miml_jax.reports.object_formats import Labelled, write_objects
 from miml_jax.sources.painting import Painting, probability_planes
 from miml_jax.vision.lengths import length_of
 from miml_jax.vision.objects import Separation, objects_of
 from miml_jax.vision.outlines import along_edges, through_pixels
+from miml_jax.vision.seams import piece_of
 
 CLASSES = ("background", "cell", "it's <a> crack\x07")
 
@@ -49,6 +53,18 @@ def test_both_kinds_of_outline_give_back_any_mask(mask):
         outline = along_edges(shape)
         assert (outline is None) == (measure.euler_number(own) < 1)
         assert outline is None or (inside_outlines([outline], mask.shape) == own).all()
+
+
+def test_a_vast_object_keeps_its_area_and_nearly_its_shape(monkeypatch):
+    monkeypatch.setattr(object_sizes, "_LARGEST_BOX", 100**2)
+    labels, ruler = np.zeros((400, 400), np.int16), Ruler(PixelSize(1, 1, "px"))
+    labels[draw.disk((200, 200), 150)] = 1
+    (disc,) = objects_of(labels, Separation(), [0])
+    sums = object_sizes.sums_of(disc, 7 * labels[..., None], None, Origin("a", "a"), ruler)
+    found = object_sizes.measured([piece_of(disc, (0, 0), sums)], ruler, labels.shape)
+    assert (found.area, found.means) == (labels.sum(), (7,))
+    sizes = found.length, found.major_axis, found.perimeter / np.pi
+    assert sizes == pytest.approx([300] * 3, rel=0.03)
 
 
 def test_touching_objects_are_split_on_request_and_small_ones_left_out():
