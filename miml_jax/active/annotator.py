@@ -1,6 +1,6 @@
 """A simulated annotator, who answers from the ground truth, and the free start of a run."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,7 @@ from jaxtyping import Int, PRNGKeyArray
 
 from miml_jax.active.method import Method
 from miml_jax.bags import NO_CLASS, PRESENT, UNKNOWN, UNLABELLED, Annotations
-from miml_jax.numerics.arrays import Integer, Scalar
+from miml_jax.numerics.arrays import Array, Integer, Scalar
 from miml_jax.numerics.tracing import from_host, to_host
 from miml_jax.pixels import PixelTruth
 from miml_jax.questions import RULES, About, Form, Question, Values
@@ -39,26 +39,24 @@ class SimulatedAnnotator(Annotator):
         return to_host(_answer(self, annotations, question))[()]
 
 
-def _draws(truth: Truth, seed: int, wrong: float) -> tuple:
-    random = np.random.default_rng([int(seed), 0])
-    num_classes = truth.tags.shape[1]
+def _draws(shapes: Sequence[tuple[int, ...]], seed: int, wrong: float) -> tuple:
+    """For the tags, the regions and the instances. A slip is so many classes further on."""
+    random, (tags, regions, instances) = np.random.default_rng([int(seed), 0]), shapes
 
-    def slip(labels: Int[np.ndarray, "*shape"]) -> Int[np.ndarray, "*shape"]:
-        other = (labels + random.integers(1, max(num_classes, 2), labels.shape)) % num_classes
-        if num_classes == 1:
-            other = np.where(labels == 0, NO_CLASS, 0)
-        is_label = (labels >= 0) | (labels == NO_CLASS)
-        return np.where(is_label & (random.random(labels.shape) < wrong), other, labels)
+    def slips(shape: tuple[int, ...]) -> Int[np.ndarray, "*shape"]:
+        steps = random.integers(1, max(tags[1], 2), shape)
+        return (steps * (random.random(shape) < wrong)).astype(np.int32)
 
-    turns = random.random(truth.tags.shape).astype(np.float32)
-    tags = slip(np.broadcast_to(np.arange(num_classes), truth.tags.shape))
-    regions = slip(np.asarray(truth.region_labels))
-    picks = random.exponential(size=truth.regions.shape)
-    if not isinstance(truth, PixelTruth):
-        return turns, tags, regions, regions, picks.astype(np.float32)
-    # The least of exponential times falls on each image in proportion to its size.
-    picks /= np.asarray(truth.totals)[:, None] / np.mean(truth.totals)
-    return turns, tags, regions, slip(np.asarray(truth.regions)), picks.astype(np.float32)
+    turns, of_tags, of_regions = random.random(tags).astype(np.float32), slips(tags), slips(regions)
+    picks = random.exponential(size=instances).astype(np.float32)
+    return turns, of_tags, of_regions, picks, slips(instances)
+
+
+def _slipped(labels: Int[Array, "*shape"], slips: Int[Array, "*shape"], classes: int) -> Any:
+    """It takes NumPy or JAX."""
+    other = (labels + slips) % classes if classes > 1 else NO_CLASS * (labels == 0)
+    is_label = (labels >= 0) | (labels == NO_CLASS)
+    return labels + (other - labels) * (is_label & (slips > 0))
 
 
 def simulated_annotator(truth: Truth, seed: Integer, wrong: Scalar = 0.0) -> SimulatedAnnotator:
@@ -66,12 +64,18 @@ def simulated_annotator(truth: Truth, seed: Integer, wrong: Scalar = 0.0) -> Sim
 
     A traced `seed` gives the same annotator as that number does on the host.
     """
-    like = truth.tags, truth.tags, truth.region_labels, truth.regions, truth.regions
-    shapes = tuple(
-        np.empty(rows.shape, f"{kind}4") for rows, kind in zip(like, "fiiif", strict=True)
-    )
-    draws = from_host(_draws, shapes, truth, seed, wrong)
-    return SimulatedAnnotator._make([truth, *draws, draws[3], np.ones(truth.regions.shape, bool)])
+    shapes = tags, regions, own = truth.tags.shape, truth.region_labels.shape, truth.regions.shape
+    kinds = zip((tags, tags, regions, own, own), "fiifi", strict=True)
+    like = tuple(np.empty(shape, f"{kind}4") for shape, kind in kinds)
+    turns, of_tags, of_regions, picks, slips = from_host(partial(_draws, shapes), like, seed, wrong)
+    said_tags = _slipped(np.arange(classes := tags[1], dtype=np.int32), of_tags, classes)
+    said = said_regions = _slipped(truth.region_labels, of_regions, classes)
+    if isinstance(truth, PixelTruth):
+        said = _slipped(truth.regions, slips, classes)
+        # The least of exponential times falls on each image in proportion to its size.
+        picks = picks / (truth.totals / truth.totals.mean()).astype(np.float32)[:, None]
+    draws = turns, said_tags, said_regions, said, picks, said
+    return SimulatedAnnotator._make([truth, *draws, np.ones(own, bool)])
 
 
 @jax.jit
@@ -87,8 +91,10 @@ def can_answer(truth: Truth, questions: Values, method: Method) -> Values:
     return found
 
 
-def _drawn_tags(truth: Truth, seed: int, per_class: int) -> Int[np.ndarray, "bag classes"]:
-    random, true = np.random.default_rng([int(seed), 1]), np.asarray(truth.tags)
+def _drawn_tags(
+    known: Int[Array, "bag classes"], seed: int, per_class: int
+) -> Int[np.ndarray, "bag classes"]:
+    random, true = np.random.default_rng([int(seed), 1]), np.asarray(known)
     tags = np.zeros(true.shape, np.int8)
     for label, column in enumerate(true.T):
         tags[random.permutation(np.flatnonzero(column == PRESENT))[:per_class], label] = PRESENT
@@ -102,4 +108,4 @@ def starting_tags(truth: Truth, seed: Integer, per_class: int = 2) -> Annotation
     """The free start: `per_class` tags of each class; with one class, as many negative bags."""
     draw, shape = partial(_drawn_tags, per_class=per_class), np.empty(truth.tags.shape, np.int8)
     regions = np.full(truth.regions.shape, UNLABELLED, np.int32)
-    return Annotations(from_host(draw, shape, truth, seed), regions)
+    return Annotations(from_host(draw, shape, truth.tags, seed), regions)

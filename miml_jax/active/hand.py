@@ -4,6 +4,8 @@ It clicks beside the mark, slips now and then, is slow near outlines, gives long
 strokes that nobody asked for. Its strokes on the full images are in `questions/fix.py`.
 """
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -52,18 +54,19 @@ class Hand(SimulatedAnnotator):
         return Question(STROKES, jnp.argmax(has_mask + lots))
 
 
-def _landing(nearby: Int[np.ndarray, "bag pixel 5 5"], seed: int) -> Int[np.ndarray, "bag pixel"]:
-    steps = np.random.default_rng([int(seed), 3]).normal(size=(2, *nearby.shape[:2]))
-    rows, columns = 2 + steps.round().clip(-2, 2).astype(int)
-    return np.asarray(nearby)[*np.indices(rows.shape), rows, columns].astype(np.int32)
+def _landings(shape: tuple[int, ...], seed: int) -> Int[np.ndarray, "2 bag pixel"]:
+    """Rows and columns among the pixels that are `nearby`."""
+    steps = np.random.default_rng([int(seed), 3]).normal(size=shape)
+    return 2 + steps.round().clip(-2, 2).astype(np.int32)
 
 
 def hand(truth: PixelTruth, seed: Integer, wrong: Scalar = WRONG) -> Hand:
     """For the `truth` of `prepare(..., instances="pixels")`. The `seed` may be traced."""
     if not isinstance(truth, PixelTruth) or truth.outlines is None:
         raise InputError('The hand needs the truth of `prepare(..., instances="pixels")`.')
-    shape = np.empty(truth.regions.shape, np.int32)
-    landed = from_host(_landing, shape, truth.outlines.nearby, seed)
+    like = np.empty((2, *truth.regions.shape), np.int32)
+    places = *np.indices(like.shape[1:]), *from_host(partial(_landings, like.shape), like, seed)
+    landed = jnp.asarray(truth.outlines.nearby, jnp.int32)[places]
     seen = jnp.where(truth.regions == UNLABELLED, UNLABELLED, landed)
     careless = simulated_annotator(truth._replace(regions=seen), seed, wrong)
     finished = truth.outlines.row_seconds <= PATIENCE

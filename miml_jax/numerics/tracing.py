@@ -48,7 +48,8 @@ def _over_the_batch(size: int, batched: list[bool], values: jax.Array) -> tuple[
 def from_host(function: Callable[..., Result], shapes: Any, *arguments: Any) -> Result:
     """`function(*arguments)` for host code. Under a trace it is called back, and has no gradient.
 
-    `shapes` is a pytree of arrays like the result.
+    `shapes` is a pytree of arrays like the result. Keep the `arguments` small: a CPU copies a large
+    one on another of its threads, and waits for ever if it has no other.
     """
     if is_concrete(arguments):
         return function(*arguments)

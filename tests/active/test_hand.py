@@ -102,3 +102,12 @@ def test_a_window_is_worth_more_where_every_image_shows_many_classes(data):
 
     bags, pixels = np.indices(data.bags.mask.shape)
     assert worth(pixels % 8) == pytest.approx(2.2 * 7**2 / 8) and worth(bags % 8) < 1
+
+
+def test_a_traced_hand_gives_the_host_nothing_large(data):
+    """On one core, a callback with a large argument never returns."""
+    steps = jax.make_jaxpr(miml.hand)(data.truth, 0).eqns
+    given = [
+        x.aval.size for step in steps if "callback" in step.primitive.name for x in step.invars
+    ]
+    assert given and max(given) == 1
