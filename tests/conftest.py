@@ -41,6 +41,19 @@ filters._in_each = optimised_on_the_host(filters._in_each, static_argnums=0)
 EVERY_DEVICE, workers._devices = workers._devices, lambda: [None]
 
 
+def make_room_for_programs():
+    """Linux allows a process 65,530 memory maps, and each compiled program holds some."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 45_000:
+        jax.clear_caches()
+        gc.collect()
+
+
+def pytest_runtest_teardown(item, nextitem):
+    if item.get_closest_marker("slow") or (nextitem and nextitem.path != item.path):
+        make_room_for_programs()
+
+
 @pytest.fixture
 def every_device(monkeypatch):
     monkeypatch.setattr(workers, "_devices", EVERY_DEVICE)

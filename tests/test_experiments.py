@@ -24,6 +24,15 @@ def out(tmp_path_factory):
     return tmp_path_factory.mktemp("results")
 
 
+def forget_the_scripts():
+    for name in [name for name in sys.modules if name.startswith("experiments")]:
+        del sys.modules[name]
+    for module, defined in list(flags.FLAGS.flags_by_module_dict().items()):
+        for flag in list(defined) if "experiments" in module else ():
+            delattr(flags.FLAGS, flag.name)
+    flags.FLAGS.unparse_flags()
+
+
 @pytest.fixture
 def launch(monkeypatch):
     """Runs a script in this process, where it shares compiled programs, but with its own flags."""
@@ -34,13 +43,9 @@ def launch(monkeypatch):
             runpy.run_module(f"experiments.{script}", run_name="__main__", alter_sys=True)
         return end.value.code
 
+    forget_the_scripts()  # other tests import some
     yield run
-    for name in [name for name in sys.modules if name.startswith("experiments")]:
-        del sys.modules[name]
-    for module, defined in list(flags.FLAGS.flags_by_module_dict().items()):
-        for flag in list(defined) if "experiments" in module else ():
-            delattr(flags.FLAGS, flag.name)
-    flags.FLAGS.unparse_flags()
+    forget_the_scripts()
     jax.config.update("jax_enable_compilation_cache", True)
 
 

@@ -42,8 +42,8 @@ def test_fit_predict_and_prepare(tmp_path, miml):
         assert miml(*command, "--out", alone / name)[0] == 0
         together(*command, "--out", shared / name)
     assert sorted(path.name for path in shared.iterdir()) == sorted(commands)
-    models = (load_run(out / "run").model.coefficients for out in (alone, shared))
-    np.testing.assert_allclose(*models, atol=1e-3)
+    one, two = (load_run(out / "run").model for out in (alone, shared))
+    np.testing.assert_allclose(*(own.posteriors(one.landmarks) for own in (one, two)), atol=1e-3)
     for path in (alone / "masks").glob("*.png"):
         assert path.read_bytes() == (shared / "masks" / path.name).read_bytes()
     bags = (load_dataset(out / "a.bags").bags.features for out in (alone, shared))
