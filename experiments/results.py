@@ -27,6 +27,7 @@ CITED = {
     "effort.conditions": "",
     "effort.forests": "--seeds=3",
     "effort.learned_constants": "",
+    "effort.learned_prices": "--seeds=3",
     "effort.mask_prices": "--sets=plants,cracks,camvid",
     "effort.masks": "",
     "effort.network": "--most_images=123 --most_tests=60",

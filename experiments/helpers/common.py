@@ -29,7 +29,7 @@ from miml_jax.sources.scenes import write_scenes
 DATA = flags.DEFINE_string("data", os.environ.get("MIML_DATA"), "Folder of the data sets.")
 OUT = flags.DEFINE_string("out", "results", "Folder for tables, figures and prepared bags.")
 SEEDS = flags.DEFINE_integer("seeds", 5, "Number of seeds.", lower_bound=1)
-TINY = flags.DEFINE_bool("tiny", False, "Run in seconds on generated data, to check the script.")
+TINY = flags.DEFINE_bool("tiny", False, "Run small, on generated data, to check the script.")
 
 # images, masks, classes, test list
 _LAYOUTS = {

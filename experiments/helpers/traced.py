@@ -63,28 +63,38 @@ def areas(info: Info, budget: float) -> Float[Array, "run"]:
     return info.score_at(np.linspace(0, budget, 9)[1:]).mean(axis=-1)
 
 
-def area_objective(
-    task: Task, seeds: Int[Array, "run"], constants: VoiConstants, **options: Any
-) -> Scalar:
+def expected_area(info: Info, budget: float) -> Scalar:
     """A value whose gradient estimates that of the expected area, for runs at a temperature.
 
     An answer's reward is what it adds to the score beyond what the mean run adds in the same
     seconds, times the share of the budget that is left. So slow answers pay for their time at once.
     """
-    strategy = jax.tree_util.Partial(unceasing_voi, constants=constants, shortlist=_SHORTLIST)
-    info = runs(task, seeds, strategy, _BUDGET, 3 if common.TINY.value else _STEPS, **options)
-    times = np.linspace(0, _BUDGET, 9)
+    times = np.linspace(0, budget, 9)
     mean_curve = info.score_at(times).mean(axis=0)
     before, after = (
         jnp.interp(t, times, mean_curve) for t in (info.spent - info.seconds, info.spent)
     )
-    rewards = (info.score - info.score_before - (after - before)) * (1 - info.spent / _BUDGET)
+    rewards = (info.score - info.score_before - (after - before)) * (1 - info.spent / budget)
     return miml.expected_total(jax.lax.stop_gradient(rewards), info.log_probability, _DISCOUNT)
 
 
+def area_objective(
+    task: Task, seeds: Int[Array, "run"], constants: VoiConstants, **options: Any
+) -> Scalar:
+    """The `expected_area` of short runs of `voi`."""
+    strategy = jax.tree_util.Partial(unceasing_voi, constants=constants, shortlist=_SHORTLIST)
+    info = runs(task, seeds, strategy, _BUDGET, 3 if common.TINY.value else _STEPS, **options)
+    return expected_area(info, _BUDGET)
+
+
 @partial(jax.jit, static_argnums=0)
-def _gradient(objective: Callable[..., Scalar], *arguments: Any) -> Any:
+def gradient(objective: Callable[..., Scalar], *arguments: Any) -> Any:
     return jax.grad(objective)(*arguments)
+
+
+def batch_of_seeds(number: int) -> Int[np.ndarray, "run"]:
+    """They lie beyond those of the runs that judge."""
+    return 1000 + _BATCH * number + np.arange(2 if common.TINY.value else _BATCH)
 
 
 def ascend(
@@ -99,8 +109,7 @@ def ascend(
     parameters = jax.tree.map(jnp.float32, parameters)  # as after an update, to compile once
     memory = optimiser.init(parameters)
     for update in range(updates):
-        seeds = 1000 + _BATCH * update + np.arange(_BATCH)
-        slope = _gradient(objective, parameters, seeds, cases[update % len(cases)])
+        slope = gradient(objective, parameters, batch_of_seeds(update), cases[update % len(cases)])
         step, memory = optimiser.update(jax.tree.map(jnp.negative, slope), memory)
         parameters = optax.apply_updates(parameters, step)
     return parameters

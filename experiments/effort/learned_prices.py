@@ -1,0 +1,169 @@
+"""Is a cost model better for being trained on the runs that it leads to?
+
+The hand answers points and windows, whose seconds differ with the outlines near them. A log-linear
+model learns those on one set: by regression, and from there by two gradients of the area under the
+learning curve. All are judged on another set, beside flat prices and the true ones.
+"""
+
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from absl import flags
+from jaxtyping import Float, Int
+from matplotlib.figure import Figure
+
+import miml_jax as miml
+from experiments.helpers import common, pixel_protocol, traced
+from experiments.helpers.priced_runs import Prices, Task, drawn_run, relaxed_run, soft_iou
+from miml_jax.numerics.arrays import Array, Scalar
+from miml_jax.pixels import PixelBags
+from miml_jax.questions.window import inside_of
+from miml_jax.sources.truth import read_truth
+
+TAUGHT = flags.DEFINE_string("taught_on", "stanford", "The set whose seconds are known.")
+JUDGED = flags.DEFINE_string("judged_on", "camvid", "The set that no cost model sees.")
+UPDATES = flags.DEFINE_integer("updates", 20, "Steps of Adam through runs.", lower_bound=1)
+
+_IMAGES, _POOL, _SPLITS = 40, 24, 4  # the images outside a pool score its runs
+_BUDGET, _STEPS = 240.0, 32  # a training run ends at either
+_JUDGED_RUNS, _BATCHES = 8, 8  # the latter give the variances
+_TEMPERATURE, _RATE, _PENALTY = 0.15, 0.02, 0.01
+
+
+class Field(NamedTuple):
+    task: Task
+    inputs: Float[Array, "bag pixel input"]  # they mean the same on any set
+
+
+class Model(NamedTuple):
+    weights: Float[Array, "input kind"]
+    log_temperature: Scalar = np.log(_TEMPERATURE)  # or the prices would take on its job
+
+    def prices(self, field: Field) -> Prices:
+        return jnp.exp(jnp.moveaxis(field.inputs @ self.weights, -1, 0))
+
+
+def _inputs(bags: PixelBags) -> Float[np.ndarray, "bag pixel input"]:
+    """The strengths of a pixel's filters and of its window's, and how the tokens there differ."""
+    tokens, filters = np.split(np.asarray(bags.features), [bags.groups.tokens], axis=-1)
+    inside = np.asarray(inside_of(bags, *np.indices(bags.mask.shape)), np.float32)
+    inside /= inside.sum(axis=-1, keepdims=True)
+    lengths = np.sum(tokens**2, axis=-1, keepdims=True)
+    variety = inside @ lengths - np.sum((inside @ tokens) ** 2, axis=-1, keepdims=True)
+    strengths = np.abs(filters)
+    return np.dstack([np.ones_like(variety), variety, strengths, inside @ strengths])
+
+
+@cache
+def _images(data: str) -> tuple[PixelBags, Any, np.ndarray]:
+    source, pool = pixel_protocol.some_images(data, 8 if common.TINY.value else _IMAGES, 0)
+    return pool.bags, read_truth(source, pool).sampled, _inputs(pool.bags)
+
+
+def _field(data: str, seed: int) -> Field:
+    order = np.random.default_rng(seed).permutation(count := len(_images(data)[-1]))
+    parts = np.split(order, [count * _POOL // _IMAGES])
+    (bags, truth, inputs), held_out = (miml.take(_images(data), part) for part in parts)
+    empty = miml.start(bags, miml.unannotated(bags, truth.tags.shape[1]), rank=96, capacity=1024)
+    scores = (
+        miml.held_out_score(empty, *held_out[:2], x) for x in (miml.scores.mean_iou, soft_iou)
+    )
+    return Field(Task(empty, truth, *scores), inputs)
+
+
+def regressed(fields: list[Field]) -> Model:
+    inputs = np.concatenate([x.inputs.reshape(-1, x.inputs.shape[-1]) for x in fields])
+    logs = np.log(np.hstack([x.task.true_prices().reshape(2, -1) for x in fields])).T
+    penalty = _PENALTY * np.diag(inputs.var(axis=0))
+    weights = np.linalg.solve(inputs.T @ inputs / len(logs) + penalty, inputs.T @ logs / len(logs))
+    return Model(weights.astype(np.float32))
+
+
+def _count(usual: int) -> int:
+    return 2 if common.TINY.value else usual
+
+
+def by_score_function(model: Model, seeds: Int[Array, "run"], field: Field) -> Scalar:
+    options = {"score": field.task.smooth_score, "temperature": jnp.exp(model.log_temperature)}
+    run = partial(drawn_run, field.task, prices=model.prices(field), budget=_BUDGET, **options)
+    return traced.expected_area(jax.lax.map(partial(run, steps=_count(_STEPS)), seeds), _BUDGET)
+
+
+def pathwise(model: Model, seeds: Int[Array, "run"], field: Field) -> Scalar:
+    given = model.prices(field), _BUDGET, _count(_STEPS), jnp.exp(model.log_temperature)
+    run = jax.checkpoint(lambda seed: relaxed_run(field.task, seed, *given))
+    return jax.lax.map(run, seeds).mean()
+
+
+GRADIENTS = {"score function": by_score_function, "pathwise": pathwise}
+
+
+@partial(jax.jit, static_argnames="budget")
+def _area(task: Task, prices: Prices, seeds: Int[Array, "run"], budget: float) -> Scalar:
+    """Of runs that take the best question, as the product does."""
+    options = {"steps": int(budget / 2), "score": task.score}
+    steps = jax.lax.map(lambda seed: drawn_run(task, seed, prices, budget, **options), seeds)
+    return traced.areas(steps, budget).mean()
+
+
+def _areas(seed: int) -> dict[str, float]:
+    taught = [_field(TAUGHT.value, _SPLITS * seed + split) for split in range(_SPLITS)]
+    judged, start = _field(JUDGED.value, seed), regressed(taught)
+    usual = np.mean([field.task.true_prices() for field in taught], axis=(0, 2, 3))
+    true = judged.task.true_prices()
+    prices = {"flat": jnp.ones_like(true) * usual[:, None, None]}
+    prices["by regression"] = start.prices(judged)
+    for name, objective in GRADIENTS.items():
+        trained = traced.ascend(objective, start, taught, _count(UPDATES.value), _RATE)
+        prices[f"through runs, {name}"] = trained.prices(judged)
+    seeds = _JUDGED_RUNS * seed + np.arange(_count(_JUDGED_RUNS))
+    budget = 20.0 if common.TINY.value else _BUDGET
+    every = prices | {"true": true}
+    return {name: float(_area(judged.task, own, seeds, budget)) for name, own in every.items()}
+
+
+def _slopes(name: str) -> Float[np.ndarray, "batch weight"]:
+    """At the model by regression, each from a batch of runs of its own."""
+    start = jax.tree.map(jnp.float32, regressed([field := _field(TAUGHT.value, 0)]))
+    batches = map(traced.batch_of_seeds, range(_count(_BATCHES)))
+    found = (traced.gradient(GRADIENTS[name], start, seeds, field) for seeds in batches)
+    return np.array([np.ravel(slope.weights) for slope in found])
+
+
+def _noise(name: str) -> dict[str, Any]:
+    """Summed over the weights. The mean's own noise is taken off its square."""
+    key = {"gradient": name, "set": TAUGHT.value}
+    slopes = np.array(common.cell("learned_prices", key, partial(_slopes, name)))
+    variance = slopes.var(axis=0, ddof=1).sum()
+    square = np.sum(slopes.mean(axis=0) ** 2) - variance / len(slopes)
+    row = {"variance of one run's": variance * len(traced.batch_of_seeds(0))}
+    return {"gradient": name} | row | {"square of the mean": square}
+
+
+def experiment() -> None:
+    key = {"sets": [TAUGHT.value, JUDGED.value], "updates": UPDATES.value}
+    cells = [
+        common.cell("learned_prices", key | {"seed": seed}, partial(_areas, seed))
+        for seed in common.seeds()
+    ]
+    areas = {name: np.array([cell[name] for cell in cells]) for name in cells[0]}
+    leads = {name: own - areas["flat"] for name, own in areas.items()}
+    rows = [
+        {"prices": name, "area": common.mean_and_error(own)}
+        | {"over flat prices": common.mean_and_error(leads[name]) * (name != "flat")}
+        for name, own in areas.items()
+    ]
+    common.write_table("learned_prices", rows)
+    common.write_table("price_gradients", [_noise(name) for name in GRADIENTS])
+    figure, table = Figure((6, 2.5), layout="constrained"), np.array(list(leads.values()))
+    axes = figure.subplots()
+    axes.errorbar(table.mean(axis=1), list(leads), xerr=common.standard_error(table.T), fmt="o")
+    axes.set(xlabel="area gained over flat prices")
+    common.write_figure("learned_prices", figure)
+
+
+if __name__ == "__main__":
+    common.launch(experiment)
