@@ -9,7 +9,7 @@ demo: $(VENV)/.product
 	$(BIN)/miml demo
 
 test: $(VENV)/.test
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 test-slow: $(VENV)/.test
 	$(BIN)/pytest -n 2 -m slow
