@@ -20,7 +20,7 @@ from PIL import Image
 from experiments.helpers import common
 from miml_jax.io import maps
 
-MEGAPIXELS = flags.DEFINE_list("megapixels", ["50", "120.56", "500"], "Sizes of the maps.")
+MEGAPIXELS = flags.DEFINE_list("megapixels", ["50", "119", "120.56", "500"], "Sizes of the maps.")
 FEATURES = flags.DEFINE_string("backbone", "filters", "As `miml fit --features`.")
 _SIDE = 1024
 _READ = "import sys, rasterio; rasterio.open(sys.argv[1]).read()"
