@@ -87,9 +87,16 @@ def _count(usual: int) -> int:
 
 
 def by_score_function(model: Model, seeds: Int[Array, "run"], field: Field) -> Scalar:
-    options = {"score": field.task.smooth_score, "temperature": jnp.exp(model.log_temperature)}
-    run = partial(drawn_run, field.task, prices=model.prices(field), budget=_BUDGET, **options)
-    return traced.expected_area(jax.lax.map(partial(run, steps=_count(_STEPS)), seeds), _BUDGET)
+    run = partial(
+        drawn_run,
+        field.task,
+        prices=model.prices(field),
+        budget=_BUDGET,
+        steps=_count(_STEPS),
+        score=field.task.smooth_score,
+        temperature=jnp.exp(model.log_temperature),
+    )
+    return traced.expected_area(jax.lax.map(run, seeds), _BUDGET)
 
 
 def pathwise(model: Model, seeds: Int[Array, "run"], field: Field) -> Scalar:
