@@ -271,9 +271,11 @@ def estimate(
     def mean(scores: Array, count: Scalar | None = None) -> Array:
         return matmul(scores, 1.0 * counted) / (counted.sum() if count is None else count)
 
-    # Classes seldom all err one way, so in a mean each is allowed less. A class that neither the
+    # Classes seldom all err one way, so in a mean each is allowed less. But a young model misses
+    # all its rare classes at once, where it is sure and few points fall. A class that neither the
     # model nor a point has found may be there all the same.
-    least, most, lost = extremes(min(_HALF_A_POINT, 0.6 / classes**0.5))
+    least, most, _ = extremes(min(_HALF_A_POINT, 0.6 / classes**0.5))
+    lost = extremes(min(_HALF_A_POINT, 1.6 / classes**0.5))[2]
     iou, union = _ratio(right, drawn + missed), drawn + seen_missed
     possible = jnp.maximum(jnp.sum(counted[:classes] | ~jnp.asarray(absent)), 1)
     lows, highs = mean(_ratio(least, drawn + lost), possible), mean(_ratio(most, union))
