@@ -83,6 +83,24 @@ def test_a_target_is_met_only_by_the_bound_that_holds_at_any_time():
     assert ahead.next_minute(60) == pytest.approx(0.02) and ahead.next_minute(600) < 0.003
 
 
+def test_rare_classes_that_are_all_missed_where_the_model_is_sure_meet_no_target():
+    random = np.random.default_rng(2)
+    truth = random.choice(10, 5000, p=[0.82] + [0.02] * 9)
+    labels = np.where(random.random(5000) < 0.3, truth, 0)
+    pool = jax.device_put(Guesses(0.999 * np.eye(10)[labels] + 1e-4, labels, np.ones(5000)))
+
+    def bound(key):
+        chosen, weights = quality.draw(key, pool, np.arange(100))
+        points, answers = (
+            take(pool, chosen)._replace(weights=weights),
+            jax.device_put(truth)[chosen],
+        )
+        return quality.estimate(key, pool, points, answers, quality.AT_ANY_TIME).mean_iou.low
+
+    bounds = jax.lax.map(bound, jax.random.split(jax.random.key(0), 60))
+    assert np.mean(bounds >= jaccard_score(truth, labels, average="macro")) < 0.04
+
+
 def test_a_few_points_asked_again_undo_one_slip_in_twenty():
     random, held, plain = np.random.default_rng(1), [], []
     true = jaccard_score(TRUTH[NAMED], POOL.labels[NAMED], average="macro")
