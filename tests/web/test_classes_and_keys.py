@@ -50,6 +50,17 @@ def test_the_dialog_does_only_what_was_confirmed_and_keys_find_every_name(ann, s
     assert [answer.present for answer in answers(scenes)] == [(1,), (1,), (0,)]
 
 
+def test_the_page_is_busy_from_the_moment_that_a_dialog_closes(ann):
+    ann.click("#show-classes")
+    script = """async () => {
+        document.getElementById("classes").close();
+        await Promise.resolve();
+        return document.body.ariaBusy;
+    }"""
+    assert ann.page.evaluate(script) == "true"
+    ann.settle()
+
+
 def test_examples_take_no_letters_and_a_class_may_be_in_no_image(ann, scenes):
     ann.ask_for("region")
     ann.page.keyboard.type("wa")

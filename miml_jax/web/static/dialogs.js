@@ -18,6 +18,11 @@ export function open(id, finish = () => true) {
   state.dialog.showModal();
 }
 
+// The `close` event comes a frame later, and a key in between would answer a question that is about to be shown anew.
+export function onClose(id, listener) {
+  new MutationObserver(() => byId(id).open || listener()).observe(byId(id), { attributeFilter: ["open"] });
+}
+
 async function close(event) {
   event.preventDefault();
   if (state.name !== "open") return;
@@ -32,5 +37,5 @@ for (const dialog of document.querySelectorAll("dialog")) {
   dialog.addEventListener("cancel", close);
   dialog.querySelector("[method=dialog]").addEventListener("submit", close);
   // A browser lets no page refuse a second Escape.
-  dialog.addEventListener("close", () => state.dialog === dialog && !dialog.open && (state = { name: "closed" }));
+  onClose(dialog.id, () => state.dialog === dialog && (state = { name: "closed" }));
 }

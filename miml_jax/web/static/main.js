@@ -134,12 +134,12 @@ byId("show-export").onclick = ifIdle(openExport);
 byId("show-classes").onclick = ifIdle(openClasses);
 byId("show-findings").onclick = ifIdle(openFindings);
 for (const what of ["check", "count"]) byId(`show-${what}`).onclick = () => enqueue(() => flow.go(location.hash === `#${what}` ? "" : `#${what}`));
-byId("findings").onclose = () => enqueue(question?.check ? flow.route : controls.focus);
+dialogs.onClose("findings", () => enqueue(question?.check ? flow.route : controls.focus));
 byId("person").onclick = ifIdle(() => askName());
-byId("export").onclose = () => enqueue(controls.focus);
-byId("classes").onclose = () => enqueue(flow.route);
-byId("welcome").onsubmit = () => team.setPerson(byId("name").value.trim());
-byId("welcome").onclose = () => enqueue(begin);
+dialogs.onClose("export", () => enqueue(controls.focus));
+dialogs.onClose("classes", () => enqueue(flow.route));
+byId("welcome").addEventListener("submit", () => team.setPerson(byId("name").value.trim()), { capture: true }); // before it closes
+dialogs.onClose("welcome", () => enqueue(begin));
 
 enqueue(begin);
 team.keepBeating(
