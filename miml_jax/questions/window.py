@@ -74,19 +74,26 @@ def _by_variety(pool: PoolOutlook) -> Scalar:
     return _CLICKS_BY_VARIETY * further**2 / classes
 
 
-def gain(pool: PoolOutlook) -> Float[Array, "bag pixel"]:
-    """Its centre stands for half of it, and the other sampled pixels in it for the rest.
+def _worth_in_clicks(pool: PoolOutlook) -> Scalar:
+    """Of two classes, a window in doubt shows both and their outline, which unsteady clicks miss.
 
-    Its pixels share their tokens, so they say more than one only where it holds many things, or as
-    far as the filters count. Among three classes or more, those seem to count most while the ones
-    that look alike have hardly been seen.
+    Otherwise its pixels, which share their tokens, say more than one only where it holds many
+    things, or as far as the filters count. Among three classes or more, those seem to count most
+    while the ones that look alike have hardly been seen.
     """
+    are_few = pool.posteriors.shape[2] - 1 <= 2
+    is_ripe = jnp.interp(pool.fewest, np.array((0.0, 1.0) if are_few else _KNOWN), np.arange(2.0))
+    if are_few and pool.objects is None:
+        return 1 + is_ripe * (_IN_CLICKS - 1)
+    by_filters = 1 + is_ripe * _CLICKS_BY_FILTERS * pool.filter_share**2
+    return jnp.minimum(jnp.maximum(_by_variety(pool), by_filters), _IN_CLICKS)
+
+
+def gain(pool: PoolOutlook) -> Float[Array, "bag pixel"]:
+    """Its centre stands for half of it, and the other sampled pixels in it for the rest."""
     inside, own = inside_of(pool.bags, pool.drawn[0], pool.drawn[1]), pool.exactly.gain()
     around = jnp.mean(pool.gains[pool.drawn[0]], axis=1, where=inside)
-    known = _KNOWN if pool.posteriors.shape[2] - 1 > 2 else (0.0, 1.0)
-    is_ripe = jnp.interp(pool.fewest, np.array(known), np.array([0.0, 1.0]))
-    by_filters = 1 + is_ripe * _CLICKS_BY_FILTERS * pool.filter_share**2
-    clicks = jnp.minimum(jnp.maximum(_by_variety(pool), by_filters), _IN_CLICKS)
+    clicks = _worth_in_clicks(pool)
     return behind(pool.gains).at[pool.drawn].max(clicks * jnp.sqrt(own * around + 1e-30))
 
 
