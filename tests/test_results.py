@@ -6,19 +6,33 @@ import sys
 
 import pytest
 
-from experiments.helpers import manual, records
+from experiments.helpers import manual, plots, records
 
 ROOT = records.ROOT
 TOOLS = {"effort.constants", "effort.library_curves", "speed.device"}  # no figure is theirs
-RECORD = records.Record(
-    "bags.x", ["--seeds=2"], "abc1234", "", "Z80", 1, "0.10", [0, 1], 0.1, {"x": [["a"], ["[1]"]]}
-)
+CURVE = plots.Curve("IoU", "cows", "voi", [1.0, 2.0], [0.5, 0.6], [0.1, 0.0])
+HOW = "bags.x", ["--seeds=2"], "abc1234", "", "Z80", 1, "0.10", [0, 1], 0.1
+RECORD = records.Record(*HOW, {"x": [["a"], ["[1]"]]}, {"x": [CURVE]})
 
 
 @pytest.mark.parametrize("page", manual.pages(), ids=lambda page: page.name)
 def test_a_page_agrees_with_the_result_files(page):
     text = page.read_text("utf-8")
     assert manual.filled(text, manual.published()) == text
+
+
+def test_the_plots_agree_with_the_result_files():
+    assert not manual.outdated_plots(manual.published())
+
+
+def test_a_plot_is_drawn_again_when_its_curves_change(tmp_path, monkeypatch):
+    monkeypatch.setattr(manual, "IMAGES", tmp_path)
+    monkeypatch.setattr(manual, "published", lambda: [RECORD])
+    monkeypatch.setattr(manual, "pages", list)
+    manual.fill_pages()
+    assert not manual.outdated_plots([RECORD])
+    changed = RECORD._replace(plots={"x": [CURVE._replace(mean=[0.5, 0.7])]})
+    assert list(manual.outdated_plots([changed])) == [tmp_path / "x.png"]
 
 
 def test_a_changed_figure_is_put_back():

@@ -1,14 +1,11 @@
 """Does `voi` beat the baselines with the hand? All share the learner and the features.
 
-Each strategy runs with all kinds, and with the single kind that has the largest area up to 600 s
-in one run on held-out pool images.
+A baseline asks all kinds of question or a single one, whichever has the largest area up to 600 s in
+one run on held-out pool images. `voi` also runs with the single kind that is best for it there.
 """
-
-from typing import Any
 
 import numpy as np
 from absl import flags
-from matplotlib.figure import Figure
 
 from experiments.helpers import common
 from experiments.helpers import pixel_protocol as protocol
@@ -18,49 +15,41 @@ from miml_jax.questions import PIXEL_KINDS
 BASELINES = flags.DEFINE_list(
     "baselines", ["random", "margin", "balanced-margin", "herding"], "Strategies beside `voi`."
 )
-SINGLE_KINDS = flags.DEFINE_list("single_kinds", [*PIXEL_KINDS], "Among which the best is sought.")
+SINGLE_KINDS = flags.DEFINE_list(
+    "single_kinds", "tag,segmentation,point,window", "Among which the best is sought."
+)
 
 
-def with_best_kind(data: str, strategy: str) -> Trial:
+def with_best_kinds(data: str, strategy: str) -> Trial:
     def area(trial: Trial) -> float:
-        return np.mean(
-            protocol.run(trial._replace(tuning=True), 0, protocol.times()[:3])["mean_iou"]
-        )
+        run = protocol.run(trial._replace(tuning=True), 0, protocol.times()[:3])
+        return np.mean(run["mean_iou"])
 
     kinds = ("point", "region") if common.TINY.value else SINGLE_KINDS.value
     # Nothing can be fixed before there is a mask, so fixes start from examples.
-    alone = (("example", kind) if kind == "fix" else (kind,) for kind in kinds)
-    return max((Trial(data, strategy, own, hand=True) for own in alone), key=area)
-
-
-def trials(data: str) -> dict[str, Trial]:
-    found = {"voi": Trial(data, hand=True), "voi, one kind": with_best_kind(data, "voi")}
-    for strategy in BASELINES.value:
-        found[f"{strategy}, one kind"] = with_best_kind(data, strategy)
-        found[f"{strategy}, all kinds"] = Trial(data, strategy, hand=True)
-    return found
+    choices = [("example", kind) if kind == "fix" else (kind,) for kind in kinds]
+    choices += [PIXEL_KINDS] * (strategy != "voi")
+    return max((Trial(data, strategy, own, hand=True) for own in choices), key=area)
 
 
 def experiment() -> None:
-    sets, rows = protocol.set_names(), dict[str, dict[str, Any]]()
-    figure = Figure((3.6 * len(sets) + 2, 3.6), layout="constrained")
-    for data, axes in zip(sets, figure.subplots(1, len(sets), squeeze=False)[0], strict=True):
-        areas = {}
-        for name, trial in trials(data).items():
-            curves = protocol.curves(trial)
-            areas[name] = curves.mean(axis=1)
-            kind = f" ({trial.kinds[-1]})" if name.endswith("one kind") else ""
-            rows.setdefault(name, {})[data] = common.mean_and_error(areas[name]) + kind
-            style = "k-" if name == "voi" else "--" if kind else ":"
-            axes.plot(protocol.times(), curves.mean(axis=0), style, label=name)
+    columns, curves = dict[str, dict[str, str]](), []
+    for data in protocol.set_names():
+        trials = {"voi": Trial(data, hand=True), "voi, one kind": with_best_kinds(data, "voi")}
+        trials |= {name: with_best_kinds(data, name) for name in BASELINES.value}
+        areas, column = {}, columns.setdefault(data, {})
+        for name, trial in trials.items():
+            areas[name] = (runs := protocol.curves(trial)).mean(axis=1)
+            kind = f" ({trial.kinds[-1]})" * (trial.kinds != PIXEL_KINDS)
+            column[name] = common.mean_and_error(areas[name]) + kind
+            if name != "voi, one kind":
+                given = data, name, protocol.times(), runs
+                curves.append(common.curve("mean IoU, with the hand", *given))
         whole, single = areas.pop("voi"), areas.pop("voi, one kind")
         others = {"its one kind": single, "the best baseline": max(areas.values(), key=np.mean)}
-        for name, other in others.items():
-            rows.setdefault(f"voi less {name}", {})[data] = common.mean_and_error(whole - other)
-        axes.set(title=data, xlabel="simulated seconds", ylabel="mean IoU")
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)
-    common.write_table("pixel_strategies", [{"area": name} | row for name, row in rows.items()])
-    common.write_figure("pixel_strategies", figure)
+        column |= {f"voi over {k}": common.mean_and_error(whole - x) for k, x in others.items()}
+    common.write_columns("pixel_strategies", columns, "area")
+    common.write_curves("curves", curves)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ import numpy as np
 from absl import app, flags, logging
 from matplotlib.figure import Figure
 
-from experiments.helpers import records
+from experiments.helpers import plots, records
 from miml_jax.cli.main import compile_quickly, enable_compile_cache
 from miml_jax.cli.main import main as miml
 from miml_jax.errors import InputError
@@ -49,6 +49,7 @@ class _Measured:
     """What the running script has done, for its result file."""
 
     tables: dict[str, records.Table] = dataclasses.field(default_factory=dict)
+    curves: dict[str, list[plots.Curve]] = dataclasses.field(default_factory=dict)
     seeds: range = range(0)
     earlier_seconds: dict[Path, float] = dataclasses.field(default_factory=dict)  # of each cell
 
@@ -175,6 +176,25 @@ def write_figure(name: str, figure: Figure) -> None:
     figure.savefig(output(f"{name}.png"), dpi=110, bbox_inches="tight")
 
 
+def write_columns(name: str, columns: Mapping[str, Mapping[str, Any]], corner: str = "") -> None:
+    """`write_table`, from each column's values by the names of their rows."""
+    names = dict.fromkeys(row for column in columns.values() for row in column)
+    rows = [{corner: row} | {k: own.get(row, "") for k, own in columns.items()} for row in names]
+    write_table(name, rows)
+
+
+def curve(score: str, panel: str, label: str, seconds: Any, runs: Any) -> plots.Curve:
+    """The mean of the `runs`, each of which has its scores at the `seconds`."""
+    rows = seconds, np.mean(runs, axis=0), standard_error(runs)
+    return plots.Curve(score, records.as_text(panel), label, *np.round(rows, 4).tolist())
+
+
+def write_curves(name: str, curves: list[plots.Curve]) -> None:
+    """The manual's plot of this `name` has those of all scripts."""
+    _MEASURED.curves[name] = curves
+    write_figure(name, plots.figure_of(curves))
+
+
 def _given_flags() -> list[str]:
     """Those of the command line that bear on the figures."""
     given = {flag.name: flag for flag in map(flags.FLAGS.__getitem__, flags.FLAGS) if flag.present}
@@ -204,6 +224,7 @@ def launch(experiment: Callable[[], None]) -> None:
             seeds=list(_MEASURED.seeds),
             minutes=round(seconds / 60, 1),
             tables=_MEASURED.tables,
+            plots=_MEASURED.curves,
         )
         records.save(record, output(f"records/{script}.json"))
 

@@ -1,16 +1,19 @@
-"""Fills the manual's tables from the result files.
+"""Fills the manual's tables and draws its plots, from the result files.
 
 A page has `<!-- table NAME -->` and `<!-- end -->` around the table that a script writes as NAME.
+The curves that scripts write as NAME become `docs/images/NAME.png`.
 """
 
 import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from experiments.helpers import records
+from PIL import Image
+
+from experiments.helpers import plots, records
 from experiments.helpers.records import ROOT, Record
 
-FILES = ROOT / "docs/results/files"
+FILES, IMAGES = ROOT / "docs/results/files", ROOT / "docs/images"
 _BLOCK = re.compile(r"<!-- table (\w+) -->\n.*?<!-- end -->", re.S)
 
 
@@ -45,7 +48,21 @@ def filled(text: str, given: Iterable[Record]) -> str:
     return _BLOCK.sub(block, text)
 
 
+def outdated_plots(given: Iterable[Record]) -> dict[Path, list[plots.Curve]]:
+    """A plot carries a digest of its curves, as its pixels differ with matplotlib's version."""
+    found = dict[Path, list[plots.Curve]]()
+    for name, curves in (plot for record in given for plot in record.plots.items()):
+        found.setdefault(IMAGES / f"{name}.png", []).extend(curves)
+
+    def shows(path: Path, curves: list[plots.Curve]) -> bool:
+        with Image.open(path) as image:
+            return image.info.get("Source") == plots.digest(curves)
+
+    return {path: own for path, own in found.items() if not (path.exists() and shows(path, own))}
+
+
 def fill_pages() -> None:
-    given = published()
+    for path, curves in outdated_plots(given := published()).items():
+        plots.figure_of(curves).savefig(path, dpi=100, metadata={"Source": plots.digest(curves)})
     for page in pages():
         page.write_text(filled(page.read_text("utf-8"), given), "utf-8")

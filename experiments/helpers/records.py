@@ -1,4 +1,4 @@
-"""A script's result file: its tables as the manual shows them, and how they were measured."""
+"""A script's result file: its tables and curves as the manual shows them, and how they were measured."""
 
 import json
 import os
@@ -11,8 +11,23 @@ from typing import Any, NamedTuple
 
 import jax
 
+from experiments.helpers.plots import Curve
+
 ROOT = Path(__file__).parents[2]
 Table = list[list[str]]  # the header, and then the rows
+
+# The manual's words for the names that sets and scores have in the code.
+_TITLES = {
+    "camvid": "CamVid",
+    "stanford": "Stanford",
+    "msrc": "MSRC",
+    "hja": "HJA",
+    "bag_auroc": "image AUROC",
+    "region_auroc": "region AUROC",
+    "class_accuracy": "class accuracy",
+    "region_accuracy": "accuracy over regions",
+    "region_class_accuracy": "its mean over classes",
+}
 
 
 class Record(NamedTuple):
@@ -26,18 +41,20 @@ class Record(NamedTuple):
     seeds: list[int]  # empty if the script takes none
     minutes: float  # with those of the cells that it found done
     tables: dict[str, Table]
+    plots: dict[str, list[Curve]]
 
 
 def as_text(value: Any) -> str:
     """Three significant digits, but all of a whole part."""
     if not isinstance(value, float):
-        return str(value)
+        return _TITLES.get(str(value), str(value))
     return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:#.3g}"
 
 
 def table_of(rows: Sequence[Mapping[str, Any]]) -> Table:
     columns = list(dict.fromkeys(column for row in rows for column in row))
-    return [columns, *([as_text(row.get(column, "")) for column in columns] for row in rows)]
+    lines = columns, *([row.get(column, "") for column in columns] for row in rows)
+    return [[*map(as_text, line)] for line in lines]
 
 
 def as_markdown(table: Table) -> str:
@@ -73,4 +90,5 @@ def save(record: Record, path: Path) -> None:
 
 
 def load(path: Path) -> Record:
-    return Record(**json.loads(path.read_text("utf-8")))
+    record = Record(**json.loads(path.read_text("utf-8")))
+    return record._replace(plots={k: [Curve(*x) for x in own] for k, own in record.plots.items()})
