@@ -37,14 +37,14 @@ class _Fixed(NamedTuple):
     bounds: Float[Array, "outputs+1"]
     sigmoid: Sigmoid
     seen: Bool[Array, "outputs"]
-    possible: Bool[Array, "outputs"]
+    possible: Bool[Array, "region outputs"]
     unasked: Bool[Array, "region"]
 
 
-def _with_regions(base: Base, probe: Probe, kernel: Float[Array, "region point"]) -> dual.Problem:
+def _with_regions(base: Base, probe: Probe, kernel: Float[Array, "region region"]) -> dual.Problem:
     size = len(kernel)
-    across = probe.response[:, :size][base.fit.pairs.members]
-    own = jnp.broadcast_to(kernel[:, :size], (len(across), size, size))
+    across = probe.response[base.fit.pairs.members]
+    own = jnp.broadcast_to(kernel, (len(across), size, size))
     gram = jnp.block([[base.problems.gram, across], [across.swapaxes(1, 2), own]])
     return dual.Problem(gram, *(jnp.pad(rows, ((0, 0), (0, size))) for rows in base.problems[1:]))
 
@@ -114,7 +114,8 @@ def _sweeps(
         decisions = at(outputs.T, total - size + region) + chain.bias
         seen = fixed.seen | (chain.labels[:, None] == jnp.arange(classes)).any(axis=0)
         chances = posteriors(decisions[:, None], fixed.sigmoid, seen)[0] + 1e-9
-        drawn = jnp.argmax(jnp.where(fixed.possible, jnp.log(chances) + noise, -jnp.inf))
+        logits = jnp.where(at(fixed.possible, region), jnp.log(chances), -jnp.inf)
+        drawn = jnp.argmax(logits + noise)
         return jax.lax.cond(drawn == old, lambda: state, lambda: retrained(without, region, drawn))
 
     def sweep(state: tuple, noise: Float[Array, "region outputs"]) -> tuple:
@@ -131,13 +132,13 @@ def _sweeps(
 def sample(
     base: Base,
     probe: Probe,
-    kernel: Float[Array, "region point"],
+    kernel: Float[Array, "region region"],
     unasked: Bool[Array, "region"],
-    possible: Bool[Array, "outputs"],
+    possible: Bool[Array, "region outputs"],
     noise: Float[Array, "sweep region outputs"],
     burn_in: int,
 ) -> Chain:
-    """The chain after each sweep past the `burn_in`. The bag's regions are the first of the probe.
+    """The chain after each sweep past the `burn_in`. The probe is at the bag's regions.
 
     The machines have their derivatives, with the drawn labels held fixed.
     """

@@ -8,22 +8,22 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from miml_jax.msk.examples import combine
-from miml_jax.msk.learner import Fit, posteriors
+from miml_jax.msk.learner import Fit
 from miml_jax.numerics.arrays import Array, Flag, Integer, Scalar, map_blocks, matmul
 from miml_jax.svm import dual, incremental
-from miml_jax.svm.one_vs_one import by_example, pair_table
+from miml_jax.svm.coupling import Coupled, coupled, recouple
+from miml_jax.svm.one_vs_one import by_example, pair_table, pairwise
+from miml_jax.svm.platt import Sigmoid
 
 
 class Probe(NamedTuple):
     """Regions at which the updated machines are read."""
 
-    response: Float[
-        Array, "example point"
-    ]  # the kernel between the training examples and the regions
-    decisions: Float[jax.Array, "pair point"]  # of the present machines
+    response: Float[Array, "example point"]  # the kernel with the training examples
+    present: Coupled
 
 
 class Base(NamedTuple):
@@ -32,6 +32,26 @@ class Base(NamedTuple):
     fit: Fit
     problems: dual.Problem  # [pair]
     tableaux: incremental.Tableau  # [pair]
+
+
+class ClassMachines(NamedTuple):
+    """Those of one class against each other. In its own place stands one that has no sign."""
+
+    label: Integer
+    signs: Float[Array, "outputs"]
+    members: Int[Array, "outputs width"]
+    problems: dual.Problem
+    tableaux: incremental.Tableau
+    sigmoid: Sigmoid
+
+
+class Update(NamedTuple):
+    """A class's machines after each of some answers, which come last."""
+
+    coefficients: Float[Array, "outputs width answer"]  # of their members
+    own: Float[Array, "outputs answer"]  # of the answer's example
+    bias: Float[Array, "outputs answer"]
+    counts: Bool[Array, "answer"]
 
 
 def prepare(fit: Fit) -> Base:
@@ -52,39 +72,43 @@ def prepare(fit: Fit) -> Base:
 def probe(fit: Fit, features: Float[Array, "point feature"]) -> Probe:
     response = combine(fit.examples, fit.weights, fit.model.kernel(fit.points, features))
     dense = by_example(fit.pairs.members, fit.machines.coefficients, len(response))
-    return Probe(response, matmul(dense, response) + fit.machines.bias[:, None])
+    decisions, seen = matmul(dense, response) + fit.machines.bias[:, None], fit.model.seen
+    wins = pairwise(decisions, fit.machines.sigmoid, len(seen))
+    return Probe(response, coupled(wins, seen))
 
 
-def present(fit: Fit, at: Probe) -> Float[Array, "point outputs"]:
-    """The posteriors before any answer."""
-    return posteriors(at.decisions, fit.machines.sigmoid, fit.model.seen)
+def machines_of(base: Base, label: Integer) -> ClassMachines:
+    fit = base.fit
+    pairs, signs = (jnp.asarray(table)[label] for table in pair_table(len(fit.model.seen)))
+    parts = fit.pairs.members, base.problems, base.tableaux, fit.machines.sigmoid
+    return ClassMachines(label, signs, *jax.tree.map(lambda rows: rows[pairs], parts))
 
 
-def after_example(
-    base: Base,
-    at: Probe,
-    kernel: Float[Array, "region point"],
-    weights: Float[Array, "region"],
-    label: Integer,
-    counts: Flag,
-) -> Float[Array, "point outputs"]:
-    """The posteriors at a probe, once one more example has the class `label`.
+def with_example(
+    fit: Fit, machines: ClassMachines, across: Float[Array, "example"], own: Scalar, counts: Flag
+) -> Update:
+    """The `machines` once their class has one more example. Unless that `counts`, none changes.
 
-    The example is a set of the probe's first regions, with one-hot `weights` for a region label.
-    Unless it `counts`, nothing changes.
+    `across` is its kernel with the training examples, and `own` that with itself. The result lacks
+    the axis of answers.
     """
-    fit, size = base.fit, len(weights)
-    num_classes = len(fit.model.seen)
-    others = jnp.arange(num_classes - 1) + (jnp.arange(num_classes - 1) >= label)
-    pairs, signs = (jnp.asarray(table)[label, others] for table in pair_table(num_classes))
-    members = fit.pairs.members[pairs]
-    own = matmul(weights, kernel)
-    rows = matmul(at.response[:, :size], weights)[members]
-    rows = jnp.column_stack([rows, jnp.full(len(pairs), matmul(own[:size], weights))])
-    problems, tableaux = jax.tree.map(lambda x: x[pairs], (base.problems, base.tableaux))
-    bound = fit.bounds[label] * counts
-    new = jax.vmap(incremental.add, (0, 0, 0, 0, None))(problems, tableaux, rows, signs, bound)
-    dense = by_example(members, new.coefficients[:, :-1], len(at.response))
-    decisions = matmul(dense, at.response) + new.coefficients[:, -1:] * own + new.bias[:, None]
-    seen = fit.model.seen | (counts & (jnp.arange(num_classes) == label))
-    return posteriors(at.decisions.at[pairs].set(decisions), fit.machines.sigmoid, seen)
+    rows = jnp.column_stack([across[machines.members], jnp.full(len(machines.signs), own)])
+    given = machines.problems, machines.tableaux, rows, machines.signs
+    bound = fit.bounds[machines.label] * counts
+    new = jax.vmap(incremental.add, (0, 0, 0, 0, None))(*given, bound)
+    return Update(new.coefficients[:, :-1], new.coefficients[:, -1], new.bias, jnp.asarray(counts))
+
+
+def after_examples(
+    fit: Fit,
+    machines: ClassMachines,
+    present: Coupled,
+    response: Float[Array, "outputs point width"],
+    new: Update,
+    kernel: Float[Array, "point answer"],
+) -> Float[Array, "point outputs answer"]:
+    """The posteriors at some points, from their kernels with the members and the new examples."""
+    decisions = matmul(response, new.coefficients).swapaxes(0, 1)
+    decisions += new.own * kernel[:, None] + new.bias
+    wins = Sigmoid(*((machines.signs * part)[:, None] for part in machines.sigmoid))(decisions)
+    return recouple(present, fit.model.seen, machines.label, wins, new.counts)

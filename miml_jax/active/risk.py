@@ -10,10 +10,9 @@ from miml_jax.bags import (
     UNKNOWN,
     UNLABELLED,
     Annotations,
-    noisy_or,
     region_classes,
 )
-from miml_jax.numerics.arrays import Array
+from miml_jax.numerics.arrays import Array, matmul
 
 Risk = float | Float[Array, "*#classes"]  # one number, or one for each class
 RISK = 50.0  # VG's r: the seconds that it takes to mend one mistake by hand
@@ -31,13 +30,15 @@ def bag_risks(
 
     The negative class has the mean `risk`.
     """
-    risk = jnp.broadcast_to(risk, annotations.tags.shape[-1:])
-    risks = jnp.append(risk, risk.mean())
-    labelled = jax.nn.one_hot(region_classes(annotations, mask), len(risks))
-    unasked = (mask & (annotations.regions == UNLABELLED))[..., None]
-    regions = jnp.sum(risks * (labelled + unasked * posteriors) * (1 - posteriors), axis=(-2, -1))
+    # Bags come last, so that the arithmetic vectorises over them.
+    chances, tags, real = posteriors.T, annotations.tags.T, mask.T
+    risk = jnp.broadcast_to(risk, len(tags))
+    labelled = jax.nn.one_hot(region_classes(annotations, mask).T, len(chances), axis=0)
+    unasked = real & (annotations.regions.T == UNLABELLED)
+    regions = jnp.sum((labelled + unasked * chances) * (1 - chances), axis=1)
 
-    shown = noisy_or(posteriors[..., :-1], mask)
-    chance = jnp.where(annotations.tags == UNKNOWN, shown, annotations.tags == PRESENT)
-    negative = (annotations.tags == ABSENT).all(axis=-1) * (1 - jnp.prod(1 - shown, axis=-1))
-    return regions + jnp.sum(risk * chance * (1 - shown), axis=-1) + risks[-1] * negative
+    lacking = jnp.prod(1 - real * chances[:-1], axis=1)
+    chance = jnp.where(tags == UNKNOWN, 1 - lacking, tags == PRESENT)
+    negative = (tags == ABSENT).all(axis=0) * (1 - jnp.prod(lacking, axis=0))
+    mistakes = regions + jnp.concatenate([chance * lacking, negative[None]])
+    return matmul(mistakes.T, jnp.append(risk, risk.mean()))

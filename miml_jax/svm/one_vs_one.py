@@ -130,10 +130,17 @@ def by_example(
     return dense.at[jnp.arange(len(members))[:, None], members].add(coefficients)
 
 
+def pairwise(
+    decisions: Float[Array, "pair point"], sigmoid: Sigmoid, num_classes: int
+) -> Float[jax.Array, "classes classes point"]:
+    """`p(i | i or j)` from the machines' decision values."""
+    index, signs = pair_table(num_classes)
+    first_wins = Sigmoid(*(jnp.expand_dims(values, 1) for values in sigmoid))(decisions)
+    return 0.5 + signs[..., None] * (first_wins[index] - 0.5)
+
+
 def probabilities(
     decisions: Float[Array, "pair point"], sigmoid: Sigmoid, seen: Bool[Array, "classes"]
 ) -> Float[jax.Array, "point classes"]:
     """Class probabilities from the machines' decision values."""
-    index, signs = pair_table(len(seen))
-    first_wins = Sigmoid(*(jnp.expand_dims(values, 1) for values in sigmoid))(decisions)
-    return couple(0.5 + signs[..., None] * (first_wins[index] - 0.5), seen).T
+    return couple(pairwise(decisions, sigmoid, len(seen)), seen).T

@@ -141,6 +141,18 @@ def test_segmentation_drops_approach_the_gibbs_chains_exact_mean(fit, drops, bag
     assert drops.segmentation[bag] == pytest.approx(mean, abs=0.25 * spread + 0.3)
 
 
+@pytest.mark.slow
+def test_given_the_truth_a_drop_is_that_of_the_true_answer(fit):
+    given = BAGS, KNOWN, open_questions(BAGS, KNOWN), jax.random.key(0), RISK
+    found = paper_voi.risk_drops(fit, *given, paper_voi.Options(0, 0, 0, 0, 1), truth=TRUTH)
+    rows, labels = np.eye(20)[12:14], np.asarray(TRUTH.regions[6])
+    for question, answer, new in (
+        (Question("region", 6, 1), labels[1], [(rows[1], labels[1])]),
+        (Question("segmentation", 6), labels, list(zip(rows, labels, strict=True))),
+    ):
+        assert found.at(question) == pytest.approx(drop(fit, question, answer, new), 0.02, 0.5)
+
+
 def test_without_shortcuts_every_open_question_is_scored(drops):
     for scores, is_open in zip(drops, open_questions(BAGS, KNOWN), strict=True):
         np.testing.assert_array_equal(np.isfinite(scores), is_open)

@@ -1,10 +1,11 @@
 import jax
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.calibration import _sigmoid_calibration
 
-from miml_jax.svm.coupling import couple
+from miml_jax.svm.coupling import couple, coupled, recouple
 from miml_jax.svm.platt import fit_sigmoid, fit_sigmoids, platt_targets
 
 couple, fit_sigmoid = jax.jit(couple), jax.jit(fit_sigmoid)
@@ -41,3 +42,17 @@ def test_coupling_solves_the_linear_system_of_wu_lin_and_weng(seed, disagreement
     got = couple(wins[..., None].astype(np.float32), seen)[:, 0]
     np.testing.assert_allclose(got[seen], expected, atol=2e-3)
     assert got[4] == 0
+
+
+@pytest.mark.parametrize(("was_seen", "joins"), [(True, True), (False, True), (False, False)])
+def test_recoupling_one_class_is_coupling_anew(was_seen, joins):
+    random, label, seen = np.random.default_rng(0), 3, np.arange(22) != 7
+    strengths, noise = random.normal(size=(22, 50)), 0.4 * random.normal(size=(22, 22, 50))
+    logits = np.float32(strengths[:, None] - strengths + noise - noise.swapaxes(0, 1))
+    wins, seen[label] = jax.nn.sigmoid(logits), was_seen
+    changes = jax.nn.sigmoid(logits[label].T[..., None] + np.float32([-1, 0.3, 3]))
+    found = jax.jit(recouple)(jax.jit(coupled)(wins, seen), seen, label, changes, np.full(3, joins))
+    seen[label] |= joins
+    for own, row in zip(found.T, changes.T, strict=True):
+        anew = couple(wins.at[label].set(row).at[:, label].set(1 - row), seen)
+        assert np.abs(own - anew).sum(axis=0).mean() < 2e-3
