@@ -52,12 +52,14 @@ CITED = {
     "speed.questions": "",
     "speed.start": "",
     "speed.svm": "",
-    "vg.active": "",
     "vg.binary": "--classes=8 --seeds=2",
     "vg.cost_prediction": "--seeds=2",
     "vg.cost_savings": "",
-    "vg.printed": "--seeds=9",
+    "vg.distractors": "",
+    "vg.printed": "--seeds=3",
     "vg.printed_costs": "--seeds=3",
+    "vg.saving": "--seeds=3",
+    "vg.starts": "--seeds=3",
     "vg.tags": "",
 }
 

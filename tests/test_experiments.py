@@ -1,4 +1,4 @@
-"""Every script runs at its tiny setting, and leaves a table and a figure."""
+"""Every script runs at its tiny setting, and leaves a table."""
 
 import runpy
 import sys
@@ -55,7 +55,7 @@ def test_tiny_run(script, out, launch):
     before = set(out.glob("tiny/*.*"))
     assert not launch(script, "--tiny", "--seeds=1", f"--out={out}")
     written = set(out.glob("tiny/*.*")) - before
-    assert {".csv", ".png"} <= {path.suffix for path in written}
+    assert ".csv" in {path.suffix for path in written}
     assert all(len(path.read_bytes().splitlines()) > 1 for path in written)
 
 

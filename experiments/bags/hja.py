@@ -51,8 +51,6 @@ def _passive(learner: str, supervision: str) -> dict[str, float]:
         "instance accuracy": scores["region_accuracy"],
         "mean over classes": scores["region_class_accuracy"],
         "given the bag's labels": float((among_tags == test.truth.regions)[labelled].mean()),
-        "bag AUROC": scores["bag_auroc"],
-        "bag accuracy": scores["bag_accuracy"],
     }
 
 
@@ -69,7 +67,14 @@ def _cell(compute: Any, *arguments: Any) -> Any:
 
 def experiment() -> None:
     fits = FITS[-2:] if common.TINY.value else FITS
-    rows = [{"learner": fit[0], "labels": fit[1], **_cell(_passive, *fit)} for fit in fits]
+    rows = [
+        {
+            "learner": f"`{fit[0]}`",
+            "learned from": {"tags": "bag labels"}.get(fit[1], "instance labels"),
+            **_cell(_passive, *fit),
+        }
+        for fit in fits
+    ]
     common.write_table("bags_hja_instances", rows)
 
     figure = Figure((5.5, 3.8), layout="constrained")
@@ -79,14 +84,7 @@ def experiment() -> None:
     rows = []
     for name, results in runs.items():
         areas = protocol.areas(results)
-        rows.append(
-            {
-                "strategy": name,
-                "area": common.mean_and_error(areas),
-                "voi's lead": common.mean_and_error(protocol.areas(runs["voi"]) - areas),
-                **protocol.shares(results),
-            }
-        )
+        rows.append({"strategy": name, "area": common.mean_and_error(areas)})
         protocol.draw_curve(axes, results, label=name)
     axes.legend(loc="lower right", frameon=False)
     common.write_table("bags_hja_active", rows)

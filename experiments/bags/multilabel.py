@@ -73,7 +73,8 @@ def experiment() -> None:
                 for seed in common.seeds()
             ]
             scores = {key: [result[key] for result in results] for key in results[0]}
-            summary = {key: common.mean_and_error(values) for key, values in scores.items()}
+            summary = {key: np.mean(values) for key, values in scores.items()}
+            summary["average precision"] = common.mean_and_error(scores["average precision"])
             rows.append({"set": name, "method": method, **summary})
             precisions = scores["average precision"]
             axes.barh(method, np.mean(precisions), xerr=common.standard_error(precisions))

@@ -103,7 +103,6 @@ def experiment() -> None:
                 "NSK": name,
                 "accuracy": common.mean_and_error(accuracies),
                 "with the defaults": common.mean_and_error(untuned),
-                "lowest": min(accuracies),
                 "seconds to fit and predict": later,
                 "the first time": first,
             }

@@ -14,7 +14,6 @@ import jax.numpy as jnp
 import numpy as np
 from absl import flags
 from jaxtyping import Int, PRNGKeyArray
-from matplotlib.figure import Figure
 
 from experiments.helpers import common
 from experiments.helpers import pixel_protocol as protocol
@@ -36,8 +35,31 @@ from miml_jax.reports.pixel_scores import sample_test_pixels
 from miml_jax.sources.pool import Pool
 from miml_jax.sources.truth import PoolTruth, read_truth
 
-REPEATS = flags.DEFINE_integer("repeats", 200, "Checks of each model.", lower_bound=2)
+REPEATS = flags.DEFINE_integer("repeats", 100, "Checks of each model.", lower_bound=2)
 POINTS, _MINUTE, _BINS, _FIRST_LOOK = 200, 60.0, 10, 30
+
+_SUMMARY: dict[str, tuple[str, Any, str]] = {
+    "error of the mean IoU": ("error", np.mean, ".3f"),
+    "with even points": ("even error", np.mean, ".3f"),
+    "with even points, and the check's estimator": ("even error, our estimator", np.mean, ".3f"),
+    "with points that were drawn for the first model": ("old points, error", np.mean, ".3f"),
+    "width of its 90% interval": ("width", np.mean, ".2f"),
+    "that interval holds": ("held", min, ".0%"),
+    "those of the shares above 1% hold, at worst": ("least share held", min, ".0%"),
+    "a target equal to the truth is ever called met": ("ever met at the truth", max, ".0%"),
+    "with slips: the mean IoU's interval holds": ("careless, held", min, ".0%"),
+    "with slips: the shares' hold, at worst": ("careless, least share held", min, ".0%"),
+    "with slips: more answers, for second looks": ("careless, more answers", max, ".0%"),
+    "calibration error of the model's probabilities": ("raw calibration", np.mean, ".3f"),
+    "as exported without a check": ("usual calibration", np.mean, ".3f"),
+    "as exported with one": ("checked calibration", np.mean, ".3f"),
+}
+_FORECASTS = {
+    "what the next minute added": ("next minute", ".3f"),
+    "the check's forecast": ("forecast", ".3f"),
+    "the model's own": ("the model's forecast", ".3f"),
+    "the ceiling was too low": ("ceiling passed", ".0%"),
+}
 
 
 class Outcome(NamedTuple):
@@ -210,23 +232,27 @@ def measured(data: str) -> list[dict[str, Any]]:
     return rows
 
 
+def _summary(rows: list[dict[str, Any]]) -> dict[str, str]:
+    """Errors are means over the models, and rates the worst of them."""
+    found = {name: np.array([row[name] for row in rows]) for name in rows[0]}
+    return {title: format(of(found[name]), form) for title, (name, of, form) in _SUMMARY.items()}
+
+
 def experiment() -> None:
-    rows = []
-    for data in protocol.set_names():
-        rows += common.cell(
-            "check", {"data": data, "repeats": REPEATS.value}, partial(measured, data)
-        )
-    figure = Figure((9, 3.6), layout="constrained")
-    pairs = ("even error", "error"), ("next minute", "forecast")
-    for axes, (across, up) in zip(figure.subplots(1, 2), pairs, strict=True):
-        for data in protocol.set_names():
-            own = [row for row in rows if row["set"] == data]
-            axes.plot([row[across] for row in own], [row[up] for row in own], "o", label=data)
-        axes.axline((0, 0), slope=1, color="grey", linewidth=0.5)
-        axes.set(xlabel=across, ylabel=up)
-    axes.legend(frameon=False)
-    common.write_table("check", rows)
-    common.write_figure("check", figure)
+    key = {"repeats": REPEATS.value}
+    sets = {
+        data: common.cell("check", key | {"data": data}, partial(measured, data))
+        for data in protocol.set_names()
+    }
+    common.write_columns("check", {data: _summary(rows) for data, rows in sets.items()})
+    forecasts = {
+        f"{rows[0]['seconds']:,.0f} s": {
+            title: format(np.mean([row[name] for row in rows]), form)
+            for title, (name, form) in _FORECASTS.items()
+        }
+        for rows in zip(*sets.values(), strict=True)
+    }
+    common.write_columns("forecasts", forecasts, "after")
 
 
 if __name__ == "__main__":

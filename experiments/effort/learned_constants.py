@@ -2,7 +2,7 @@
 
 Each set in turn is left out. The constants are trained on small pools drawn from the other sets'
 pools, and then scored on the left-out set by the region protocol, beside the constants that were
-set one at a time. A last row is trained on all the sets.
+set one at a time.
 """
 
 from functools import partial
@@ -69,9 +69,9 @@ def experiment() -> None:
         leads.append(trained - searched)
         scores = {"set by search": searched, "learned": trained, "lead": leads[-1]}
         row = {name: common.mean_and_error(values) for name, values in scores.items()}
-        rows.append({"left out": data} | row | constants._asdict())
+        rows.append({"left out": data} | row)
     lead = common.mean_and_error(np.mean(leads, axis=0))
-    rows.append({"left out": "none", "lead": lead} | learned(sets)._asdict())
+    rows.append({"left out": "the mean", "lead": lead})
     figure = Figure((5, 3), layout="constrained")
     axes = figure.subplots()
     axes.bar(sets, np.mean(leads, axis=1), yerr=common.standard_error(np.transpose(leads)))

@@ -5,12 +5,12 @@ chooses by differ: 50 s, the page's prediction, or the truth. A third of each po
 scored.
 """
 
+import itertools
 from functools import partial
 from typing import Any
 
 import numpy as np
 from absl import flags
-from matplotlib.figure import Figure
 
 from experiments.helpers import common
 from experiments.helpers import pixel_protocol as protocol
@@ -22,7 +22,7 @@ from miml_jax.labelling.simulated import Protocol, SimulatedPerson
 from miml_jax.questions import PIXEL_KINDS, segmentation
 
 KINDS = {"masks": ("segmentation",), "all": PIXEL_KINDS}
-ASKED = flags.DEFINE_list("kinds", list(KINDS), "Which questions may be asked: masks, all.")
+ASKED = flags.DEFINE_list("kinds", ["masks"], "Which questions may be asked: masks, all.")
 BUDGET = flags.DEFINE_float("budget", 1200, "The protocol's times up to this make the area.")
 ARMS = ("flat", "predicted", "true")
 
@@ -61,26 +61,20 @@ def _run(data: str, kinds: str, arm: str, seed: int, times: list[float]) -> dict
 
 def experiment() -> None:
     times, rows = [time for time in protocol.times() if time <= BUDGET.value], []
-    figure = Figure((7, 4), layout="constrained")
-    axes = figure.subplots()
-    for data in protocol.set_names():
-        for kinds in ASKED.value:
-            areas = {}
-            for arm in ARMS:
-                keys = [(data, kinds, arm, seed, times) for seed in common.seeds()]
-                runs = [common.cell("mask_prices", {"of": k}, partial(_run, *k)) for k in keys]
-                areas[arm] = np.array([run["area"] for run in runs])
-            gains = {arm: areas[arm] - areas["flat"] for arm in ARMS[1:]}
-            row = {"set": data, "kinds": kinds, "flat": common.mean_and_error(areas["flat"])}
-            row |= {f"gain, {arm}": common.mean_and_error(gain) for arm, gain in gains.items()}
-            is_clear = gains["true"].mean() > 2 * common.standard_error(gains["true"]) + 1e-3
-            share = f"{gains['predicted'].mean() / gains['true'].mean():.0%}" if is_clear else ""
-            rows.append(row | {"share of a clear gain": share})
-            for arm, gain in gains.items():
-                axes.barh(f"{data}, {kinds}: {arm}", gain.mean(), xerr=common.standard_error(gain))
-    axes.set(xlabel="area gained over flat prices")
+    for data, kinds in itertools.product(protocol.set_names(), ASKED.value):
+        areas = {}
+        for arm in ARMS:
+            run = partial(_run, data, kinds, arm, times=times)
+            runs = common.cells("mask_prices", {"of": (data, kinds, arm, times)}, run)
+            areas[arm] = np.array([one["area"] for one in runs])
+        row = {
+            "set": data,
+            "kinds": kinds,
+            "area by flat prices": common.mean_and_error(areas["flat"]),
+        }
+        gains = {f"{arm} ones gain": areas[arm] - areas["flat"] for arm in ARMS[1:]}
+        rows.append(row | {name: common.mean_and_error(own) for name, own in gains.items()})
     common.write_table("mask_prices", rows)
-    common.write_figure("mask_prices", figure)
 
 
 if __name__ == "__main__":

@@ -117,26 +117,25 @@ def by_voi(data: str, seed: int, suggests: bool) -> dict[str, float]:
     return scores | spent | checked(data, current)
 
 
+def _row(runs: list[dict[str, float]]) -> dict[str, str]:
+    found = {name: np.array([run[name] for run in runs]) for name in runs[0]}
+    row = {"F1": common.mean_and_error(found["object_f1"])}
+    row["count's error, %"] = common.mean_and_error(100 * found["count_error"], 1)
+    checks = {"the check holds": "held", "its width": "width"}
+    return row | {title: f"{found[x].mean():.0%}" for title, x in checks.items() if x in found}
+
+
 def experiment() -> None:
     rows = []
     for data in set_names():
         key = {"data": data, "tuning": TUNING.value}
-        rows.append(
-            {"set": data, "by": "Otsu"} | common.cell("objects", key, partial(by_otsu, data))
-        )
-        for suggests in (False,) if common.TINY.value else (False, True):
-            runs = [
-                common.cell(
-                    "objects",
-                    key | {"seed": seed, "suggests": suggests},
-                    partial(by_voi, data, seed, suggests),
-                )
-                for seed in common.seeds()
-            ]
-            means = {name: common.mean_and_error([run[name] for run in runs]) for name in runs[0]}
-            rows.append(
-                {"set": data, "by": "suggested outlines" if suggests else "drawn outlines"} | means
-            )
+        for suggests in (False,) if common.TINY.value else (True, False):
+            run = partial(by_voi, data, suggests=suggests)
+            runs = common.cells("objects", key | {"suggests": suggests}, run)
+            name = f"{'suggested' if suggests else 'drawn'} outlines"
+            rows.append({"set": data, "by": name} | _row(runs))
+        runs = [common.cell("objects", key, partial(by_otsu, data))]
+        rows.append({"set": data, "by": "Otsu and a watershed"} | _row(runs))
     common.write_table("objects", rows)
 
 

@@ -28,8 +28,7 @@ def _curves(data: str, peer: str) -> Float[np.ndarray, "seed time"]:
         classes = len(protocol.parted(data)[0].classes.names)
         return clicking.scores(tool(), seed, protocol.times(), classes)
 
-    keys = ({"data": data, "peer": peer, "seed": seed} for seed in common.seeds())
-    return np.array([common.cell("peers", key, partial(run, key["seed"])) for key in keys])
+    return np.array(common.cells("peers", {"data": data, "peer": peer}, run))
 
 
 def _seconds_for(data: str, level: float) -> str:

@@ -27,7 +27,9 @@ def with_best_kinds(data: str, strategy: str) -> Trial:
 
     kinds = ("point", "region") if common.TINY.value else SINGLE_KINDS.value
     # Nothing can be fixed before there is a mask, so fixes start from examples.
-    choices = [("example", kind) if kind == "fix" else (kind,) for kind in kinds]
+    choices: list[tuple[str, ...]] = [
+        ("example", kind) if kind == "fix" else (kind,) for kind in kinds
+    ]
     choices += [PIXEL_KINDS] * (strategy != "voi")
     return max((Trial(data, strategy, own, hand=True) for own in choices), key=area)
 

@@ -1,15 +1,17 @@
 """Does `voi` follow prices? One kind's price is tripled, or cut to a third."""
 
+import itertools
+from typing import Any
+
 import numpy as np
 from absl import flags
-from matplotlib.figure import Figure
 
 from experiments.helpers import common, protocol
 from experiments.helpers.protocol import Trial
 from miml_jax.questions import KINDS, SECONDS
 
 SETS = flags.DEFINE_list("sets", ["msrc", "stanford"], "The image sets.")
-FACTORS = (1 / 3, 1.0, 3.0)
+FACTORS = {"a third": 1 / 3, "tripled": 3.0}
 
 
 def _single_kinds(data: str, prices: tuple[float, ...]) -> dict[str, np.ndarray]:
@@ -33,36 +35,18 @@ def _single_kinds(data: str, prices: tuple[float, ...]) -> dict[str, np.ndarray]
 
 
 def experiment() -> None:
-    rows, figure = [], Figure((4.5 * len(SETS.value), 3.2), layout="constrained")
-    for data, axes in zip(
-        SETS.value, figure.subplots(1, len(SETS.value), squeeze=False)[0], strict=True
-    ):
-        for index, kind in enumerate(KINDS):
-            shares = []
-            for factor in FACTORS:
-                prices = tuple(
-                    x * (factor if k == kind else 1) for k, x in zip(KINDS, SECONDS, strict=True)
-                )
-                results = protocol.runs(Trial(data, prices=prices))
-                spent = protocol.spending(results)[:, -1]
-                shares.append(spent[index] / spent.sum())
-                name, best = max(
-                    _single_kinds(data, prices).items(), key=lambda item: item[1].mean()
-                )
-                rows.append(
-                    {
-                        "set": data,
-                        "price": f"{kind} {prices[index]:.3g} s",
-                        "share of that kind": f"{shares[-1]:.0%}",
-                        "voi": common.mean_and_error(protocol.areas(results)),
-                        "best single kind": f"{common.mean_and_error(best)} ({name})",
-                    }
-                )
-            axes.plot(["a third", "usual", "tripled"], shares, "o-", label=kind)
-        axes.set(title=data, xlabel="price of the kind", ylabel="its share of the seconds")
-        axes.legend(frameon=False)
+    rows = []
+    for data, (index, kind) in itertools.product(SETS.value, enumerate(KINDS)):
+        row: dict[str, Any] = {"set": data, "kind": kind}
+        for name, factor in FACTORS.items():
+            prices = tuple(x * factor ** (at == index) for at, x in enumerate(SECONDS))
+            results = protocol.runs(Trial(data, prices=prices))
+            best = max(map(np.mean, _single_kinds(data, prices).values()))
+            row[f"{name}: share"] = protocol.shares(results)[f"{kind}s"]
+            row[f"{name}: `voi`"] = protocol.areas(results).mean()
+            row[f"{name}: best single kind"] = best
+        rows.append(row)
     common.write_table("prices", rows)
-    common.write_figure("prices", figure)
 
 
 if __name__ == "__main__":

@@ -114,14 +114,18 @@ def trial(data: str, seed: int) -> dict[str, float]:
     return row | _with_swaps(honest, truth, shown[-2:].tolist())
 
 
+def _column(data: str) -> dict[str, str]:
+    found = common.cells("strokes", {"data": data}, partial(trial, data))
+    gains, worst, areas = ([one[name] for one in found] for name in ("gain", "worst", "AUC"))
+    return {
+        "gain in the IoU of the stroked classes": common.mean_and_error(gains),
+        "the greatest loss of any class": f"{max(-min(worst), 0):.3f}",
+        "AUC of the swapped answers": common.mean_and_error(areas, 2),
+    }
+
+
 def experiment() -> None:
-    rows = []
-    for data in protocol.set_names():
-        keys = ({"data": data, "seed": seed} for seed in common.seeds())
-        found = [common.cell("strokes", key, partial(trial, data, key["seed"])) for key in keys]  # type: ignore[arg-type]
-        row: dict[str, Any] = {k: common.mean_and_error([x[k] for x in found]) for k in found[0]}
-        rows.append({"set": data} | row | {"worst": min(one["worst"] for one in found)})
-    common.write_table("strokes", rows)
+    common.write_columns("strokes", {data: _column(data) for data in protocol.set_names()})
 
 
 if __name__ == "__main__":

@@ -8,8 +8,8 @@ from experiments.helpers import pixel_protocol as protocol
 from experiments.helpers.pixel_protocol import Trial
 
 PEOPLE = {
-    "exact": {},
-    "exact, masks 4 times as dear": {"dearness": 4.0},
+    "the exact person": {},
+    "with masks four times as dear": {"dearness": 4.0},
     "the hand": {"hand": True},
 }
 

@@ -152,6 +152,11 @@ def cell(experiment: str, key: Mapping[str, Any], compute: Callable[[], Any]) ->
     return found["value"]
 
 
+def cells(experiment: str, key: Mapping[str, Any], compute: Callable[[int], Any]) -> list[Any]:
+    """A `cell` for each of the `seeds`."""
+    return [cell(experiment, {**key, "seed": s}, functools.partial(compute, s)) for s in seeds()]
+
+
 def standard_error(values: Any) -> Any:
     """Of the mean over the first axis."""
     values = np.asarray(values, float)
@@ -159,14 +164,15 @@ def standard_error(values: Any) -> Any:
 
 
 def mean_and_error(values: Any, digits: int = 3) -> str:
-    return f"{np.mean(values):.{digits}f} ± {standard_error(values):.{digits}f}"
+    error = f" ± {standard_error(values):.{digits}f}"
+    return f"{np.mean(values):.{digits}f}" + error * (len(values) > 1)
 
 
 def write_table(name: str, rows: Sequence[Mapping[str, Any]]) -> None:
     """Writes `name.csv`, and prints the same table as the manual would show it."""
     _MEASURED.tables[name] = table = records.table_of(rows)
     with output(f"{name}.csv").open("w", newline="", encoding="utf-8") as file:
-        writer = csv.DictWriter(file, table[0])
+        writer = csv.DictWriter(file, dict.fromkeys(column for row in rows for column in row))
         writer.writeheader()
         writer.writerows(rows)
     print(f"\n{name}\n\n{records.as_markdown(table)}")

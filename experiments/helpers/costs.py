@@ -10,14 +10,12 @@ import numpy as np
 import optax
 
 from experiments.helpers.common import TINY, data_folder, image_set, output, whole_set
-from miml_jax.bags import PRESENT, Bags
+from miml_jax.bags import PRESENT
 from miml_jax.cost import timings
 from miml_jax.cost.kernel_model import Group
-from miml_jax.cost.models import Parts
 from miml_jax.io.images import find_images
 from miml_jax.io.seconds import read_seconds
 from miml_jax.numerics.arrays import Array, matmul
-from miml_jax.questions import PerQuestion
 from miml_jax.sources.regions.effort import effort_features
 
 # folder, images, table of seconds
@@ -70,11 +68,6 @@ def new_network(key: Array, inputs: int, seconds: float, width: int = 32) -> Lay
 def network_seconds(layers: Layers, inputs: Array) -> Array:
     (first, shift), (second, level) = layers
     return jnp.exp(matmul(jax.nn.gelu(matmul(inputs, first) + shift), second) + level)
-
-
-def network_costs(layers: Layers, bags: Bags, inputs: Array) -> PerQuestion:
-    """`jax.tree_util.Partial(network_costs, layers)` is a cost model."""
-    return Parts()(bags, network_seconds(layers, inputs))
 
 
 def regression_loss(layers: Layers, inputs: Array, seconds: Array, mask: Array) -> Array:

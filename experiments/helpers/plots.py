@@ -10,7 +10,17 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 # Okabe and Ito's, which readers of any colour vision tell apart. The first curve is ours.
-_COLOURS = "#000000 #e69f00 #56b4e9 #009e73 #cc79a7 #0072b2 #d55e00 #999999 #b8a800".split()
+_COLOURS = [
+    "#000000",
+    "#e69f00",
+    "#56b4e9",
+    "#009e73",
+    "#cc79a7",
+    "#0072b2",
+    "#d55e00",
+    "#999999",
+    "#b8a800",
+]
 
 
 class Curve(NamedTuple):

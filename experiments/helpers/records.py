@@ -1,4 +1,4 @@
-"""A script's result file: its tables and curves as the manual shows them, and how they were measured."""
+"""A script's result file: its tables and curves, and how they were measured."""
 
 import json
 import os
@@ -25,6 +25,7 @@ _TITLES = {
     "bag_auroc": "image AUROC",
     "region_auroc": "region AUROC",
     "class_accuracy": "class accuracy",
+    "accuracy_on_the_thinned": "accuracy on the thinned classes",
     "region_accuracy": "accuracy over regions",
     "region_class_accuracy": "its mean over classes",
 }

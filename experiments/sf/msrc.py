@@ -20,7 +20,7 @@ from miml_jax.mtml.network import Network
 from miml_jax.reports.mtml_report import network_figure
 
 SETS = flags.DEFINE_list(
-    "sets", "multimodal-multi,dinov2-auto,dinov2-truth", "FEATURES-REGIONS; the first is plotted."
+    "sets", "multimodal-multi,dinov2-auto", "FEATURES-REGIONS; the first is plotted."
 )
 LEARNERS = ("mtml", "ovr", "structured", "miles", "mlmil", "msk", "paper-msk")
 PUBLISHED_AUROC = {"mtml": 0.7965, "structured": 0.6952, "miles": 0.7304, "mlmil": 0.7539}
@@ -110,14 +110,10 @@ def _roc(test: Dataset, results: dict[str, Any]) -> None:
         axes = figure.add_subplot(
             -(-len(test.classes) // 7), 7, label + 1, title=name, xticks=(0, 1), yticks=(0, 1)
         )
-        for kind, values in bags.items():
-            if 0 < present[:, label].sum() < len(present):
-                axes.plot(
-                    *roc_curve(present[:, label], values[:, label])[:2],
-                    lw=1,
-                    label=None if label else kind,
-                )
-    figure.legend(loc="outside upper center", ncols=len(bags), frameon=False)
+        if 0 < present[:, label].sum() < len(present):
+            curves = (roc_curve(present[:, label], own[:, label])[:2] for own in bags.values())
+            lines = [axes.plot(*curve, lw=1)[0] for curve in curves]
+    figure.legend(lines, bags, loc="outside upper center", ncols=len(bags), frameon=False)
     figure.supxlabel("false positive rate")
     figure.supylabel("true positive rate")
     common.write_figure("mtml_roc", figure)
@@ -139,7 +135,7 @@ def _correlations(pool: Dataset, network: Network) -> None:
 def experiment() -> None:
     measured = {name: _measure(name) for name in SETS.value[: 1 if common.TINY.value else None]}
     rows = [
-        {"set": name, "learner": kind}
+        {"features and regions": name, "learner": f"`{kind}`"}
         | {key: result[key] for key in ("bag_auroc", "region_auroc", "class_accuracy")}
         | {"SF's image AUROC": PUBLISHED_AUROC.get(kind, "") if name == "multimodal-multi" else ""}
         for name, (_, _, results) in measured.items()
@@ -147,11 +143,10 @@ def experiment() -> None:
     ]
     common.write_table("mtml_msrc", rows)
     (pool, test), instances, results = next(iter(measured.values()))
-    columns = {
-        f"{name}, {step}": parts[1][step]
-        for name, parts in measured.items()
-        for step in ("common weights", "clusters", "reviewed")
-    }
+    steps = "common weights", "clusters", "reviewed"
+    means = {x: {k: metrics.mean_defined(own[1][x]) for k, own in measured.items()} for x in steps}
+    common.write_columns("mtml_instances", means, "mean F-score of the instance labels")
+    columns = {f"{name}, {x}": parts[1][x] for name, parts in measured.items() for x in steps}
     _per_class("mtml_f_scores", pool.classes, columns, "F-score of the instance labels", 0)
     _roc(test, results)
     _correlations(pool, Network(*map(np.array, instances["network"])))

@@ -6,6 +6,7 @@ is scored alone, and then the classifier of Eq. 6, which is the weighted mean of
 """
 
 from functools import partial
+from typing import Any
 
 import jax
 import numpy as np
@@ -71,14 +72,13 @@ def experiment() -> None:
                 for sharing in SHARING
             ]
         )
-        for sharing, own in zip(SHARING, found, strict=True):
-            alone, voted = own.T
-            row = {"examples": examples, "sharing": sharing, "a task": alone.mean()}
-            row |= {
-                "its gain": common.mean_and_error(alone - found[0, :, 0]),
-                "Eq. 6": voted.mean(),
-            }
-            rows.append(row | {"Eq. 6's gain": common.mean_and_error(voted - found[0, :, 1])})
+        row: dict[str, Any] = {"examples a neighbour": examples}
+        for name, (apart, *shared) in zip(
+            ("a task", "Eq. 6"), found.transpose(2, 0, 1), strict=True
+        ):
+            row[f"{name}: AUROC apart"] = apart.mean()
+            row[f"{name}: sharing adds"] = common.mean_and_error(shared[-1] - apart)
+        rows.append(row)
         for style, means in zip(("o--", "o-"), found.mean(axis=1).T, strict=True):
             what = "a task" if "--" in style else "Eq. 6"
             axes.plot(SHARING, means, style, label=f"{examples} examples: {what}")

@@ -24,6 +24,7 @@ REGIONS = flags.DEFINE_string("regions", "auto", "How images are cut into region
 CONDITIONS = flags.DEFINE_list("conditions", "2,20,rare,noisy", "Of those above.")
 SCORES = ("bag_auroc", "region_auroc", "class_accuracy", "accuracy_on_the_thinned")
 MISSING, WRONG = 0.2, 0.1
+_TITLES = {"rare": "some classes made rare", "noisy": "tags missing and wrong"}
 
 
 def corrupt(
@@ -82,6 +83,12 @@ def _trial(split: common.Split, condition: str, seed: int) -> dict[str, Any]:
     return {name: scores(model) for name, model in models.items()}
 
 
+def _gains(variants: dict[str, Float[np.ndarray, "seed score"]], score: int) -> dict[str, Any]:
+    (name, base), *others = ((name, own[:, score]) for name, own in variants.items())
+    gains = {f"gain: {other}": common.mean_and_error(own - base) for other, own in others}
+    return {name: base.mean()} | gains
+
+
 def experiment() -> None:
     split = common.image_set("msrc", FEATURES.value, REGIONS.value)
     conditions = CONDITIONS.value[-1:] if common.TINY.value else CONDITIONS.value
@@ -98,20 +105,12 @@ def experiment() -> None:
             name: np.array([[trial[name][score] for score in SCORES] for trial in trials])
             for name in trials[0]
         }
-    rows = []
-    for condition, variants in values.items():
-        for name, scores in variants.items():
-            gains = scores - variants["independent"]
-            rows.append(
-                {"tags": condition, "training": name}
-                | dict(zip(SCORES, map(common.mean_and_error, scores.T), strict=True))
-                | {
-                    f"{score} gain": common.mean_and_error(gain)
-                    for score, gain in zip(SCORES, gains.T, strict=True)
-                }
-            )
-    common.write_table("mtml_sharing", rows)
-
+    for score in SCORES[1:]:
+        columns = {
+            _TITLES.get(condition, f"{condition} images a class"): _gains(own, SCORES.index(score))
+            for condition, own in values.items()
+        }
+        common.write_columns(f"mtml_sharing_{score}", columns, score)
     figure = Figure((12, 3.6), layout="constrained")
     for column, axes in enumerate(figure.subplots(1, len(SCORES))):
         for shift, name in enumerate(values[conditions[0]]):

@@ -50,11 +50,9 @@ def experiment() -> None:
             ]
         )
         gains = values[:, 1] - values[:, 0]
-        for start, scores in zip((*STARTS, "gain"), (*values.swapaxes(0, 1), gains), strict=True):
-            rows.append(
-                {"set": name, "start": start}
-                | dict(zip(SCORES, map(common.mean_and_error, scores.T), strict=True))
-            )
+        row = {"set, features and regions": name}
+        row |= {f"from the {x}": values[:, at, 0].mean() for at, x in enumerate(STARTS)}
+        rows.append(row | {"gain": common.mean_and_error(gains[:, 0])})
         axes.barh(name, gains[:, 0].mean(), xerr=common.standard_error(gains[:, 0]), color="C0")
     axes.set(xlabel="class accuracy gained by starting from the clusters")
     common.write_table("mtml_start", rows)

@@ -17,8 +17,8 @@ from skimage.feature import multiscale_basic_features
 from sklearn.ensemble import RandomForestClassifier
 
 import miml_jax as miml
-from experiments.helpers.forests import filter_features
 from experiments.helpers import common, networks, timing
+from experiments.helpers.forests import filter_features
 from experiments.helpers.pixel_protocol import parted
 from miml_jax.io.files import read_json
 from miml_jax.io.images import read_image

@@ -3,7 +3,8 @@
 For each class, a run starts from ten positive and ten negative bags, with 150 more in the pool and
 the rest for testing. It may ask for an unlabelled bag's present-or-absent flag (cost 1), for the
 label of an instance of a positive bag (1), or for all instances of a positive bag (4). As in VG,
-the whole budget is spent, and every strategy's answers are scored by the NSK-SVM.
+the whole budget is spent, the rule has no shortcut, and the NSK-SVM is scored. MSRC has segments
+with textons and colour. Smaller starts are those of section 4.2.4.
 """
 
 from collections.abc import Callable
@@ -14,7 +15,6 @@ import jax
 import numpy as np
 from absl import flags
 from jaxtyping import Float, PRNGKeyArray
-from matplotlib.figure import Figure
 
 from experiments.helpers import common
 from experiments.helpers.tables import table_set
@@ -49,9 +49,10 @@ CLASSES = flags.DEFINE_integer("classes", 0, "Run only this many classes a set, 
 KERNEL = flags.DEFINE_enum("kernel", "quadratic", KERNEL_NAMES, "The kernel between instances.")
 
 COSTS, RISK = (1.0, 1.0, 4.0), 1.0
-START, UNLABELLED_BAGS = 10, 150
+START, SMALLER_STARTS, UNLABELLED_BAGS = 10, (1, 3), 150
 MARKS = (0, 10, 20, 30, 40, 50)
-SCORED = ("bags, by mean", "bags, by noisy-OR", "instances")
+SCORED = ("bags", "instances")
+_ASKED = {"tag": "flags", "region": "instances", "segmentation": "whole bags"}
 
 
 class Problem(NamedTuple):
@@ -81,7 +82,8 @@ Scorer = Callable[[Problem, Annotations, PerQuestion, PRNGKeyArray], PerQuestion
 def _paper_voi(
     problem: Problem, known: Annotations, allowed: PerQuestion, key: PRNGKeyArray
 ) -> PerQuestion:
-    drops = paper_voi.risk_drops(_fit(problem, known), problem.bags, known, allowed, key, RISK)
+    given = _fit(problem, known), problem.bags, known, allowed, key
+    drops = paper_voi.risk_drops(*given, RISK, paper_voi.AS_PRINTED)
     return jax.tree.map(np.subtract, drops, flat_seconds(problem.bags, COSTS))
 
 
@@ -112,7 +114,7 @@ METHODS: dict[str, tuple[Callable[[Problem], Scorer], tuple[str, ...], str]] = {
 @cache
 def _dataset(name: str) -> Dataset:
     is_images = name in ("msrc", "stanford") and not common.TINY.value
-    dataset = common.whole_set(name) if is_images else table_set(name)
+    dataset = common.whole_set(name, "textons", "ncuts") if is_images else table_set(name)
     if not (dataset.truth.regions >= 0).any():
         raise InputError(f"{name} has no instance labels to answer from.")
     return dataset
@@ -132,22 +134,24 @@ def one_against_rest(dataset: Dataset, label: int) -> Annotations:
 
 
 @lru_cache(1)
-def _problem(name: str, label: int, seed: int) -> Problem:
-    dataset, (first, marks) = _dataset(name), _sizes()
+def _problem(name: str, label: int, seed: int, first: int) -> Problem:
+    """It starts from the `first` bags of either side, and the others of the usual start wait."""
+    dataset, (usual, marks) = _dataset(name), _sizes()
     truth = one_against_rest(dataset, label)
     order = np.random.default_rng([seed, label]).permutation(len(dataset.names))
     order = order[truth.tags[order, 0] != UNKNOWN]
-    flagged = [order[truth.tags[order, 0] == side][:first] for side in (PRESENT, ABSENT)]
+    flagged = [order[truth.tags[order, 0] == side][:usual] for side in (PRESENT, ABSENT)]
     rest = order[~np.isin(order, flagged)]
     unlabelled, test = np.split(rest, [min(UNLABELLED_BAGS, len(rest) // 2)])
     bags, truth = take((dataset.bags, truth), np.concatenate([*flagged, unlabelled]))
     start = unannotated(bags, 1)
-    start.tags[: 2 * first] = truth.tags[: 2 * first]
+    given = np.flatnonzero(np.arange(2 * usual) % usual < first)
+    start.tags[given] = truth.tags[given]
     kernel = default_kernel(bags, KERNEL.value)
     # One capacity for the whole data set, so that the look-ahead is compiled once.
     large = np.quantile(dataset.bags.mask.sum(axis=1), 0.75)
-    singles, sets = int(large * marks[-1] / COSTS[-1]), 2 * first + marks[-1]
-    room = Sizes(singles, sets, int(large * sets), singles + 2 * first)
+    singles, sets = int(large * marks[-1] / COSTS[-1]), 2 * usual + marks[-1]
+    room = Sizes(singles, sets, int(large * sets), singles + 2 * usual)
     settings = msk.Settings(kernel, msk.default_c(kernel, bags))
     return Problem(jax.device_put(bags), truth, start, settings, room, test)
 
@@ -160,7 +164,7 @@ def _decisions(
 
 
 def _scores(name: str, label: int, problem: Problem, known: Annotations) -> list[float]:
-    """The AUROC of the test bags by their means, as in the NSK; by Eq. 3; and of the instances."""
+    """The AUROC of the test bags, by Eq. 3, and of their instances."""
     dataset, model = _dataset(name), _fit(problem, known).model
     features, mask, _ = dataset.bags
     values = np.zeros(mask.shape)
@@ -170,20 +174,20 @@ def _scores(name: str, label: int, problem: Problem, known: Annotations) -> list
     evidence = mask * np.logaddexp(0, slope * values + intercept)  # −log(1 − p)
     scored = mask & (truth.regions != NO_ANSWER)
     return [
-        metrics.auroc(values.sum(axis=1) / mask.sum(axis=1), truth.tags[:, 0] == PRESENT),
         metrics.auroc(evidence.sum(axis=1), truth.tags[:, 0] == PRESENT),
         metrics.auroc(values[scored], truth.regions[scored] == 0),
     ]
 
 
-def _run(name: str, label: int, seed: int, method: str) -> dict[str, list]:
-    """`auroc` `[mark, scored]`, and the cost `spent` on each kind."""
-    problem, (make, kinds, _), marks = _problem(name, label, seed), METHODS[method], _sizes()[1]
+def _run(name: str, label: int, seed: int, first: int, method: str) -> dict[str, list]:
+    """`auroc` `[mark, scored]`, and the kinds that were `asked`."""
+    problem = _problem(name, label, seed, first)
+    (make, kinds, _), marks = METHODS[method], _sizes()[1]
     scorer, annotator = make(problem), simulated_annotator(problem.truth, seed)
-    history, spent = [(0.0, problem.start)], np.zeros(len(KINDS))
+    history, spent, asked = [(0.0, problem.start)], 0.0, []
     while True:
         known = history[-1][1]
-        affordable = [k for k in kinds if spent.sum() + COSTS[KINDS.index(k)] <= marks[-1]]
+        affordable = [k for k in kinds if spent + COSTS[KINDS.index(k)] <= marks[-1]]
         flag, instance, whole = open_questions(problem.bags, known, affordable)
         positive = np.asarray(known.tags) == PRESENT
         allowed = PerQuestion(flag, instance & positive, whole & positive[:, 0])
@@ -200,11 +204,12 @@ def _run(name: str, label: int, seed: int, method: str) -> dict[str, list]:
         )
         if question is None:
             break
-        spent[KINDS.index(question.kind)] += COSTS[KINDS.index(question.kind)]
+        spent += COSTS[KINDS.index(question.kind)]
+        asked.append(question.kind)
         known = with_answer(known, question, annotator(known, question))
-        history.append((spent.sum(), jax.device_get(known)))
+        history.append((spent, jax.device_get(known)))
     states = ([known for cost, known in history if cost <= mark][-1] for mark in marks)
-    return {"auroc": [_scores(name, label, problem, known) for known in states], "spent": [*spent]}
+    return {"auroc": [_scores(name, label, problem, known) for known in states], "asked": asked}
 
 
 def _labels(name: str) -> list[int]:
@@ -217,9 +222,9 @@ def _labels(name: str) -> list[int]:
     return labels[: 1 if common.TINY.value else CLASSES.value or None].tolist()
 
 
-def _results(names: list[str]) -> dict[str, list[dict]]:
-    results: dict[str, list[dict]] = {method: [] for method in METHODS}
-    trials = [(n, label, seed) for seed in common.seeds() for n in names for label in _labels(n)]
+def _runs(names: list[str], first: int, methods: list[str]) -> dict[str, list[dict]]:
+    results: dict[str, list[dict]] = {method: [] for method in methods}
+    trials = [(n, label, s, first) for s in common.seeds() for n in names for label in _labels(n)]
     for trial in trials:
         for method, runs in results.items():
             key = {"trial": trial, "method": method, "kernel": KERNEL.value}
@@ -227,40 +232,40 @@ def _results(names: list[str]) -> dict[str, list[dict]]:
     return results
 
 
+def _gains(runs: dict[str, list[dict]], method: str) -> dict[str, str]:
+    """At the end, and the mean lead over random questions of the same kinds."""
+    own, passive = (np.array([x["auroc"] for x in runs[k]]) for k in (method, METHODS[method][2]))
+    row = {}
+    for scored, curve, other in zip(SCORED, own.T, passive.T, strict=True):
+        curve, other = (x[:, ~np.isnan(curve[0])] for x in (curve, other))
+        row[scored] = f"{curve[0].mean():.3f} {np.mean(curve[-1] - curve[0]):+.3f}"
+        row[f"{scored}: lead"] = common.mean_and_error((curve - other)[1:].mean(axis=0))
+    return row
+
+
+def _kinds(runs: list[dict]) -> list[dict[str, str]]:
+    """The share of the questions in each half of a run, as in figure 16."""
+    halves = zip(*(np.array_split(run["asked"], 2) for run in runs), strict=True)
+    return [
+        {"half": half} | {name: f"{np.mean(asked == kind):.0%}" for kind, name in _ASKED.items()}
+        for half, asked in zip(("first", "second"), map(np.concatenate, halves), strict=True)
+    ]
+
+
 def experiment() -> None:
     groups = {"SIVAL": SIVAL.value} if SIVAL.value else {name: [name] for name in SETS.value}
-    rows, marks = [], _sizes()[1]
-    figure = Figure((5 * len(groups), 9), layout="constrained")
-    grid = figure.subplots(len(SCORED), len(groups), squeeze=False, sharex=True)
-    for (title, names), column in zip(groups.items(), grid.T, strict=True):
-        results = _results(names)
-        curves = {
-            method: np.array([run["auroc"] for run in runs]) for method, runs in results.items()
-        }
-        for level, (scored, axes) in enumerate(zip(SCORED, column, strict=True)):
-            for method, (_, kinds, passive) in METHODS.items():
-                curve = curves[method][..., level]
-                defined = ~np.isnan(curve[:, 0])
-                gains = (curve - curve[:, :1])[defined]
-                spent = np.sum([run["spent"] for run in results[method]], axis=0)
-                row = {"set": title, "AUROC of": scored, "method": method, "runs": len(gains)}
-                row["start"] = curve[defined, 0].mean()
-                for mark in sorted({10, 20, marks[-1]} & set(marks)):
-                    row[f"gain at {mark}"] = common.mean_and_error(gains[:, marks.index(mark)])
-                if passive:
-                    lead = (curve - curves[passive][..., level])[defined, 1:].mean(axis=1)
-                    row["mean lead over random"] = common.mean_and_error(lead)
-                row["flags / instances / bags"] = " / ".join(
-                    f"{x:.0%}" for x in spent / spent.sum()
-                )
-                rows.append(row)
-                axes.plot(marks, gains.mean(axis=0), "-" if kinds == KINDS else "--", label=method)
-            axes.set(ylabel=f"AUROC gained: {scored}")
-        column[0].set_title(title)
-        column[-1].set_xlabel("simulated cost")
-    figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
+    rows, kinds, starts, usual = [], [], [], _sizes()[0]
+    for title, names in groups.items():
+        runs, paper = _runs(names, usual, list(METHODS)), next(iter(METHODS))
+        active = [method for method, (*_, passive) in METHODS.items() if passive]
+        rows += [{"set": title, "method": method} | _gains(runs, method) for method in active]
+        kinds += [{"set": title} | row for row in _kinds(runs[paper])]
+        for first in SMALLER_STARTS[: 1 if common.TINY.value else None]:
+            own = _runs(names, first, [paper, METHODS[paper][2]])
+            starts.append({"set": title, "bags at the start": 2 * first} | _gains(own, paper))
     common.write_table("vg_binary", rows)
-    common.write_figure("vg_binary", figure)
+    common.write_table("vg_binary_kinds", kinds)
+    common.write_table("vg_binary_starts", starts)
 
 
 if __name__ == "__main__":

@@ -41,37 +41,30 @@ def _held_out(data: str, seed: int) -> dict:
     }
 
 
-def _kernels(data: str) -> dict:
+def _easy_or_hard(data: str) -> dict:
     timed, key = costs.timed_images(data), jax.random.key(0)
     between, folds = kernel_model.distances(*timed[:2]), 2 if common.TINY.value else 10
     classes = kernel_model.easy_or_hard(between, timed.seconds, folds, key)
-    weights = kernel_model.fit(*timed, key).kernel.weights.tolist()
-    row = {"data": data, "easy or hard": classes.accuracy, "majority": classes.majority}
-    return row | {group.name: x for group, x in zip(timed.groups, weights, strict=True)}
+    return {"easy or hard: accuracy": classes.accuracy, "by the commoner one": classes.majority}
 
 
 def experiment() -> None:
     sets = {"msrc": "MSRC, simulated seconds", "archery": "archery, real seconds"}
-    figure, errors, kernels = Figure(figsize=(10, 4.8)), [], []
+    figure, columns = Figure(figsize=(10, 4.8)), dict[str, dict]()
     for (data, title), axes in zip(sets.items(), figure.subplots(1, 2), strict=True):
         runs = [
             common.cell("cost_prediction", {"data": data, "seed": s}, partial(_held_out, data, s))
             for s in common.seeds()
         ]
         actual = np.array(runs[0]["actual"])
-        timed = np.isfinite(actual)
+        timed, column = np.isfinite(actual), columns.setdefault(title, {})
         for model in list(runs[0])[1:]:
             each = np.array([run[model] for run in runs])[:, timed]
-            relative = [relative_error(predicted, actual[timed]) for predicted in each]
-            rms = np.sqrt(np.mean((each - actual[timed]) ** 2, axis=1))
-            row = {"data": title, "model": model, "relative error": common.mean_and_error(relative)}
-            row |= {"rms seconds": common.mean_and_error(rms, 1)}
-            errors.append(row | {"total over actual": each.mean() / actual[timed].mean()})
-        kernels.append(common.cell("cost_kernels", {"data": data}, partial(_kernels, data)))
+            column[model] = np.mean([relative_error(own, actual[timed]) for own in each])
+        column |= common.cell("cost_classes", {"data": data}, partial(_easy_or_hard, data))
         scatter(axes, actual, np.array(runs[0][FULL]))
         axes.set_title(title)
-    common.write_table("cost_prediction", errors)
-    common.write_table("cost_kernels", kernels)
+    common.write_columns("cost_prediction", columns, "relative error of")
     common.write_figure("cost_prediction", figure)
 
 

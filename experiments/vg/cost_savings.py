@@ -87,7 +87,7 @@ def experiment() -> None:
             row = {"questions": setting, "prices": arm, "area": common.mean_and_error(area)}
             row["up to, s"] = f"{min(SETTINGS[setting][1], 1200):.0f}"
             row["over flat"] = common.mean_and_error(area - protocol.areas(runs[FLAT]))
-            areas.append(row | protocol.shares(runs[arm]))
+            areas.append(row)
         curve = np.mean([run["class_accuracy"] for run in runs[FLAT]], axis=0)
         for level in curve[0] + np.array(_LEVELS) * (curve[-1] - curve[0]):
             row = {"questions": setting, "class accuracy": f"{level:.3f}"}

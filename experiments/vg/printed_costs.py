@@ -14,9 +14,8 @@ from typing import Any
 import jax
 import numpy as np
 from absl import flags
-from matplotlib.figure import Figure
 
-from experiments.helpers import common, protocol
+from experiments.helpers import common, protocol, vg_loop
 from experiments.helpers import vg_setup as vg
 from experiments.helpers.costs import timed_images
 from miml_jax.bags import NO_ANSWER
@@ -42,7 +41,7 @@ _LEVELS = (0.2, 0.4, 0.6, 0.8, 1.0)  # of the flat curve's rise
 
 @cache
 def _seconds() -> dict[str, np.ndarray]:
-    names = vg.msrc_v1().names
+    names = vg.msrc(v1=True).names
     timed = timed_images("msrc", names, "paper")
 
     def predict() -> np.ndarray:
@@ -55,7 +54,7 @@ def _seconds() -> dict[str, np.ndarray]:
 
 
 def _runs(label: int, seed: int) -> dict[str, Any]:
-    problem, remembered, found = vg.msrc_v1(), dict[tuple, Any](), {}
+    problem, remembered, found = vg.msrc(v1=True), dict[tuple, Any](), {}
     held_out, rows = vg.fifth(len(problem.names), seed)
     test, pool = vg.split(vg.one_against_the_rest(problem.images, label), held_out, rows)
     truth, times = test.outline_truth.regions, np.arange(0, BUDGET.value + 1, 10)
@@ -63,15 +62,17 @@ def _runs(label: int, seed: int) -> dict[str, Any]:
     shuffled = np.random.default_rng(seed).permutation(_seconds()["true"][rows])
     prices["shuffled"] = Parts()(pool.segments, shuffled)
 
-    def area_under_roc(moment: vg.Moment) -> float:
-        scores = np.asarray(moment.fit.model.posteriors(test.outlines.features))[..., 0]
+    def area_under_roc(moment: vg_loop.Moment) -> float:
+        model = vg_loop.fitted(problem, *moment[2:]).model
+        scores = np.asarray(model.posteriors(test.outlines.features))[..., 0]
         return metrics.auroc(scores[truth != NO_ANSWER], truth[truth != NO_ANSWER] == 0)
 
     for arm, (expected, per_second, paid) in ARMS.items():
-        rule = vg.Rule(("segmentation",), per_second=per_second)
+        rule = vg_loop.Rule(kinds=("segmentation",), per_second=per_second)
         given = rule, (prices[expected], prices[paid]), times[-1], seed, remembered
-        moments = list(vg.moments(pool, vg.fully_tagged(pool), *given))
-        scores = vg.curve(times, [m.spent for m in moments], list(map(area_under_roc, moments)))
+        moments = list(vg_loop.moments(problem, pool, vg.fully_tagged(pool), *given))
+        by_time = {moment.spent: area_under_roc(moment) for moment in moments}
+        scores = [by_time[moment.spent] for moment in vg_loop.at_times(times, moments)]
         found[arm] = {"seconds": times, "auroc": scores, "answers": len(moments) - 1}
     return found
 
@@ -87,7 +88,7 @@ def _saved(share: float, flat: list[dict], other: list[dict]) -> float:
 
 
 def experiment() -> None:
-    names = vg.msrc_v1().classes
+    names = vg.msrc(v1=True).classes
     labels = [0] if common.TINY.value else [names.index(name) for name in CLASSES.value]
     found = [
         common.cell(
@@ -99,24 +100,15 @@ def experiment() -> None:
         for label in labels
     ]
     runs, rows = {arm: [one[arm] for one in found] for arm in ARMS}, []
-    figure = Figure((6, 4), layout="constrained")
-    axes = figure.subplots()
     for arm, own in runs.items():
-        base = runs["flat" if ARMS[arm][2] == "true" else "shuffled: flat"]
-        gains = [np.subtract(run["auroc"], run["auroc"][0]) for run in own]
-        curves = [{"seconds": own[0]["seconds"], "AUROC gained": gain} for gain in gains]
-        protocol.draw_curve(axes, curves, "AUROC gained", label=arm)
-        areas, flat = (np.mean([run["auroc"] for run in r], axis=1) for r in (own, base))
-        row = {"prices": arm, "start": np.mean([run["auroc"][0] for run in own])}
-        row |= {"area": areas.mean(), "over flat": common.mean_and_error(areas - flat, 4)}
-        row["segmentations"] = np.mean([run["answers"] for run in own])
-        for share in _LEVELS:
-            saved = protocol.resampled(partial(_saved, share), base, own)
-            row[f"% saved at {share:.0%}"] = saved
-        rows.append(row)
-    axes.legend(frameon=False)
+        expected, per_second, paid = ARMS[arm]
+        base = runs["flat" if paid == "true" else "shuffled: flat"]
+        row = {"seconds paid": "by outlines" if paid == "true" else "the same, shuffled"}
+        row["prices known"] = "predicted" if expected == "predicted" else "true"
+        row["rule"] = "drop for each second" if per_second else "Eq. 6"
+        row |= {f"{x:.0%}": protocol.resampled(partial(_saved, x), base, own) for x in _LEVELS}
+        rows += [row] * (own is not base)
     common.write_table("vg_printed_costs", rows)
-    common.write_figure("vg_printed_costs", figure)
 
 
 if __name__ == "__main__":

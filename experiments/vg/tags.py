@@ -79,12 +79,12 @@ def experiment() -> None:
         for regions in ("segments", "true regions"):
             scores = {name: [fold[regions][name] for fold in folds] for name in SCORES}
             row = {name: common.mean_and_error(x) for name, x in scores.items()}
-            rows.append({"method": method, "scored on": regions} | row)
+            rows.append({"scored on": regions, "learner": method} | row)
             areas, label = scores["region_auroc"], f"{method}: {regions}"
             axes.barh(label, np.mean(areas), xerr=common.standard_error(areas), color="#0072b2")
     axes.set(xlabel="region AUROC", xlim=(0.5, 1))
     axes.invert_yaxis()
-    common.write_table("vg_tags", rows)
+    common.write_table("vg_tags", sorted(rows, key=lambda row: row["scored on"], reverse=True))
     common.write_figure("vg_tags", figure)
     # Section 4.2.2 does give its test set's size: 1,129 regions, in four fifths of the images.
     sizes = {kind: round(0.8 * np.sum(_regions(kind).bags.mask)) for kind in ("ncuts", "truth")}
