@@ -4,6 +4,8 @@ Its weights come from their copies on Hugging Face. Its feature extraction and i
 called one by one, as `train` and `segment` would describe every image again for each fit.
 """
 
+import contextlib
+import io
 import threading
 from typing import Any
 from unittest import mock
@@ -75,7 +77,8 @@ class Convpaint:
         if len(self._patches) > 1:
             self._patches = [np.concatenate(self._patches)]
         patches, nearest = self._patches[0], rows[np.arange(len(rows)), rows[:, 4:].argmax(axis=1)]
-        classifier = self.model._clf_train(patches[nearest.astype(int)], labels)
+        with contextlib.redirect_stdout(io.StringIO()):  # it prints each of its steps
+            classifier = self.model._clf_train(patches[nearest.astype(int)], labels)
 
         def labeller(rows: Rows) -> Int[np.ndarray, "pixel"]:
             used, numbers = np.unique(rows[:, :4].astype(int), return_inverse=True)
