@@ -104,6 +104,16 @@ def test_a_window_is_worth_more_where_every_image_shows_many_classes(data):
     assert worth(pixels % 8) == pytest.approx(2.2 * 7**2 / 8) and worth(bags % 8) < 1
 
 
+def test_of_two_classes_a_window_has_its_full_worth_whatever_the_kernel(data):
+    """Unsteady clicks on a thin class keep the filters' share low, and so kept windows away."""
+
+    def worth(classes):
+        posteriors = np.eye(classes + 1)[np.zeros(data.bags.mask.shape, int)]
+        return window._worth_in_clicks(PoolOutlook(posteriors, *[None] * 5, data.bags, 0.1, 20.0))
+
+    assert worth(2) == 12 and worth(3) < 2
+
+
 def test_a_traced_hand_gives_the_host_nothing_large(data):
     """On one core, a callback with a large argument never returns."""
     steps = jax.make_jaxpr(miml.hand)(data.truth, 0).eqns
