@@ -185,18 +185,16 @@ def measured(data: str) -> list[dict[str, Any]]:
             s._replace(labelling=None).guesses(frame) for s in (subject, at_half(subject))
         )
         first = first or judged
-        (found, scales, more, met), (careless, _, slips, _), (earlier, *_), (old, *_) = (
-            jax.device_get(
-                [
-                    _checks(keys, drawn_for, masks, labels, wrong, every)
-                    for drawn_for, masks, wrong, every in (
-                        (judged, judged, 0.0, 4),
-                        (judged, judged, 0.05, 0),
-                        (judged, half, 0.0, 0),
-                        (first, judged, 0.0, 0),
-                    )
-                ]
-            )
+        (found, scales, _, met), (careless, _, slips, _), (earlier, *_), (old, *_) = jax.device_get(
+            [
+                _checks(keys, drawn_for, masks, labels, wrong, every)
+                for drawn_for, masks, wrong, every in (
+                    (judged, judged, 0.0, 4),
+                    (judged, judged, 0.05, 0),
+                    (judged, half, 0.0, 0),
+                    (first, judged, 0.0, 0),
+                )
+            ]
         )
         ahead = [outlook(take(found, at), take(earlier, at)) for at in range(len(keys))]
         seconds = Prices(now.history.values()).seconds(now, PERSON, PIXEL_KINDS)
@@ -209,8 +207,6 @@ def measured(data: str) -> list[dict[str, Any]]:
         rows.append(
             row
             | {
-                "careless, bias": careless.mean_iou.estimate.mean() - true[time],
-                "more answers": more.mean(),
                 "careless, more answers": slips.mean(),
                 "ever met at the truth": np.mean(met >= true[time]),
                 "even error": np.abs(even[0] - true[time]).mean(),

@@ -128,12 +128,10 @@ def _run(trial: Trial, seed: int, marks: tuple[float, ...]) -> dict[str, Any]:
         state = step.state
         spending[step.question.kind] += step.seconds
     curve += [scores(test, state)] * (len(marks) - len(curve))
-    kernel = state.space.feature_map.kernel
     return {
         "mean_iou": [point["mean_iou"] for point in curve],
         "iou": curve[-1]["iou"],
         "seconds": dict(spending),
-        "filter_share": float(kernel.scale[-1] ** -2),  # type: ignore[attr-defined]
     }
 
 
