@@ -66,7 +66,10 @@ def _running(app: Flask, listener: socket.socket) -> Iterator[None]:
         yield
     finally:
         server.task_dispatcher.shutdown()
-        server.trigger.pull_trigger(lambda: wasyncore.close_all(channels))
+        # Without the lock, a loop that is awake may close the trigger before it has been pulled.
+        with server.trigger.lock:
+            server.trigger.thunks.append(lambda: wasyncore.close_all(channels))
+            server.trigger.pull_trigger()
         thread.join()
 
 
