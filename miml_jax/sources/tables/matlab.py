@@ -138,7 +138,7 @@ def read_matlab(path: Path, hints: ColumnHints) -> Table:
     try:
         variables = {
             name: _dense(value)
-            for name, value in scipy.io.loadmat(path).items()
+            for name, value in scipy.io.loadmat(path, spmatrix=False).items()
             if not name.startswith("__")
         }
         return _read(path, variables, hints)
