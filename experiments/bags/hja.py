@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 from absl import flags
-from matplotlib.figure import Figure
 
-from experiments.helpers import common, protocol
+from experiments.helpers import common, plots, protocol
 from experiments.helpers.protocol import Trial
 from experiments.helpers.tables import table_split
 from miml_jax.active import learn
@@ -60,35 +59,26 @@ def _active(name: str, seed: int) -> dict[str, Any]:
     )
 
 
-def _cell(compute: Any, *arguments: Any) -> Any:
-    key = {"set": SET.value, "arguments": arguments}
-    return common.cell(f"bags_hja{compute.__name__}", key, partial(compute, *arguments))
-
-
 def experiment() -> None:
     fits = FITS[-2:] if common.TINY.value else FITS
     rows = [
         {
             "learner": f"`{fit[0]}`",
             "learned from": {"tags": "bag labels"}.get(fit[1], "instance labels"),
-            **_cell(_passive, *fit),
+            **common.cell("bags_hja", {"of": (SET.value, *fit)}, partial(_passive, *fit)),
         }
         for fit in fits
     ]
     common.write_table("bags_hja_instances", rows)
 
-    figure = Figure((5.5, 3.8), layout="constrained")
-    axes = figure.subplots()
-    axes.axhline(rows[-1]["mean over classes"], color="grey", ls="--", lw=1, label="all labels")
-    runs = {name: [_cell(_active, name, seed) for seed in common.seeds()] for name in STRATEGIES}
-    rows = []
-    for name, results in runs.items():
-        areas = protocol.areas(results)
-        rows.append({"strategy": name, "area": common.mean_and_error(areas)})
-        protocol.draw_curve(axes, results, label=name)
-    axes.legend(loc="lower right", frameon=False)
-    common.write_table("bags_hja_active", rows)
-    common.write_figure("bags_hja", figure)
+    runs = {
+        name: common.cells("bags_hja_active", {"of": (SET.value, name)}, partial(_active, name))
+        for name in STRATEGIES
+    }
+    areas = {name: common.mean_and_error(protocol.areas(own)) for name, own in runs.items()}
+    common.write_columns("bags_hja_active", {"area": areas}, "strategy")
+    curves = [protocol.curve_of(own, SET.value, name) for name, own in runs.items()]
+    common.write_figure("bags_hja", plots.figure_of(curves))
 
 
 if __name__ == "__main__":

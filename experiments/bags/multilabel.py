@@ -45,7 +45,7 @@ def _precision(estimator: Any, bags: list[np.ndarray], truth: np.ndarray) -> flo
     return measures(truth, estimator.predict_proba(bags))["average precision"]
 
 
-def _held_out(name: str, method: str, seed: int) -> dict[str, Any]:
+def _held_out(name: str, method: str, seed: int) -> dict[str, float]:
     dataset, estimator = table_set(name), METHODS[method]
     labels = (dataset.truth.tags == PRESENT).astype(int)
     train, test, known, truth = train_test_split(ragged(dataset), labels, random_state=seed)
@@ -55,8 +55,7 @@ def _held_out(name: str, method: str, seed: int) -> dict[str, Any]:
     }
     inner = ShuffleSplit(1, test_size=0.25, random_state=seed)
     search = GridSearchCV(estimator, grid, scoring=_precision, cv=inner, error_score="raise")
-    scores = measures(truth, search.fit(train, known).predict_proba(test))
-    return {"scores": scores, "chosen": search.best_params_}
+    return measures(truth, search.fit(train, known).predict_proba(test))
 
 
 def experiment() -> None:
@@ -64,14 +63,8 @@ def experiment() -> None:
     grid = figure.subplots(1, len(SETS.value), squeeze=False, sharey=True)[0]
     for name, axes in zip(SETS.value, grid, strict=True):
         for method in METHODS:
-            results = [
-                common.cell(
-                    "bags_multilabel",
-                    {"set": name, "method": method, "seed": seed},
-                    partial(_held_out, name, method, seed),
-                )["scores"]
-                for seed in common.seeds()
-            ]
+            run = partial(_held_out, name, method)
+            results = common.cells("bags_multilabel", {"of": (name, method)}, run)
             scores = {key: [result[key] for result in results] for key in results[0]}
             summary = {key: np.mean(values) for key, values in scores.items()}
             summary["average precision"] = common.mean_and_error(scores["average precision"])

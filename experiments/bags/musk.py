@@ -53,7 +53,7 @@ class Sawmil(ClassifierMixin, BaseEstimator):
         return self.classes_[self.svm_.predict(self._scaled(X)).astype(int)]
 
 
-def _ten_folds(estimator: Any, seed: int, tuned: bool) -> float:
+def _ten_folds(estimator: Any, tuned: bool, seed: int) -> float:
     dataset, tiny = table_set(SET.value), common.TINY.value
     bags, y = ragged(dataset), dataset.truth.tags[:, 0] == PRESENT
     grid = {"sharpness": tuning.SHARPNESS[: 1 if tiny else None], "strength": tuning.STRENGTH}
@@ -88,14 +88,9 @@ def experiment() -> None:
     for name, estimator in estimators.items():
         first, later = _seconds(estimator)
         accuracies, untuned = (
-            [
-                common.cell(
-                    "bags_musk",
-                    {"set": SET.value, "estimator": name, "seed": seed, "tuned": tuned},
-                    partial(_ten_folds, estimator, seed, tuned),
-                )
-                for seed in common.seeds()
-            ]
+            common.cells(
+                "bags_musk", {"of": (SET.value, name, tuned)}, partial(_ten_folds, estimator, tuned)
+            )
             for tuned in (True, False)
         )
         rows.append(

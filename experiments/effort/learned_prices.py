@@ -152,10 +152,7 @@ def _noise(name: str) -> dict[str, Any]:
 
 def experiment() -> None:
     key = {"sets": [TAUGHT.value, JUDGED.value], "updates": UPDATES.value}
-    cells = [
-        common.cell("learned_prices", key | {"seed": seed}, partial(_areas, seed))
-        for seed in common.seeds()
-    ]
+    cells = common.cells("learned_prices", key, _areas)
     areas = {name: np.array([cell[name] for cell in cells]) for name in cells[0]}
     leads = {name: own - areas["flat"] for name, own in areas.items()}
     rows = [

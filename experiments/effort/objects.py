@@ -3,7 +3,6 @@
 Beside `voi` with and without suggested outlines stands Otsu's threshold with a watershed.
 """
 
-from collections import Counter
 from functools import partial
 from typing import Any
 
@@ -70,17 +69,16 @@ def by_otsu(data: str) -> dict[str, float]:
     return scores(test, max(settings, key=lambda one: scores(pool, one)["object_f1"]))
 
 
-def labelled(data: str, seed: int, suggests: bool) -> tuple[Labelling, Counter[str]]:
-    """After the budget, and the seconds that each kind has taken."""
+def labelled(data: str, seed: int, suggests: bool) -> Labelling:
+    """After the budget."""
     source, _, pool = protocol.described_pool(data, TUNING.value)
     suggester = Suggester(pool.describer.shown_within) if suggests else None
     own = Protocol(90 if common.TINY.value else 900, seed, suggester=suggester)
-    start, seconds = labelling_of(pool, source.classes), Counter[str]()
+    start = labelling_of(pool, source.classes)
     person = SimulatedPerson(start, source, read_truth(source, pool), own)
-    for step in person.steps(voi.unceasing):
-        seconds[step.question.kind] += step.seconds  # type: ignore[assignment]
+    for _ in person.steps(voi.unceasing):
         current = person.current
-    return current, seconds
+    return current
 
 
 def checked(data: str, current: Labelling) -> dict[str, float]:
@@ -96,10 +94,7 @@ def checked(data: str, current: Labelling) -> dict[str, float]:
 
 
 def by_voi(data: str, seed: int, suggests: bool) -> dict[str, float]:
-    (current, seconds), test = (
-        labelled(data, seed, suggests),
-        protocol.parted(data, TUNING.value)[1],
-    )
+    current, test = labelled(data, seed, suggests), protocol.parted(data, TUNING.value)[1]
     paint, true = (
         partial(paint_objects, current.pool.describer, model=current.model()),
         truths(test),
@@ -112,9 +107,8 @@ def by_voi(data: str, seed: int, suggests: bool) -> dict[str, float]:
             axes.imshow(with_outlines(read_image(test.folder / name), numbers[name]))
             axes.set(title=f"{title}: {len(np.unique(numbers[name])) - 1}", xticks=[], yticks=[])
     common.write_figure(f"objects_{data}{'_suggested' * suggests}", figure)
-    spent = {f"{kind} s": seconds[kind] for kind in ("point", "outline", "dots", "window")}
     scores = object_scores(tally(true[name], found[name]) for name in true)
-    return scores | spent | checked(data, current)
+    return scores | checked(data, current)
 
 
 def _row(runs: list[dict[str, float]]) -> dict[str, str]:

@@ -47,9 +47,7 @@ def experiment() -> None:
         needed = {name: _seconds_needed(own, 0.95 * full, free) for name, own in runs.items()}
         columns[f"{title}: area"] = scores | {"every image segmented": full}
         columns[f"{title}: seconds to 95%"] = needed | {"every image segmented": ceiling["seconds"]}
-        for name, own in runs.items():
-            given = own[0]["seconds"], [run["class_accuracy"] for run in own]
-            curves.append(common.curve("class accuracy", data, name, *given))
+        curves += [protocol.curve_of(own, data, name) for name, own in runs.items()]
     common.write_columns("strategies", columns, "strategy")
     common.write_curves("strategies", curves)
 

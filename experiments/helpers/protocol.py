@@ -6,14 +6,15 @@ area is the mean class accuracy on the test set at 150, 300, … 1,200 s.
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import cache
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from matplotlib.axes import Axes
 
-from experiments.helpers.common import TINY, Split, cell, image_set, seeds, standard_error
+from experiments.helpers import common
+from experiments.helpers.common import TINY, Split, cell, image_set
+from experiments.helpers.plots import Curve
 from miml_jax import ridge
 from miml_jax.active import learn
 from miml_jax.active.annotator import simulated_annotator, starting_tags
@@ -120,7 +121,7 @@ def runs(trial: Trial) -> list[dict]:
         return run_on(*embedded(trial.data, trial.features, trial.regions), trial, seed)
 
     key = trial._asdict() | {"prices": [float(price) for price in trial.prices]}
-    return [cell("protocol", key | {"seed": seed}, partial(compute, seed)) for seed in seeds()]
+    return common.cells("protocol", key, compute)
 
 
 def ceiling(data: str, features: str = "dinov2", regions: str = "auto") -> dict[str, float]:
@@ -150,6 +151,15 @@ def seconds_to_reach(results: Sequence[dict], level: float, score: str = "class_
     return float(np.interp(level, curve[span], times[span]))
 
 
+def percent_saved(
+    results: Sequence[dict], others: Sequence[dict], level: float, score: str = "class_accuracy"
+) -> float:
+    """Of the `others`' seconds to `level`. A curve that falls short gets there at the end."""
+    needed = [seconds_to_reach(arm, level, score) for arm in (results, others)]
+    ours, theirs = np.clip(needed, 1, results[0]["seconds"][-1])
+    return float(100 * (1 - ours / theirs))
+
+
 def resampled(statistic: Callable[..., float], *arms: Sequence[dict], digits: int = 0) -> str:
     """`statistic` of the arms' runs, with a standard error from resampling their seeds together."""
     draws = np.random.default_rng(0).integers(len(arms[0]), size=(300, len(arms[0])))
@@ -175,12 +185,6 @@ def shares(results: Sequence[dict]) -> dict[str, str]:
     return {f"{kind}s": f"{share:.0%}" for kind, share in pairs}
 
 
-def draw_curve(
-    axes: Axes, results: Sequence[dict], score: str = "class_accuracy", **style: Any
-) -> None:
-    """The mean curve, in a band of one standard error."""
-    curves, times = np.array([result[score] for result in results]), results[0]["seconds"]
-    mean, error = curves.mean(axis=0), standard_error(curves)
-    (line,) = axes.plot(times, mean, **style)
-    axes.fill_between(times, mean - error, mean + error, color=line.get_color(), alpha=0.15, lw=0)
-    axes.set(xlabel="simulated seconds", ylabel=score.replace("_", " "))
+def curve_of(results: Sequence[dict], panel: str, label: str) -> Curve:
+    scores = [result["class_accuracy"] for result in results]
+    return common.curve("class accuracy", panel, label, results[0]["seconds"], scores)

@@ -84,10 +84,9 @@ def runs(trial: Trial) -> list[dict]:
     return common.cells("vg_runs", {"trial": trial}, partial(_run, trial))
 
 
-def areas(results: list[dict], until: float = np.inf) -> np.ndarray:
-    """The SVM's mean score in each run, after its start."""
-    times = np.array(results[0]["seconds"])
-    return np.array([run["SVM"] for run in results])[:, (times > 0) & (times <= until)].mean(axis=1)
+def areas(results: list[dict], times: Any) -> np.ndarray:
+    """The SVM's mean score at the `times`, in each run."""
+    return np.array([np.interp(times, run["seconds"], run["SVM"]).mean() for run in results])
 
 
 def savings(active: list[dict], random: list[dict], learner: str = "SVM") -> dict[str, str]:
@@ -96,8 +95,6 @@ def savings(active: list[dict], random: list[dict], learner: str = "SVM") -> dic
     def saved(share: float, *arms: list[dict]) -> float:
         start = np.mean([run[learner][0] for run in arms[0]])
         level = start + share * (np.mean([run["ceiling"][learner] for run in arms[0]]) - start)
-        needed = [protocol.seconds_to_reach(arm, level, learner) for arm in arms]
-        ours, theirs = np.clip(needed, 1, active[0]["seconds"][-1])
-        return 100 * (1 - ours / theirs)
+        return protocol.percent_saved(arms[0], arms[1], level, learner)
 
     return {f"{x:.0%}": protocol.resampled(partial(saved, x), active, random) for x in LEVELS}

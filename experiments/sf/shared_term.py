@@ -31,7 +31,7 @@ def related_classes(seed: int, examples: int, count: int) -> tuple[np.ndarray, n
     return (centres[labels] + random.normal(size=(len(labels), _FEATURES))).astype("f4"), labels
 
 
-def areas(seed: int, examples: int, sharing: float) -> tuple[float, float]:
+def areas(examples: int, sharing: float, seed: int) -> tuple[float, float]:
     """The mean AUROC of class 0's tasks against their own neighbours, and its classifier's."""
     points, labels = related_classes(seed, examples, 20)
     new, truth = related_classes(seed, 200, 200)
@@ -61,15 +61,8 @@ def experiment() -> None:
     for examples in EXAMPLES[: 1 if common.TINY.value else None]:
         found = np.array(
             [
-                [
-                    common.cell(
-                        "shared_term",
-                        {"seed": seed, "examples": examples, "sharing": sharing},
-                        partial(areas, seed, examples, sharing),
-                    )
-                    for seed in common.seeds()
-                ]
-                for sharing in SHARING
+                common.cells("shared_term", {"of": (examples, x)}, partial(areas, examples, x))
+                for x in SHARING
             ]
         )
         row: dict[str, Any] = {"examples a neighbour": examples}

@@ -95,12 +95,7 @@ def experiment() -> None:
     values: dict[str, dict[str, Float[np.ndarray, "seed score"]]] = {}  # by condition and variant
     for condition in conditions:
         key = {"features": FEATURES.value, "regions": REGIONS.value, "condition": condition}
-        trials = [
-            common.cell(
-                "mtml_sharing", key | {"seed": seed}, partial(_trial, split, condition, seed)
-            )
-            for seed in common.seeds()
-        ]
+        trials = common.cells("mtml_sharing", key, partial(_trial, split, condition))
         values[condition] = {
             name: np.array([[trial[name][score] for score in SCORES] for trial in trials])
             for name in trials[0]

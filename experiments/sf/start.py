@@ -43,12 +43,7 @@ def experiment() -> None:
     axes = figure.subplots()
     for name in SETS.value[: 1 if common.TINY.value else None]:
         pool = common.image_set(*name.split("-")).pool
-        values = np.array(
-            [
-                common.cell("mtml_start", {"set": name, "seed": seed}, partial(_trial, pool, seed))
-                for seed in common.seeds()
-            ]
-        )
+        values = np.array(common.cells("mtml_start", {"set": name}, partial(_trial, pool)))
         gains = values[:, 1] - values[:, 0]
         row = {"set, features and regions": name}
         row |= {f"from the {x}": values[:, at, 0].mean() for at, x in enumerate(STARTS)}

@@ -52,10 +52,7 @@ def experiment() -> None:
     sets = {"msrc": "MSRC, simulated seconds", "archery": "archery, real seconds"}
     figure, columns = Figure(figsize=(10, 4.8)), dict[str, dict]()
     for (data, title), axes in zip(sets.items(), figure.subplots(1, 2), strict=True):
-        runs = [
-            common.cell("cost_prediction", {"data": data, "seed": s}, partial(_held_out, data, s))
-            for s in common.seeds()
-        ]
+        runs = common.cells("cost_prediction", {"data": data}, partial(_held_out, data))
         actual = np.array(runs[0]["actual"])
         timed, column = np.isfinite(actual), columns.setdefault(title, {})
         for model in list(runs[0])[1:]:

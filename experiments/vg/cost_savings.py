@@ -9,9 +9,8 @@ from functools import cache, partial
 
 import jax
 import numpy as np
-from matplotlib.figure import Figure
 
-from experiments.helpers import common, protocol
+from experiments.helpers import common, plots, protocol
 from experiments.helpers.costs import timed_images
 from miml_jax.cost import kernel_model
 from miml_jax.cost.models import Flat, Parts
@@ -53,53 +52,32 @@ def _run(setting: str, arm: str, seed: int) -> dict:
     )
 
 
-def _saving(flat: list[dict], other: list[dict], level: float) -> str:
-    """The share of seconds saved, with a standard error from resampling the seeds in pairs.
-
-    A curve that never reaches the level counts as reaching it at the end of the budget.
-    """
-
-    def saved(seeds: np.ndarray) -> float:
-        reach = (
-            protocol.seconds_to_reach([runs[s] for s in seeds], level) for runs in (flat, other)
-        )
-        base, new = np.clip(list(reach), 1.0, flat[0]["seconds"][-1])
-        return 100 * (1 - new / base)
-
-    draws = np.random.default_rng(0).integers(len(flat), size=(500, len(flat)))
-    return f"{saved(np.arange(len(flat))):.0f} ± {np.std([saved(seeds) for seeds in draws]):.0f}%"
-
-
 def experiment() -> None:
-    figure, savings, areas = Figure(figsize=(11, 4)), [], []
-    for setting, axes in zip(SETTINGS, figure.subplots(1, 2), strict=True):
+    savings, areas, curves = [], [], []
+    for setting in SETTINGS:
         # With one kind of question, all flat prices choose alike.
         arms = [FLAT, "predicted", "true"] + [PROTOCOL, LEARNED] * (setting == "all kinds")
-        runs: dict[str, list[dict]] = {arm: [] for arm in arms}
-        for arm in arms:
-            for seed in common.seeds():
-                key = {"setting": setting, "arm": arm, "seed": seed}
-                runs[arm].append(
-                    common.cell("cost_savings", key, partial(_run, setting, arm, seed))
-                )
-            protocol.draw_curve(axes, runs[arm], label=arm)
-            area = protocol.areas(runs[arm])
+        runs = {
+            arm: common.cells("cost_savings", {"of": (setting, arm)}, partial(_run, setting, arm))
+            for arm in arms
+        }
+        curves += [protocol.curve_of(own, setting, arm) for arm, own in runs.items()]
+        for arm, own in runs.items():
+            area = protocol.areas(own)
             row = {"questions": setting, "prices": arm, "area": common.mean_and_error(area)}
-            row["up to, s"] = f"{min(SETTINGS[setting][1], 1200):.0f}"
-            row["over flat"] = common.mean_and_error(area - protocol.areas(runs[FLAT]))
-            areas.append(row)
+            lead = common.mean_and_error(area - protocol.areas(runs[FLAT]))
+            areas.append(row | {"over flat prices": lead * (arm != FLAT)})
         curve = np.mean([run["class_accuracy"] for run in runs[FLAT]], axis=0)
-        for level in curve[0] + np.array(_LEVELS) * (curve[-1] - curve[0]):
-            row = {"questions": setting, "class accuracy": f"{level:.3f}"}
-            for arm, column in ((FLAT, "flat s"), ("predicted", "predicted s")):
-                row[column] = f"{protocol.seconds_to_reach(runs[arm], level):.0f}"
-            row["saved"] = _saving(runs[FLAT], runs["predicted"], level)
-            savings.append(row | {"saved by true prices": _saving(runs[FLAT], runs["true"], level)})
-        axes.set_title(f"MSRC, {setting}")
-        axes.legend(title="chosen by prices", frameon=False)
+        for arm in "predicted", "true":
+            row = {"questions": setting, "prices": arm}
+            for share in _LEVELS:
+                level = curve[0] + share * (curve[-1] - curve[0])
+                saved = partial(protocol.percent_saved, level=level)
+                row[f"{share:.0%}"] = protocol.resampled(saved, runs[arm], runs[FLAT])
+            savings.append(row)
     common.write_table("cost_savings", savings)
     common.write_table("cost_savings_areas", areas)
-    common.write_figure("cost_savings", figure)
+    common.write_figure("cost_savings", plots.figure_of(curves))
 
 
 if __name__ == "__main__":

@@ -17,14 +17,14 @@ from miml_jax.active import paper_voi
 from miml_jax.questions import flat_seconds
 from miml_jax.questions.values import flattened
 
-_FIGURE_SECONDS = 1800.0  # as far as the paper's figure 14 goes
+_EARLY = 930.0  # the seconds within which the kinds of question are compared
 _QUICK, _PRINTED = paper_voi.Options(), paper_voi.AS_PRINTED
 TRIALS = {
     "all kinds, active": Trial(),
     "all kinds, random": Trial(Rule("random")),
-    "regions, active": Trial(Rule(kinds=("region",)), budget=_FIGURE_SECONDS),
-    "regions, random": Trial(Rule("random", ("region",)), budget=_FIGURE_SECONDS),
-    "all kinds, with the shortcuts": Trial(Rule(options=_QUICK), budget=_FIGURE_SECONDS),
+    "regions, active": Trial(Rule(kinds=("region",)), budget=_EARLY),
+    "regions, random": Trial(Rule("random", ("region",)), budget=_EARLY),
+    "all kinds, with the shortcuts": Trial(Rule(options=_QUICK), budget=_EARLY),
 }
 SHORTCUTS = {
     "none, with other Gibbs draws": _PRINTED,
@@ -67,9 +67,11 @@ def experiment() -> None:
     names = list(TRIALS)[: 2 if common.TINY.value else None]
     runs = {name: vg_runs.runs(TRIALS[name]) for name in names}
     active, random, *_ = runs.values()
-    rows, curves, first = [], [], vg_runs.areas(active, _FIGURE_SECONDS)
+    # The longest runs are scored least often, and all areas are read at their times.
+    times = [time for time in active[0]["seconds"] if 0 < time <= _EARLY]
+    rows, curves, first = [], [], vg_runs.areas(active, times)
     for name, own in runs.items():
-        areas = vg_runs.areas(own, _FIGURE_SECONDS)
+        areas = vg_runs.areas(own, times)
         row = {"questions": name, "area": common.mean_and_error(areas)}
         row["behind the first"] = common.mean_and_error(first - areas) * (own is not active)
         rows.append(row | protocol.shares(own))

@@ -78,13 +78,8 @@ def _runs(label: int, seed: int) -> dict[str, Any]:
 
 
 def _saved(share: float, flat: list[dict], other: list[dict]) -> float:
-    """In percent. A curve that never reaches the level counts as reaching it at the end."""
     curve = np.mean([run["auroc"] for run in flat], axis=0)
-    level, end = curve[0] + share * (curve.max() - curve[0]), flat[0]["seconds"][-1]
-    base, new = (
-        np.clip(protocol.seconds_to_reach(r, level, "auroc"), 1, end) for r in (flat, other)
-    )
-    return float(100 * (1 - new / base))
+    return protocol.percent_saved(other, flat, curve[0] + share * (curve.max() - curve[0]), "auroc")
 
 
 def experiment() -> None:

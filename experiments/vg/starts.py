@@ -42,7 +42,7 @@ def experiment() -> None:
     for tags in STARTS[: 1 if common.TINY.value else None]:
         trials = {k: Trial(Rule(x), start_tags=tags, budget=BUDGET) for k, x in STRATEGIES.items()}
         runs = {name: vg_runs.runs(trial) for name, trial in trials.items()}
-        areas = {name: vg_runs.areas(own) for name, own in runs.items()}
+        areas = {name: vg_runs.areas(own, own[0]["seconds"][1:]) for name, own in runs.items()}
         areas["active over random"] = areas["active"] - areas["random"]
         row = {"tags a class": tags, "start": np.mean([run["SVM"][0] for run in runs["active"]])}
         rows.append(row | {name: common.mean_and_error(own) for name, own in areas.items()})
