@@ -17,7 +17,7 @@ from miml_jax.active import paper_voi
 from miml_jax.questions import flat_seconds
 from miml_jax.questions.values import flattened
 
-_EARLY = 930.0  # the seconds within which the kinds of question are compared
+_EARLY = 620.0  # the seconds within which the kinds of question are compared
 _QUICK, _PRINTED = paper_voi.Options(), paper_voi.AS_PRINTED
 TRIALS = {
     "all kinds, active": Trial(),
