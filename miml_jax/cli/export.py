@@ -9,7 +9,13 @@ from pathlib import Path
 from absl import flags
 
 from miml_jax.cli.describing import refuse
-from miml_jax.cli.outputs import calibration_of, define_outputs, extras_from, separation_from
+from miml_jax.cli.outputs import (
+    calibration_of,
+    define_outputs,
+    extras_from,
+    separation_from,
+    warn_of_unseen,
+)
 from miml_jax.labelling.export import FORMATS, Options, export
 from miml_jax.labelling.run import load_labelling, require_answers, strays
 from miml_jax.labelling.sources import open_pool
@@ -44,4 +50,5 @@ def run() -> None:
         labelling = load_labelling(open_pool(store), store)
         gone = strays(labelling.pool, store, store.answers())
     images, left_out = export(labelling, FLAGS.format, out, FLAGS.people, gone, options)
+    warn_of_unseen(labelling.state.model(), labelling.classes.names)
     print(f"{out}: {images} images" + (f"; left out: {', '.join(left_out)}" if left_out else ""))

@@ -9,7 +9,7 @@ from absl import flags
 
 from miml_jax.cli.describing import refuse
 from miml_jax.cli.learning import define_positive
-from miml_jax.cli.outputs import calibration_of, define_separation, separation_from
+from miml_jax.cli.outputs import calibration_of, define_separation, separation_from, warn_of_unseen
 from miml_jax.cli.reading import define_other_images, reading_from
 from miml_jax.counts import Counts
 from miml_jax.errors import InputError
@@ -156,6 +156,7 @@ def run() -> None:
         survey = Survey(images, stored, measured, separation_from(FLAGS), said, counts)
         write_tables(written, survey, volumes, checked and checked.covering())
         write_measure_report(written, survey, checked)
+    warn_of_unseen(stored.model, stored.classes)
     _warn_of_stacks(origins.values(), volumes)
     objects = sum(len(image.objects) for image in measured)
     print(f"{out}: {len(measured)} images, {objects} objects, in {survey.unit}")

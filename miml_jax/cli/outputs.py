@@ -1,10 +1,14 @@
-"""The flags that say what is written for each image."""
+"""The flags that say what is written for each image, and what is said about it."""
 
+import logging
+from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 from absl import flags
 
 from miml_jax.cli.describing import refuse
+from miml_jax.learners import Model
 from miml_jax.quality import USUAL_SCALE
 from miml_jax.reports import object_formats
 from miml_jax.reports.mask_files import EXTRAS
@@ -47,3 +51,12 @@ def calibration_of(run: Path, of_pixels: bool = True) -> tuple[float, str]:
         f"The probabilities are calibrated on the {found.points} points of the run's check, as it "
         f"was last shown. There they are off by {found.error:.3f} on average."
     )
+
+
+def warn_of_unseen(model: Model, classes: Sequence[str]) -> None:
+    """Such a class's area of 0 says nothing of the images. Not every learner keeps track."""
+    seen = np.asarray(getattr(model, "seen", np.ones(len(classes))))
+    if unseen := [name for name, has_one in zip(classes, seen, strict=False) if not has_one]:
+        logging.getLogger(__name__).warning(
+            "The model has no example of %s, and will never draw that.", ", ".join(unseen)
+        )

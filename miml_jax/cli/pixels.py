@@ -11,9 +11,9 @@ from typing import Any
 import jax
 import numpy as np
 from absl import flags
-from jaxtyping import Shaped
 
 from miml_jax.active.method import FOR_PIXELS
+from miml_jax.cli.outputs import warn_of_unseen
 from miml_jax.cli.processes import joined
 from miml_jax.cli.reading import reading_from
 from miml_jax.cli.strategies import strategy_for_images
@@ -26,7 +26,6 @@ from miml_jax.labelling.replay import pixel_images, pixel_rows
 from miml_jax.labelling.run import labelling_of
 from miml_jax.labelling.simulated import Protocol, SimulatedPerson
 from miml_jax.labelling.sources import Sources, given_answers, recipe_for
-from miml_jax.numerics.arrays import Array
 from miml_jax.questions import DOTS, OUTLINE
 from miml_jax.reports.evaluation import Scores, confusion_scores
 from miml_jax.reports.pixel_scores import judge_masks, sample_test_pixels
@@ -76,13 +75,6 @@ def _described(source: LabelledFolder, values: flags.FlagValues, out: Path) -> I
     shutil.rmtree(unfinished, ignore_errors=True)
 
 
-def _warn_of_unseen(counts: Shaped[Array, "outputs"], classes: Sequence[str]) -> None:
-    if unseen := [classes[label] for label in np.flatnonzero(counts[:-1] == 0).tolist()]:
-        logging.getLogger(__name__).warning(
-            "The model has no example of %s, and will never draw that.", ", ".join(unseen)
-        )
-
-
 def fit(values: flags.FlagValues) -> None:
     if not (values.masks or values.objects or values.tags):
         raise InputError("Pass the labels to learn from, as --masks, --objects or --tags.")
@@ -107,7 +99,7 @@ def _fit(source: LabelledFolder, values: flags.FlagValues) -> None:
         labelling = labelling_of(pool, source.classes, answers, FULLY_LABELLED)
         if not labelling.has_model():
             raise InputError("The masks and tags of the training images name no class.")
-        _warn_of_unseen(labelling.state.belief.counts, source.classes.names)
+        warn_of_unseen(labelling.state.model(), source.classes.names)
         remove_reports(out)
         save_run(out, labelling.as_run())
         save_learned(out, source.classes, answers)
@@ -173,7 +165,7 @@ def simulate(
             return Scores(overall, by_class)
 
         outcome = follow(start.state, person.steps(strategy), times, score, person.model_of, True)
-        _warn_of_unseen(outcome.model.seen, classes.names)  # type: ignore[attr-defined]
+        warn_of_unseen(outcome.model, classes.names)
         run, rows = start.as_run(outcome.model), pixel_rows(outcome, pool, classes.names)
         remove_reports(out)
         save_run(out, run)

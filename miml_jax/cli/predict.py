@@ -11,7 +11,13 @@ import numpy as np
 from absl import flags
 
 from miml_jax.cli import processes
-from miml_jax.cli.outputs import calibration_of, define_outputs, extras_from, separation_from
+from miml_jax.cli.outputs import (
+    calibration_of,
+    define_outputs,
+    extras_from,
+    separation_from,
+    warn_of_unseen,
+)
 from miml_jax.cli.reading import define_other_images, reading_from
 from miml_jax.io.bands import read_for
 from miml_jax.io.feature_store import FeatureStore
@@ -86,6 +92,7 @@ def _predict(shared: Path) -> None:
         painted := _gathered(paint, names, shared) if jax.process_count() > 1 else paint(names)
     ) is None:
         return
+    warn_of_unseen(stored.model, stored.classes)
     painted = reported(painted, stored.recipe)
     if FLAGS.format == "masks":
         count = write_predictions(stored, images, origins, painted, out, files)

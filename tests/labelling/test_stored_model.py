@@ -96,3 +96,14 @@ if os.getsid(0) == {os.getsid(0)} and os.getpgid(0) != {os.getpgid(0)}:
         pass
     own.stop()
     assert found == [("a.png", None)]
+
+
+@pytest.mark.parametrize("command", ["export", "measure", "predict"])
+def test_a_class_without_an_example_is_reported(scenes, miml, command):
+    with opened(scenes, classes=None) as session:
+        for label in range(2):
+            give(session, "ann", f"key {label}", Question("point", label, label), label)
+    own = {"export": ["--format=masks"], "predict": ["--images", scenes / "images"]}
+    given = "--run", scenes / "run", "--out", scenes / "out", *own.get(command, [])
+    status, _, err = miml(command, *given)
+    assert status == 0 and f"no example of {', '.join(NAMES[2:-1])}, and will never" in err
