@@ -155,6 +155,9 @@ def export_labels(
     if drawings and others:
         logger.warning("%d JSON files are not exports, such as %s.", len(others), others[0])
     with expecting(str(path), _WHAT):
+        for drawing in drawings:
+            if None in drawing.labels():
+                raise InputError(f"{drawing.source} has a shape without a class.")
         paired = _paired(drawings, path, folder, names, empty)
         if paired or path.is_file():
             return _labels(paired, classes or _own_classes(listed, drawings, path), path)

@@ -97,6 +97,8 @@ def test_an_exports_own_classes_end_with_a_background(tmp_path):
         (coco({"size": SIZE, "counts": "05"}), "runs do not add up"),
         (coco([[0, 0, 1e9, 0, 5, 20]]), "far larger than its image"),
         (studio(bitmasklabels=["cow"], imageDataURL=png(np.ones((900, 900), bool))), "900 x 900"),
+        ({**labelme("point", []), "shapes": [{"label": None}]}, "a shape without a class"),
+        (studio(polygonlabels=[None], points=CORNERS), "a shape without a class"),
         (coco([]), "boxes but no segmentations"),
         ({"other": 1}, "is not a COCO, CVAT, LabelMe or Label Studio"),
     ],
