@@ -98,7 +98,7 @@ def relaxed_run(task: Task, seed: Integer, prices: Prices, temperature: Scalar) 
     @jax.checkpoint
     def step(state: miml.State, key: PRNGKeyArray) -> tuple[miml.State, tuple[Scalar, Scalar]]:
         gains = miml.gains(jax.lax.stop_gradient(state))
-        logits = jnp.log(task.stacked(gains).clip(1e-30) / prices)
+        logits = jnp.log(task.stacked(gains._asdict()).clip(1e-30) / prices)
         noisy = logits / temperature + jax.random.gumbel(key, logits.shape)
         best, chosen = jax.lax.top_k(noisy.ravel(), shared)
         shares, places = jax.nn.softmax(best / _SOFTNESS), jnp.unravel_index(chosen, noisy.shape)
