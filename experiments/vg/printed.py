@@ -81,7 +81,7 @@ def experiment() -> None:
     common.write_table("vg_printed", [*rows, {"questions": "all labels", "area": ceiling}])
     saved = {"of the way to all labels": "seconds saved, %"} | vg_runs.savings(active, random)
     common.write_table("vg_printed_savings", [saved])
-    common.write_curves("vg_printed", curves)
+    common.write_curves("vg_printed", curves[:2])  # the others end early
     if not common.TINY.value:
         _write_shortcuts()
 
