@@ -168,9 +168,8 @@ def _leads(asked: str) -> dict[str, str]:
 
 
 def experiment() -> None:
-    asked = list(ASKINGS)[: 1 if common.TINY.value else None]
-    common.write_columns("learned_prices", {name: _leads(name) for name in asked})
-    common.write_table("price_gradients", [_noise(x, name) for x in asked for name in GRADIENTS])
+    common.write_columns("learned_prices", {name: _leads(name) for name in ASKINGS})
+    common.write_table("price_gradients", [_noise(x, name) for x in ASKINGS for name in GRADIENTS])
 
 
 if __name__ == "__main__":

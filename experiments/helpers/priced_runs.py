@@ -93,7 +93,8 @@ def relaxed_run(task: Task, seed: Integer, prices: Prices, temperature: Scalar) 
     def rows_of(state: miml.State, kind: Integer, bag: Integer, pixel: Integer) -> Any:
         said = [hand(state.annotations, miml.Question(name, bag, pixel)) for name in kinds]
         code = jnp.array([state.kinds.index(name) for name in kinds])[kind]
-        return miml.observe(state, miml.Question(code, bag, pixel), jnp.stack(said)[kind])
+        answer = jnp.stack(jnp.broadcast_arrays(*said))[kind]
+        return miml.observe(state, miml.Question(code, bag, pixel), answer)
 
     @jax.checkpoint
     def step(state: miml.State, key: PRNGKeyArray) -> tuple[miml.State, tuple[Scalar, Scalar]]:
