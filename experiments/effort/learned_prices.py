@@ -84,9 +84,8 @@ def _field(asked: str, data: str, seed: int) -> Field:
 
 def regressed(fields: list[Field]) -> Model:
     inputs = np.concatenate([x.inputs.reshape(-1, x.inputs.shape[-1]) for x in fields])
-    logs = np.log(
-        np.concatenate([np.vstack(x.task.true_prices().transpose(1, 2, 0)) for x in fields])
-    )
+    prices = np.concatenate([x.task.true_prices() for x in fields], axis=1)
+    logs = np.log(prices.reshape(len(prices), -1)).T
     penalty = _PENALTY * np.diag(inputs.var(axis=0))
     weights = np.linalg.solve(inputs.T @ inputs / len(logs) + penalty, inputs.T @ logs / len(logs))
     return Model(weights.astype(np.float32))
