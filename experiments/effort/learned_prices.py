@@ -159,11 +159,10 @@ def _noise(asked: str, name: str) -> dict[str, Any]:
 def _leads(asked: str) -> dict[str, str]:
     key = {"asked": asked, "sets": [TAUGHT.value, JUDGED.value], "updates": UPDATES.value}
     cells = common.cells("learned_prices", key, partial(_areas, asked))
-    flat, *others = (np.array([cell[name] for cell in cells]) for name in cells[0])
-    leads = zip(list(cells[0])[1:], map(common.mean_and_error, others - flat), strict=True)
-    return {"area by flat prices": common.mean_and_error(flat)} | {
-        f"gain: {k}": x for k, x in leads
-    }
+    areas = {name: np.array([cell[name] for cell in cells]) for name in cells[0]}
+    flat = areas.pop("flat")
+    gains = {f"gain: {name}": common.mean_and_error(own - flat) for name, own in areas.items()}
+    return {"area by flat prices": common.mean_and_error(flat)} | gains
 
 
 def experiment() -> None:

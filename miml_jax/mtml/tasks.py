@@ -71,9 +71,8 @@ def neighbourhood_problem(
     coupling = sharing * nearest_semidefinite(related) + (1 - sharing) * np.eye(len(related))
     # The neighbours vote by their correlation with the class, and the rest as much as all of them.
     strengths = network.correlation[label, neighbours] + 1e-6
-    votes = np.append(strengths, np.maximum(strengths.sum(), 1e-6)) * [
-        len(x) > 0 for x in opponents
-    ]
+    has_opponents = [len(group) > 0 for group in opponents]
+    votes = np.append(strengths, np.maximum(strengths.sum(), 1e-6)) * has_opponents
 
     groups = [np.concatenate([positives, group]) for group in opponents]
     sizes = [len(group) * (len(group) > len(positives) > 0) for group in groups]
