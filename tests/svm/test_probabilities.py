@@ -52,7 +52,7 @@ def test_recoupling_one_class_is_coupling_anew(was_seen, joins):
     wins, seen[label] = jax.nn.sigmoid(logits), was_seen
     changes = jax.nn.sigmoid(logits[label].T[..., None] + np.float32([-1, 0.3, 3]))
     found = jax.jit(recouple)(jax.jit(coupled)(wins, seen), seen, label, changes, np.full(3, joins))
-    seen[label] |= joins
+    seen = seen | (joins & (np.arange(22) == label))  # a copy, as JAX may still be reading it
     for own, row in zip(found.T, changes.T, strict=True):
         anew = couple(wins.at[label].set(row).at[:, label].set(1 - row), seen)
         assert np.abs(own - anew).sum(axis=0).mean() < 2e-3

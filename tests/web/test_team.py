@@ -123,6 +123,7 @@ def test_the_page_says_why_it_has_no_question_and_recovers(
     bob.ask_for("segmentation")
     expect(bob["#prompt"]).to_contain_text("Others have")
     ann.page.close()
+    bob.page.wait_for_timeout(2000)  # a request that is under way would renew her hold
     now = holds.time.time
     monkeypatch.setattr(holds, "time", type("Later", (), {"time": lambda: now() + 121}))
     expect(bob["#prompt"]).to_have_text("Label the whole image")
