@@ -17,17 +17,17 @@ from miml_jax.active import learn
 from miml_jax.active.state import State
 from miml_jax.bags import ABSENT, UNLABELLED, unannotated
 from miml_jax.learners import LEARNERS
-from miml_jax.questions import KINDS
 from miml_jax.reports.evaluation import scores_of
 
 SET = flags.DEFINE_string("set", "hja", "`hja`, or a table of bags with instance labels.")
 
 FITS = (*((name, "tags") for name in ("nsk", "paper-msk", "msk", "ridge")), ("ridge", "regions"))
 STRATEGIES = {
-    "voi": ("voi", KINDS),
-    "random": ("random", KINDS),
-    "random tags": ("random", ("tag",)),
-    "random instances": ("random", ("region",)),
+    "voi": Trial(""),
+    "voi, every bag valued": Trial("", every_bag=True),
+    "random": Trial("", "random"),
+    "random tags": Trial("", "random", ("tag",)),
+    "random instances": Trial("", "random", ("region",)),
 }
 
 
@@ -54,9 +54,7 @@ def _passive(learner: str, supervision: str) -> dict[str, float]:
 
 
 def _active(name: str, seed: int) -> dict[str, Any]:
-    return protocol.run_on(
-        table_split(SET.value), _empty(), Trial(SET.value, *STRATEGIES[name]), seed
-    )
+    return protocol.run_on(table_split(SET.value), _empty(), STRATEGIES[name], seed)
 
 
 def experiment() -> None:

@@ -1,4 +1,4 @@
-"""`voi` away from the protocol: in batches, from no labels, and with wrong answers."""
+"""`voi` away from the protocol: without its shortlist, in batches, from no labels, and with slips."""
 
 from absl import flags
 
@@ -14,6 +14,8 @@ _BEST_KIND = {"msrc": "tag"}
 def _areas(data: str) -> dict[str, str]:
     voi, random = Trial(data), Trial(data, "random", (_BEST_KIND.get(data, "segmentation"),))
     trials = {
+        "`voi`": voi,
+        "`voi`, every bag valued": voi._replace(every_bag=True),
         "`voi`, batches of 150 s": voi._replace(batch=150.0),
         "the top scores for 150 s, unconditioned": voi._replace(batch=150.0, condition=False),
         "`voi`, from no labels": voi._replace(start_tags=0),

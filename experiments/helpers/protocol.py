@@ -6,7 +6,7 @@ area is the mean class accuracy on the test set at 150, 300, … 1,200 s.
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -42,6 +42,7 @@ class Trial(NamedTuple):
     wrong: float = 0.0
     batch: float | None = None
     condition: bool = True  # of a batch
+    every_bag: bool = False  # whether `voi` does without its shortlist
     learner: str = "ridge"  # or "msk"
     features: str = "dinov2"
     regions: str = "auto"
@@ -96,6 +97,8 @@ def run_on(split: Split, empty: State, trial: Trial, seed: int, **options: Any) 
     budget = min(trial.budget, MARK_SECONDS) if TINY.value else trial.budget
     annotator = simulated_annotator(pool.truth, seed, trial.wrong)
     strategy = named_strategy(trial.strategy, annotator, trial.kinds)
+    if trial.every_bag:
+        strategy = partial(strategy, shortlist=None)  # type: ignore[call-arg]
     start = learn.revise(empty, starting_tags(pool.truth, seed, trial.start_tags))
     options.setdefault("seconds", flat_seconds(pool.bags, trial.prices))
     options |= {"kinds": trial.kinds, "batch": trial.batch, "condition": trial.condition}
