@@ -1,4 +1,4 @@
-"""`voi` away from the protocol: without its shortlist, in batches, from no labels, and with slips."""
+"""`voi` off the protocol: with no shortlist, in batches, from no labels, and with wrong answers."""
 
 from absl import flags
 
