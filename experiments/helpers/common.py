@@ -165,7 +165,7 @@ def standard_error(values: Any) -> Any:
 
 def mean_and_error(values: Any, digits: int = 3) -> str:
     error = f" ± {standard_error(values):.{digits}f}"
-    return f"{np.mean(values):.{digits}f}" + error * (len(values) > 1)
+    return f"{np.mean(values):z.{digits}f}" + error * (len(values) > 1)
 
 
 def write_table(name: str, rows: Sequence[Mapping[str, Any]]) -> None:

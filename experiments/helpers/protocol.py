@@ -167,7 +167,7 @@ def resampled(statistic: Callable[..., float], *arms: Sequence[dict], digits: in
     """`statistic` of the arms' runs, with a standard error from resampling their seeds together."""
     draws = np.random.default_rng(0).integers(len(arms[0]), size=(300, len(arms[0])))
     again = [statistic(*([runs[seed] for seed in draw] for runs in arms)) for draw in draws]
-    return f"{statistic(*arms):.{digits}f} ± {np.std(again):.{digits}f}"
+    return f"{statistic(*arms):z.{digits}f} ± {np.std(again):.{digits}f}"
 
 
 def spending(results: Sequence[dict]) -> np.ndarray:
