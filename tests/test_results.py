@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 from experiments.helpers import manual, plots, records
@@ -47,7 +48,7 @@ def test_a_result_file_gives_back_what_it_was_given(tmp_path):
 
 
 def test_figures_have_three_digits_or_their_whole_part():
-    rows = [{"a": 0.75, "b": 99.96}, {"a": 12345.6, "c": 7}]
+    rows = [{"a": np.float32(0.75), "b": 99.96}, {"a": 12345.6, "c": 7}]
     assert records.table_of(rows) == [["a", "b", "c"], ["0.750", "100", ""], ["12,346", "", "7"]]
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
 from experiments.helpers.plots import Curve
 
@@ -47,7 +48,7 @@ class Record(NamedTuple):
 
 def as_text(value: Any) -> str:
     """Three significant digits, but all of a whole part."""
-    if not isinstance(value, float):
+    if not isinstance(value, float | np.floating):
         return _TITLES.get(str(value), str(value))
     return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:#.3g}"
 
