@@ -22,7 +22,7 @@ from miml_jax.msk import learner as msk
 from miml_jax.msk.examples import Sizes
 
 FEATURES = flags.DEFINE_string("features", "textons", "The regions' features.")
-SCORES = ("bag_auroc", "region_auroc", "region_class_accuracy", "region_accuracy")
+SCORES = ("bag_auroc", "region_auroc", "region_accuracy", "region_class_accuracy")
 GRID = tuple(itertools.product((1.0, 0.3), (1.0, 10.0)))  # multiples of the default gamma and C
 
 _PAPER = learners.LEARNERS["paper-msk"]
