@@ -50,7 +50,7 @@ def as_text(value: Any) -> str:
     """Three significant digits, but all of a whole part."""
     if not isinstance(value, float | np.floating):
         return _TITLES.get(str(value), str(value))
-    return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:#.3g}"
+    return f"{value:,.0f}" if abs(float(value)) >= 99.95 else f"{value:#.3g}"
 
 
 def table_of(rows: Sequence[Mapping[str, Any]]) -> Table:
