@@ -15,6 +15,7 @@ from miml_jax.labelling.run import load_labelling, open_run
 from miml_jax.labelling.stored import save_model
 from miml_jax.questions import KINDS, PIXEL_KINDS, WINDOW
 from miml_jax.questions.values import view
+from miml_jax.wording import number_of
 
 _OFFERED = [kind for kind in PIXEL_KINDS if kind != WINDOW]
 
@@ -56,5 +57,6 @@ def run() -> None:
     kinds = Counter(question.kind for question in batch)
     counts = ", ".join(f"{kinds[kind]} {kind}" for kind in PIXEL_KINDS if kinds[kind])
     seconds = sum(float(view(expected, labelling.state.kinds).at(question)) for question in batch)
-    print(f"{', '.join(map(str, files))}: {len(batch)} tasks ({counts}), about {seconds:.0f} s")
+    tasks = number_of(len(batch), "task")
+    print(f"{', '.join(map(str, files))}: {tasks} ({counts}), about {seconds:.0f} s")
     print(f"{config}: their config")

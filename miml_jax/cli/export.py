@@ -22,6 +22,7 @@ from miml_jax.labelling.sources import open_pool
 from miml_jax.reports.onnx_file import write_onnx
 from miml_jax.store.answers import Store
 from miml_jax.store.checkpoint import load_run
+from miml_jax.wording import number_of
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("run", None, "The run's folder.", FLAGS, required=True)
@@ -51,4 +52,5 @@ def run() -> None:
         gone = strays(labelling.pool, store, store.answers())
     images, left_out = export(labelling, FLAGS.format, out, FLAGS.people, gone, options)
     warn_of_unseen(labelling.state.model(), labelling.classes.names)
-    print(f"{out}: {images} images" + (f"; left out: {', '.join(left_out)}" if left_out else ""))
+    remark = f"; left out: {', '.join(left_out)}" if left_out else ""
+    print(f"{out}: {number_of(images, 'image')}{remark}")

@@ -23,6 +23,7 @@ from miml_jax.reports.evaluation import warn_of_lost_classes
 from miml_jax.store import mtml_schedule
 from miml_jax.store.checkpoint import run_of, save_run
 from miml_jax.store.folders import claimed
+from miml_jax.wording import number_of
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("images", None, "Folder of images, to learn from their pixels.", FLAGS)
@@ -149,6 +150,5 @@ def _save(model: Any, dataset: Dataset, out: Path) -> None:
     if isinstance(model, mtml.Model):
         mtml_report.write_report(out, FLAGS.learner, model, dataset)
     mtml_schedule.clear(out)
-    print(
-        f"{out}: {FLAGS.learner} learned from the {FLAGS.supervision} of {len(dataset.names)} bags"
-    )
+    bags = number_of(len(dataset.names), "bag")
+    print(f"{out}: {FLAGS.learner} learned from the {FLAGS.supervision} of {bags}")

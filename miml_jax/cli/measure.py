@@ -38,6 +38,7 @@ from miml_jax.sources.oddities import reported
 from miml_jax.sources.painting import Painting
 from miml_jax.sources.workers import each_image
 from miml_jax.store.checks import Check, load_check
+from miml_jax.wording import number_of
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("run", None, "The run's folder.", FLAGS, required=True)
@@ -158,11 +159,11 @@ def run() -> None:
         write_measure_report(written, survey, checked)
     warn_of_unseen(stored.model, stored.classes)
     _warn_of_stacks(origins.values(), volumes)
-    objects = sum(len(image.objects) for image in measured)
-    print(f"{out}: {len(measured)} images, {objects} objects, in {survey.unit}")
+    objects = number_of(sum(len(image.objects) for image in measured), "object")
+    print(f"{out}: {number_of(len(measured), 'image')}, {objects}, in {survey.unit}")
     if volumes:
-        solids = sum(len(volume.objects()) for volume in volumes)
-        print(f"In depth: {len(volumes)} volumes, with {solids} objects in three dimensions")
+        solids = number_of(sum(len(volume.objects()) for volume in volumes), "object")
+        print(f"In depth: {number_of(len(volumes), 'volume')}, with {solids} in three dimensions")
     if counts:
         print(count_text(counts))
     print(f"Report: {out / 'report.html'}")

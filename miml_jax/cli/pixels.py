@@ -47,6 +47,7 @@ from miml_jax.store.folders import (
     save_pool_record,
 )
 from miml_jax.store.sharing import share_out
+from miml_jax.wording import number_of
 
 FULLY_LABELLED = dataclasses.replace(FOR_PIXELS, rank=768)  # nobody waits between answers
 
@@ -103,7 +104,8 @@ def _fit(source: LabelledFolder, values: flags.FlagValues) -> None:
         remove_reports(out)
         save_run(out, labelling.as_run())
         save_learned(out, source.classes, answers)
-    print(f"{out}: ridge learned from the pixels of {len(labelling.answers)} labelled images")
+    images = number_of(len(labelling.answers), "labelled image")
+    print(f"{out}: ridge learned from the pixels of {images}")
 
 
 def _suggester(

@@ -33,6 +33,7 @@ from miml_jax.sources.describer import is_of_pixels
 from miml_jax.sources.oddities import reported
 from miml_jax.sources.painting import Painting
 from miml_jax.store.sharing import of_this_job, share_out
+from miml_jax.wording import number_of
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("run", None, "The run's folder.", FLAGS, required=True)
@@ -96,7 +97,7 @@ def _predict(shared: Path) -> None:
     painted = reported(painted, stored.recipe)
     if FLAGS.format == "masks":
         count = write_predictions(stored, images, origins, painted, out, files)
-        print(f"{FLAGS.out}: {count} masks and scores.csv")
+        print(f"{FLAGS.out}: {number_of(count, 'mask')} and scores.csv")
         return
     read, parted = partial(read_for, stored.recipe), (separation_from(FLAGS), stored.counted())
     job = object_formats.Labelled(images, origins, painted, read, *files[:2], *parted)

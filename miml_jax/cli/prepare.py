@@ -20,6 +20,7 @@ from miml_jax.sources.regions.describe import FEATURES, REGIONS
 from miml_jax.sources.regions.prepare import bags_of, descriptions, recipe_of
 from miml_jax.sources.tables import read_table
 from miml_jax.store.sharing import share_out
+from miml_jax.wording import number_of
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("images", None, "Folder of images; sub-folders are read too.", FLAGS)
@@ -99,6 +100,7 @@ def run() -> None:
     count, _, width = dataset.bags.features.shape
     labelled = (dataset.truth.tags != UNKNOWN).any(axis=1).sum()
     print(
-        f"{out}: {count} bags ({labelled} labelled), {dataset.bags.mask.sum()} instances of "
-        f"{width} features, {len(dataset.classes)} classes"
+        f"{out}: {number_of(count, 'bag')} ({labelled} labelled), "
+        f"{number_of(dataset.bags.mask.sum(), 'instance')} of {number_of(width, 'feature')}, "
+        f"{number_of(len(dataset.classes), 'class', 'classes')}"
     )

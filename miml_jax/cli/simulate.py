@@ -37,6 +37,7 @@ from miml_jax.reports.simulation import Outcome, bag_rows, follow, write_tables
 from miml_jax.store.checkpoint import run_of, save_run
 from miml_jax.store.costs import charged_seconds, predicted_seconds
 from miml_jax.store.folders import claimed
+from miml_jax.wording import number_of
 
 MAX_BUDGET = 1e7
 
@@ -245,7 +246,8 @@ def run() -> None:
     else:
         raise InputError("Pass either --images with --masks, or --bags with --test.")
     spent = sum(asked.seconds for asked in outcome.asked)
-    print(f"{len(outcome.asked)} questions took {spent:.0f} of {FLAGS.budget:g} simulated seconds.")
+    questions = number_of(len(outcome.asked), "question")
+    print(f"{questions} took {spent:.0f} of {FLAGS.budget:g} simulated seconds.")
     for name in ("class_accuracy", "bag_auroc", "mean_iou", "object_f1", "count_error"):
         if not np.isnan(outcome.curve[-1].get(name, np.nan)):
             print(f"{name}: {outcome.curve[0][name]:.3f} -> {outcome.curve[-1][name]:.3f}")

@@ -8,6 +8,7 @@ from miml_jax.labelling.label_studio.results import read_answers
 from miml_jax.labelling.run import load_labelling, open_run
 from miml_jax.labelling.sources import open_pool
 from miml_jax.labelling.stored import save_model
+from miml_jax.wording import number_of
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("run", None, "The run's folder.", FLAGS, required=True)
@@ -23,6 +24,6 @@ def run() -> None:
         save_model(load_labelling(pool, store), Path(FLAGS.run))
     skips = sum(answer.skipped for answer in added)
     print(
-        f"{FLAGS.run}: {len(added) - skips} new answers, {skips} skips, "
+        f"{FLAGS.run}: {number_of(len(added) - skips, 'new answer')}, {number_of(skips, 'skip')}, "
         f"{len(answers) - len(added)} known already"
     )

@@ -7,6 +7,7 @@ from absl import flags
 from miml_jax.cli.learning import define_positive
 from miml_jax.teaching.student import MINUTES, STEPS, train
 from miml_jax.teaching.verdict import in_words
+from miml_jax.wording import number_of
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("run", None, "The folder of the run that teaches.", FLAGS, required=True)
@@ -25,6 +26,6 @@ def run() -> None:
     }
     found = train(FLAGS.run, FLAGS.out, **given, progress=True)
     form = "the quick network" if found.quick else "a network with tokens"
-    work = f"{found.steps} steps on {found.learned_images} images in {found.minutes:.1f} minutes"
-    print(f"{FLAGS.out}: {form}, after {work}.")
+    work = f"{number_of(found.steps, 'step')} on {number_of(found.learned_images, 'image')}"
+    print(f"{FLAGS.out}: {form}, after {work} in {found.minutes:.1f} minutes.")
     print(in_words(found))

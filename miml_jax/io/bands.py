@@ -17,6 +17,7 @@ from miml_jax.io.dataset import Recipe
 from miml_jax.io.images import RGBImage, count_bands, read_image, read_values, resize
 from miml_jax.io.reading import Reading
 from miml_jax.io.tiff_values import gaps_in
+from miml_jax.wording import number_of
 
 # The shown bands, then the others, in the units of an 8-bit image.
 Planes = Shaped[np.ndarray, "height width plane"]
@@ -113,8 +114,8 @@ def folder_scaling(
     logger = logging.getLogger(__name__)
     if deep and scaling.range:
         logger.info(
-            "%d images have over 8 bits: %.6g is black, %.6g white. --range LOW,HIGH sets that.",
-            *(len(deep), *scaling.range),
+            "%s over 8 bits: %.6g is black, %.6g white. --range LOW,HIGH sets that.",
+            *(number_of(len(deep), "image has", "images have"), *scaling.range),
         )
     for name, ends in (scaling.by_type or {}).items():
         logger.warning("The %s images do not fit that, and go from %.6g to %.6g.", name, *ends)
@@ -122,7 +123,8 @@ def folder_scaling(
         listed = ",".join(str(band + 1) for band in scaling.shown_of(most))
         logger.info("Of %d bands, %s are shown. --bands picks others.", most, listed)
     if (shown or most > 3) and (fewer := sum(count < most for count in counts)):
-        logger.warning("%d images have fewer than %d bands, and show their first.", fewer, most)
+        images = number_of(fewer, "image has", "images have")
+        logger.warning("%s fewer than %d bands. Such images show their first.", images, most)
     return scaling if scaling.range or shown or most > 3 or scaling.pages else None
 
 

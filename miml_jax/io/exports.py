@@ -18,6 +18,7 @@ from miml_jax.io.matching import match_images
 from miml_jax.io.names import Names, fold
 from miml_jax.io.shapes import BOX, Drawing, Size, draw, expecting, number
 from miml_jax.io.yolo import read_yolo
+from miml_jax.wording import number_of
 
 _WHAT = "a COCO, CVAT, LabelMe or Label Studio (JSON, not JSON-MIN) export"
 logger = logging.getLogger(__name__)
@@ -77,16 +78,16 @@ def _paired(
             paired[name] = _merged(paired[name], drawing) if name in paired else drawing
     if strays:
         logger.warning(
-            "%s describes %d images that are not there, such as %.200s.",
+            "%s describes %s not there, such as %.200s.",
             path,
-            len(strays),
+            number_of(len(strays), "image that is", "images that are"),
             strays[0],
         )
     if empty == "unlabelled" and (untouched := [n for n in paired if paired[n].is_untouched]):
         logger.warning(
-            "%d images have no annotation in %s, such as %s, and stay unlabelled. If they show "
+            "%s no annotation in %s, such as %s. Such images stay unlabelled. If they show "
             "only background, pass --empty background.",
-            *(len(untouched), path, untouched[0]),
+            *(number_of(len(untouched), "image has", "images have"), path, untouched[0]),
         )
         return {name: drawing for name, drawing in paired.items() if not drawing.is_untouched}
     return paired
@@ -169,5 +170,6 @@ def yolo_labels(path: Path, folder: Path, names: Sequence[str], classes: Classes
     images, texts = Names(names), [n[:-4] for n in find_files(path) if n.endswith(".txt")]
     own = [read_yolo(path / f"{text}.txt", text, classes) for text in texts if images.matches(text)]
     if strays := [text for text in texts if not images.matches(text) and text != "classes"]:
-        logger.warning("%d files in %s fit no image, such as %s.txt.", len(strays), path, strays[0])
+        files = number_of(len(strays), "file")
+        logger.warning("No image fits %s in %s, such as %s.txt.", files, path, strays[0])
     return _labels(_paired(own, path, folder, names, "background"), with_background(classes), path)

@@ -26,6 +26,7 @@ from miml_jax.io import tiff
 from miml_jax.io.maps import WARNING_FILTERS
 from miml_jax.io.tiff import MAX_PIXELS
 from miml_jax.io.tiff_values import read_bands, upright
+from miml_jax.wording import number_of
 
 RGBImage: TypeAlias = UInt8[np.ndarray, "height width 3"]
 LabImage: TypeAlias = Float[np.ndarray, "height width 3"]  # CIELAB
@@ -74,8 +75,8 @@ def with_slices(folder: str | Path, names: Sequence[str], pages: str | None = No
         layout = layouts.get(name)
         if layout and layout.passed_over:
             logging.getLogger(__name__).warning(
-                "%s has %d more images of another size or type, which are passed over.",
-                *(Path(folder, name), layout.passed_over),
+                "%s has %s of another size or type. Such images are passed over.",
+                *(Path(folder, name), number_of(layout.passed_over, "more image")),
             )
         is_whole = not layout or (pages == "channels" and layout.is_unnamed())
         found += [name] if is_whole or not layout else tiff.slice_names(name, layout.parts())
@@ -87,7 +88,8 @@ def find_images(folder: str | Path, pages: str | None = None) -> list[str]:
     files, unreadable, readable = find_files(folder), tuple(_NEEDS_CONVERTING), tuple(SUFFIXES)
     if raw := [name for name in files if name.lower().endswith(unreadable)]:
         logging.getLogger(__name__).warning(
-            "%d files such as %s are passed over; convert them to JPEG or TIFF.", len(raw), raw[0]
+            "%s passed over, such as %s; convert such files to JPEG or TIFF.",
+            *(number_of(len(raw), "file is", "files are"), raw[0]),
         )
     names = [name for name in files if name.lower().endswith(readable)]
     if not names:

@@ -20,6 +20,7 @@ from miml_jax.io.names import Names
 from miml_jax.io.reading import Reading
 from miml_jax.io.tags import read_tags
 from miml_jax.io.tiff_values import read_valid
+from miml_jax.wording import number_of
 
 
 class LabelledFolder(NamedTuple):
@@ -123,8 +124,8 @@ def _report(labels: Labels, folder: Path, path: str | Path) -> None:
     named = [*enumerate(labels.classes.names), *[(-1, "void")] * bool(counts[-1])]
     if labels.masks:
         logging.getLogger(__name__).info(
-            "%d masks in %s are read as %s. Pixels: %s.",
-            *(len(labels.masks), path, labels.how),
+            "Read %s in %s as %s. Pixels: %s.",
+            *(number_of(len(labels.masks), "mask"), path, labels.how),
             ", ".join(f"{name} {counts[label]}" for label, name in named),
         )
 
@@ -186,8 +187,9 @@ def open_folder(
             name for name in names if name not in found.masks and name not in found.tags
         ]:
             logging.getLogger(__name__).warning(
-                "%d of %d images have no mask in %s and are left unlabelled: %s%s",
-                *(len(missing), len(names), masks, ", ".join(missing[:5])),
+                "%s no mask in %s, and will stay unlabelled: %s%s",
+                number_of(len(missing), *(f"of {len(names)} images {x}" for x in ("has", "have"))),
+                *(masks, ", ".join(missing[:5])),
                 (", ..." if len(missing) > 5 else ".") + _of_pages(folder, missing),
             )
     present, incomplete = dict(found.tags), set(found.pointed)

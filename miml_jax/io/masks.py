@@ -29,6 +29,7 @@ from miml_jax.io.mask_values import (
     read_shades,
 )
 from miml_jax.io.names import fold, stem
+from miml_jax.wording import number_of
 
 _SUFFIXES = (".png", ".bmp", ".tif", ".tiff", ".gif", ".pgm", ".ppm")  # the lossless ones
 _ENDING = re.compile(
@@ -142,8 +143,9 @@ def pair_masks(folder: Path, images: Path, names: Sequence[str]) -> dict[str, Pa
     spare = [file for file in spare if folder != images or "mask" in file.lower()]
     if pairs and spare:
         logging.getLogger(__name__).warning(
-            "%d files in %s are the mask of no image: %s%s",
-            *(len(spare), folder, ", ".join(spare[:5]), ", ..." if len(spare) > 5 else "."),
+            "In %s, %s the mask of no image: %s%s",
+            *(folder, number_of(len(spare), "file is", "files are")),
+            *(", ".join(spare[:5]), ", ..." if len(spare) > 5 else "."),
         )
     return pairs
 
@@ -183,9 +185,9 @@ def image_labels(
         first |= {shade: path for shade in shades if shade not in first}
     if inverted := [path for path in pairs.values() if has_inverting_table(path)]:
         logging.getLogger(__name__).warning(
-            "%d masks such as %s have an inverting lookup table, as ImageJ gives them. Their "
-            "stored values are read, so what a viewer shows as black counts as white.",
-            *(len(inverted), inverted[0]),
+            "%s an inverting lookup table, as ImageJ gives them, such as %s. The stored values "
+            "are read, so what a viewer shows as black counts as white.",
+            *(number_of(len(inverted), "mask has", "masks have"), inverted[0]),
         )
     legend, pixels = decide(counts, classes, wanted), Counter[int]()
     is_open = counts and wanted in ("auto", "binary")

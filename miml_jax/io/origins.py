@@ -14,6 +14,7 @@ import numpy as np
 
 from miml_jax.errors import InputError
 from miml_jax.io import maps, scales, tiff
+from miml_jax.wording import number_of
 
 
 class Origin(NamedTuple):
@@ -73,9 +74,9 @@ def origins_of(folder: Path, names: Sequence[str], pages: str | None = None) -> 
             found[name] = _of_tiff(folder, name, pages, known)
     if not maps.is_installed() and (lost := {one.file for one in found.values() if one.is_map}):
         logging.getLogger(__name__).warning(
-            "%d files such as %s are maps. Their place, scale and mask bands are not read, so "
-            "they are measured in pixels. To keep them, %s.",
-            *(len(lost), min(lost), maps.INSTALL),
+            "%s, such as %s. A map's place, scale and mask bands are not read, so it is measured "
+            "in pixels. To keep them, %s.",
+            *(number_of(len(lost), "file is a map", "files are maps"), min(lost), maps.INSTALL),
         )
     return found
 

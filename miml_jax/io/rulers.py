@@ -107,8 +107,8 @@ def rulers_of(
     if len(found) < len(wholes):
         if stated:
             logging.getLogger(__name__).warning(
-                "%d of %d images, such as %s, state no pixel size in a unit like %s. So all is in "
-                "pixels, unless --pixel_size gives one.",
+                "For %d of %d images, such as %s, there is no pixel size in a unit like %s. So all "
+                "is in pixels, unless --pixel_size gives one.",
                 *(len(wholes) - len(found), len(wholes), min(wholes.keys() - found), unit),
             )
         found = dict.fromkeys(wholes, Ruler(ONE_PIXEL))

@@ -42,6 +42,7 @@ from miml_jax.store.answers import Answer, Store
 from miml_jax.store.checkpoint import ANSWERS, Run
 from miml_jax.store.folders import sole_writer
 from miml_jax.vision.relief import Numbers, renumbered
+from miml_jax.wording import number_of
 
 _DECODER_STEP = 1.15  # by which the answers grow before the decoder is chosen anew
 
@@ -315,9 +316,10 @@ def load_labelling(pool: Pool, store: Store) -> Labelling:
     catalogue, answers = store.contents()
     if gone := strays(pool, store, answers):
         logging.getLogger(__name__).warning(
-            "%d images with answers are not in %s any more, or were edited: %s. They are left "
-            "out. Their answers are kept, and count again when they return.",
-            *(len(gone), pool.folder, ", ".join(gone[:10]) + "…" * (len(gone) > 10)),
+            "%s not in %s any more, or edited since: %s. Such images are left out. Their answers "
+            "are kept, and count again when they return.",
+            number_of(len(gone), "image with answers is", "images with answers are"),
+            *(pool.folder, ", ".join(gone[:10]) + "…" * (len(gone) > 10)),
         )
     return labelling_of(pool, catalogue.classes(), answers, ids=catalogue.ids())
 

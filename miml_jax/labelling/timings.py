@@ -15,6 +15,7 @@ from miml_jax.labelling.prices import is_timed
 from miml_jax.labelling.run import require_answers
 from miml_jax.questions import KINDS, MASK
 from miml_jax.store.answers import Store
+from miml_jax.wording import number_of
 
 
 def run_timings(run: Path, images: str | None = None) -> tuple[str, list[str], SecondsTable]:
@@ -37,8 +38,8 @@ def run_timings(run: Path, images: str | None = None) -> tuple[str, list[str], S
     ]
     if (masks := len({row[0] for row in rows if KINDS[row[3]] == MASK})) < FEWEST:
         raise InputError(
-            f"{run} has timed the masks of {masks} images in {folder}, and a cost model needs "
-            f"{FEWEST}. Only masks that were asked for count, and no corrections."
+            f"{run} has timed the masks of {number_of(masks, 'image')} in {folder}, and a cost "
+            f"model needs {FEWEST}. Only masks that were asked for count, and no corrections."
         )
     timings = Timings(*map(np.array, zip(*rows, strict=True)))
     return (

@@ -18,6 +18,7 @@ from miml_jax.sources.regions.paint import Painting
 from miml_jax.vision import filters
 from miml_jax.vision.gaps import nth_places
 from miml_jax.vision.pixel_features import LEAST_SPREAD
+from miml_jax.wording import number_of
 
 WORDS = ("outside the run's range", "lacks the run's bands", "unlike the run's images")
 _MOST_OUTSIDE = 0.25  # of an image's values, by over a tenth of the range
@@ -105,17 +106,16 @@ def reported(
         yield name, painting
     scaling = scaling_in(recipe.options)
     low, high = scaling.range or (0, 255)
-    bands = (
-        f"{scaling.bands} bands" if scaling.shown or scaling.bands > 3 else "3 bands, and are grey"
-    )
+    bands = f"{scaling.bands} bands" if scaling.shown or scaling.bands > 3 else "3 bands, in grey"
     sentences = (
-        f"lie outside the run's range of {low:.6g} to {high:.6g} (--range LOW,HIGH sets theirs)",
-        f"have fewer than the run's {bands}",
-        "look like nothing that the run has learned from (add some to its images, and label them)",
+        f"outside the run's range of {low:.6g} to {high:.6g} (--range LOW,HIGH sets theirs)",
+        f"with fewer than the run's {bands}",
+        "like nothing that the run has learned from (add some to its images, and label them)",
     )
     for own, sentence in zip(names, sentences, strict=True):
         if own:
             logging.getLogger(__name__).warning(
-                "%d images %s, so their masks may be wrong: %s%s",
-                *(len(own), sentence, ", ".join(own[:_NAMED]), ", ..." if own[_NAMED:] else "."),
+                "The masks may be wrong for %s %s: %s%s",
+                number_of(len(own), "image"),
+                *(sentence, ", ".join(own[:_NAMED]), ", ..." if own[_NAMED:] else "."),
             )

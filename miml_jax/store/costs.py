@@ -17,6 +17,7 @@ from miml_jax.io.seconds import SecondsTable, read_seconds
 from miml_jax.questions import PerQuestion
 from miml_jax.sources.regions.effort import effort_features
 from miml_jax.store.values import load_header, load_value, save_value
+from miml_jax.wording import number_of
 
 FORMAT, VERSION = "miml-jax cost model", 1
 CACHE = "effort"  # the run's sub-folder of image features, which may be deleted
@@ -86,12 +87,14 @@ def usable_timings(table: SecondsTable, count: int, fewest: int) -> timings.Timi
     kept = timings.normalised(table.timings)
     if (timed := np.isfinite(timings.per_image(kept, count)).sum()) < fewest:
         raise InputError(
-            f"{table.end}: the table ends with a segmentation time for {timed} images, and at "
-            f"least {fewest} must have one. Empty times, zeros and breaks do not count."
+            f"{table.end}: the table ends with a segmentation time for "
+            f"{number_of(timed, 'image')}, and at least {fewest} must have one. Empty times, zeros "
+            "and breaks do not count."
         )
     if dropped := len(table.timings.image) - len(kept.image):
         breaks = timings.breaks(table.timings).sum()
-        logger.warning("Left out: %d breaks, and %d empty or zero times.", breaks, dropped - breaks)
+        empty = number_of(dropped - breaks, "empty or zero time")
+        logger.warning("Left out: %s, and %s.", number_of(breaks, "break"), empty)
     return kept
 
 
@@ -105,7 +108,7 @@ def charged_seconds(path: str | Path, pool: Dataset, others: Sequence[str] = ())
     whole = timings.per_image(kept, len(names))
     median, count = np.nanmedian(whole), len(pool.names)
     if len(missing := np.flatnonzero(np.isnan(whole[:count]))):
-        text = "%s has no time for %d images, such as %s. They cost the median, %.0f s."
-        logger.warning(text, path, len(missing), names[missing[0]], median)
+        text = "%s has no time for %s, such as %s. Such images cost the median, %.0f s."
+        logger.warning(text, path, number_of(len(missing), "image"), names[missing[0]], median)
     whole = np.nan_to_num(whole, nan=median).astype(np.float32)
     return jax.device_get(timings.fit_parts(kept, whole)(pool.bags, whole[:count]))

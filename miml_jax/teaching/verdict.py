@@ -3,6 +3,7 @@
 import math
 
 from miml_jax.teaching.comparison import Comparison
+from miml_jax.wording import number_of
 
 
 def _figures(*values: float) -> str:
@@ -22,7 +23,7 @@ def _table(found: Comparison) -> list[str]:
 
 
 def _basis(found: Comparison) -> str:
-    where = f"On {found.held_back_images} images that the network has not seen"
+    where = f"On {number_of(found.held_back_images, 'image')} that the network has not seen"
     if not found.held_back_images:
         where = "On the image that it has learned from, as none could be held back"
     if found.by_people > 0.9:

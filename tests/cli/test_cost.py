@@ -59,7 +59,7 @@ def test_it_beats_the_constant_whoever_annotates_and_whatever_breaks_they_take(m
     table = write_table(folder / "team.csv", rows, "image,seconds,annotator")
     status, out, errors = miml(*cost(folder, table, "--json"))
     report = json.loads(out)
-    assert status == 0 and "1 breaks, and 2 empty or zero" in errors
+    assert status == 0 and "1 break, and 2 empty or zero" in errors
     assert report["relative_error"] < report["constant_relative_error"] / 2
     assert sum(report["kernel_weights"].values()) == pytest.approx(1)
     assert report["annotators"]["slow"]["pace"] == pytest.approx(2, rel=0.02)

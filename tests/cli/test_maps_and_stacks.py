@@ -112,7 +112,7 @@ def test_a_large_map_is_one_image_again_with_its_objects_whole(command, tmp_path
     image, mask = cells((64, 64), (30, 128), (100, 100), (64, 160), size=(128, 256))
     image[:, 192:] = 0  # two windows without data
     write_map(tmp_path / "images/x.tif", image, **UTM, nodata=0, tiled=True)
-    assert "1 masks" in command("predict")
+    assert "1 mask and" in command("predict")
     found, profile = read_map(tmp_path / "out/maps/masks/x.tif")
     assert np.mean(found[0] == np.where(image.any(axis=2), mask, 255)) > 0.999
     assert profile["transform"][:6] == UTM["transform"]
@@ -185,7 +185,7 @@ def test_images_unlike_the_runs_are_named(command, tmp_path):
     printed = command("measure", "--range=0,500")
     assert re.search("outside the run's range of 0 to 500.*deep.tif", printed)
     assert re.search("fewer than the run's 3 bands.*grey.png", printed)
-    assert re.search("look like nothing.*noise.png", printed) and "usual.png" not in printed
+    assert re.search("1 image like nothing.*noise.png", printed) and "usual.png" not in printed
     command("measure", "--range=0,4080")
     found = table(tmp_path / "out/images.csv", "pixels", "warning", class_="cell")
     assert found[0] == found[3] == (CELL, "") and found[1][1] == "lacks the run's bands"

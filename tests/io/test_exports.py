@@ -179,7 +179,7 @@ def test_untouched_images_stay_unlabelled_unless_a_flag_says(tmp_path, caplog):
         {"id": 8, "file_name": "x\\0badf00d-b.jpg", "height": 100, "width": 200}
     )
     both = tmp_path, [export], ("my cow.jpg", "b.jpg")
-    assert [*opened(*both).masks] == ["my cow.jpg"] and "1 images have no annotation" in caplog.text
+    assert [*opened(*both).masks] == ["my cow.jpg"] and "1 image has no annotation" in caplog.text
     assert counts(opened(*both, reading=Reading(empty="background")), "b.jpg") == [0, 0, 20_000]
 
 

@@ -52,7 +52,7 @@ def test_an_export_of_a_real_label_studio(miml, scenes):
     shutil.copytree(REAL / "images", scenes / "images")
     with opened(scenes):
         tasks = json.loads((REAL / "export.json").read_text())
-    assert "8 new answers, 1 skips, 0 known" in tell(miml, scenes, tasks)[1]
+    assert "8 new answers, 1 skip, 0 known" in tell(miml, scenes, tasks)[1]
     before = stored(scenes)
     assert "0 new answers, 0 skips, 9 known" in tell(miml, scenes, tasks[::-1])[1]
     assert stored(scenes) == before
@@ -160,7 +160,7 @@ def test_tasks_from_elsewhere_are_matched_by_name(miml, scenes):
     ]
     with opened(scenes):
         pass
-    assert "1 tasks are about images that are not in" in tell(miml, scenes, tasks)[2]
+    assert "1 task about images that are not in" in tell(miml, scenes, tasks)[2]
     tags, mask = stored(scenes)
     assert (tags.present, len(tags.absent)) == ((0, 3), 6)
     assert unpack_labels(mask.pixels)[60, [10, 150]].tolist() == [0, NO_ANSWER]

@@ -184,7 +184,7 @@ def test_answers_stay_with_their_pixels_as_files_and_regions_change(scenes, capl
     (images / "scene_002.png").rename(scenes / "aside.png")
     Image.fromarray(draw_scene(20)[0]).save(images / "new.png")
     with opened(scenes, regions="ncuts") as session:
-        assert "1 images with answers are not in" in caplog.text
+        assert "1 image with answers is not in" in caplog.text
         whole, part = bag_named(session, "sub folder/é.png"), bag_named(session, "copy.png")
         assert session.pool.images[part].names == ["copy.png", "scene_000.png"]
         assert np.array_equal(drawn(session.current.answers[part], mask.shape) == 5, pixels)

@@ -73,7 +73,7 @@ def test_the_quick_network_is_a_run_that_needs_no_backbone(quick, miml, tmp_path
         images / "noise.png"
     )
     warned = miml("predict", *given, "--out", tmp_path / "masks")[2]
-    assert "look like nothing" in warned and "noise.png" in warned and "new.png" not in warned
+    assert "like nothing that" in warned and "noise.png" in warned and "new.png" not in warned
 
 
 @pytest.mark.slow

@@ -33,6 +33,7 @@ from miml_jax.sources.pool import Pool
 from miml_jax.store.answers import Answer
 from miml_jax.store.catalogue import Catalogue
 from miml_jax.store.drawings import unpack_labels
+from miml_jax.wording import number_of
 
 _WHAT = "a Label Studio export in the format JSON (not JSON-MIN, nor the tasks themselves)"
 _DRAWN = (Form.CLICK, Form.STROKE)  # answers that are given by the brush
@@ -197,6 +198,6 @@ def read_answers(path: Path, pool: Pool, catalogue: Catalogue) -> list[Answer]:
         raise InputError(f"No task in {path} is about an image in {pool.folder}.")
     if strays:
         logging.getLogger(__name__).warning(
-            "%d tasks are about images that are not in %s, and are left out.", strays, pool.folder
+            "Left out: %s about images that are not in %s.", number_of(strays, "task"), pool.folder
         )
     return answers
