@@ -18,6 +18,7 @@ import pytest
 import miml_jax
 from miml_jax.cli.strategies import own_strategy
 from miml_jax.labelling.sources import Sources
+from miml_jax.sources.grains import write_grains
 from miml_jax.sources.scenes import write_scenes
 from miml_jax.web.server import serve
 from tests.sessions import read_png
@@ -38,9 +39,8 @@ def names_after(page):
 
 
 def commands(page, program="miml"):
-    return [
-        *map(shlex.split, re.findall(f"^{program} (.*)", (ROOT / page).read_text("utf-8"), re.M))
-    ]
+    lines = re.findall(f"^{program} (.*)", (ROOT / page).read_text("utf-8"), re.M)
+    return [shlex.split(line, comments=True) for line in lines]
 
 
 def assert_named_files_exist(page, start):
@@ -82,6 +82,48 @@ def test_the_first_guide_runs_as_written(tmp_path, monkeypatch, miml):
         status, _, err = miml(*arguments)
         assert not status, err
     assert_named_files_exist("docs/first-folder.md", "farm-")
+
+
+@pytest.mark.slow
+def test_the_guide_to_objects_runs_as_written(tmp_path, monkeypatch, miml):
+    """The page's answers are given by label images."""
+    write_grains(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    for original, copies in {
+        "images": ("nuclei", "new"),
+        "objects": ("labels", "new-labels"),
+    }.items():
+        for copy in copies:
+            shutil.copytree(original, copy)
+    first, *others = commands("docs/objects.md")
+    offline = {
+        "ask": ["--objects=labels", "--features=filters", "--budget=10", "--out=tasks.json"],
+        "fit": ["--features=filters"],
+        "simulate": ["--features=filters", "--nosuggest", "--budget=60"],
+    }
+    for arguments in (["ask", *first[1:]], *others):
+        status, _, err = miml(*arguments, *offline.get(arguments[0], []))
+        assert not status, err
+    assert_named_files_exist("docs/objects.md", "sizes")
+
+
+@pytest.mark.slow
+def test_the_guide_to_a_network_runs_as_written(tmp_path, monkeypatch, miml):
+    """The run that was labelled is one that is fitted to masks."""
+    onnxruntime = pytest.importorskip("onnxruntime", reason="needs the extra `onnx`")
+    write_scenes(tmp_path, count=4)
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree("images", "survey")
+    steps = commands("docs/network.md")
+    [fitting] = [one for one in steps if one[0] == "fit"]
+    briefly = {"fit": ["--features=filters"], "train": ["--steps=5"]}
+    for arguments in ([*fitting, "--out=farm"], *steps):
+        status, _, err = miml(*arguments, *briefly.get(arguments[0], []))
+        assert not status, err
+    [example] = re.findall(r"```py\n(.*?)```", (ROOT / "docs/network.md").read_text("utf-8"), re.S)
+    image = read_png(Path("survey/scene_000.png"))
+    exec(example, names := {"onnxruntime": onnxruntime, "json": json, "image": image})
+    assert np.mean(names["mask"] == read_png(Path("survey-masks/scene_000.png"))) > 0.99
 
 
 @pytest.fixture
