@@ -99,8 +99,9 @@ def run() -> None:
     shutil.rmtree(unfinished, ignore_errors=True)
     count, _, width = dataset.bags.features.shape
     labelled = (dataset.truth.tags != UNKNOWN).any(axis=1).sum()
+    instances = int(dataset.bags.mask.sum())
     print(
         f"{out}: {number_of(count, 'bag')} ({labelled} labelled), "
-        f"{number_of(dataset.bags.mask.sum(), 'instance')} of {number_of(width, 'feature')}, "
+        f"{number_of(instances, 'instance')} of {number_of(width, 'feature')}, "
         f"{number_of(len(dataset.classes), 'class', 'classes')}"
     )
