@@ -13,6 +13,7 @@ import jax
 import numpy as np
 
 from experiments.helpers.plots import Curve
+from miml_jax.numerics.platforms import has_bfloat16
 
 ROOT = Path(__file__).parents[2]
 Table = list[list[str]]  # the header, and then the rows
@@ -81,7 +82,8 @@ def machine() -> dict[str, Any]:
     if not (described := Path("/proc/cpuinfo")).exists():
         return {"processor": platform.processor(), "cores": os.cpu_count(), "jax": jax.__version__}
     names = re.findall(r"model name\s*: (.*)", described.read_text()) or [platform.machine()]
-    return {"processor": names[0], "cores": len(os.sched_getaffinity(0)), "jax": jax.__version__}
+    processor = names[0] + " with bfloat16" * has_bfloat16()
+    return {"processor": processor, "cores": len(os.sched_getaffinity(0)), "jax": jax.__version__}
 
 
 def save(record: Record, path: Path) -> None:
