@@ -14,22 +14,23 @@ from urllib.request import Request, urlopen
 
 import psutil
 
+PERSON = "simulated"
+
+
+def call(address: str, route: str, message: Any = None) -> Any:
+    body = message and json.dumps({"person": PERSON, "only": "point"} | message).encode()
+    with urlopen(Request(address + route, body, {"Content-Type": "application/json"})) as reply:
+        return json.load(reply)
+
 
 class Server(NamedTuple):
     address: str
     process: psutil.Process
     began: float
 
-    def call(self, route: str, message: Any = None) -> Any:
-        body = message and json.dumps({"person": "simulated", "only": "point"} | message).encode()
-        with urlopen(
-            Request(self.address + route, body, {"Content-Type": "application/json"})
-        ) as reply:
-            return json.load(reply)
-
     def first_question(self) -> tuple[float, Any]:
         """The seconds since the command was started, and the question."""
-        question = self.call("api/question", {"only": "point"})["question"]
+        question = call(self.address, "api/question", {"only": "point"})["question"]
         return time.perf_counter() - self.began, question
 
     def waits(self, question: Any, classes: int, count: int, thought: float) -> Iterator[float]:
@@ -40,9 +41,8 @@ class Server(NamedTuple):
             )
             time.sleep(thought)
             began = time.perf_counter()
-            question = self.call("api/answer", question | {"label": label, "seconds": 3})[
-                "question"
-            ]
+            reply = question | {"label": label, "seconds": 3}
+            question = call(self.address, "api/answer", reply)["question"]
             yield time.perf_counter() - began
 
     def cpu_seconds(self) -> float:

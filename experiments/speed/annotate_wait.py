@@ -5,22 +5,30 @@ names points by keyboard, and then draws five strokes in each of several images.
 and Playwright, the one wait measured is that for an answer's reply and the next image.
 """
 
+import contextlib
 import importlib.util
 import json
 import shutil
+import tempfile
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
+from urllib.request import urlopen
 
 import numpy as np
 from absl import flags
-from matplotlib.figure import Figure
 
-from experiments.effort.annotate_accuracy import PERSON, SET, Truth, fetch, reply_to, serving
 from experiments.helpers import common
-from miml_jax.bags import NO_ANSWER, NO_CLASS
+from experiments.helpers.server import PERSON, call
+from miml_jax.bags import NO_ANSWER
+from miml_jax.io.images import LabelMap, image_size
+from miml_jax.io.labelled import open_folder
+from miml_jax.labelling.sources import Sources
 from miml_jax.questions.strokes import straight
+from miml_jax.web.server import serve
 
+SET = flags.DEFINE_string("set", "msrc", "The image set.")
 ANSWERS = flags.DEFINE_integer("answers", 120, "Questions to answer.", lower_bound=1)
 THOUGHT = flags.DEFINE_float("thought", 0.7, "Seconds before each answer.", lower_bound=0)
 
@@ -56,31 +64,48 @@ _MASK_STOPWATCH = """() => {
 }"""
 _IDLE = "#work[data-key][aria-busy=false]"
 _IMAGES, _STROKES = 6, 5
+Truth = dict[str, LabelMap]
 Wait = tuple[float, str]  # seconds, and what they came after
 _AFTER_KEY = {True: "a confirmed guess", False: "another answer"}
 _PERCENTILES = {"median, s": 50, "95th percentile, s": 95, "longest, s": 100}
 
 
+@contextlib.contextmanager
+def serving() -> Iterator[tuple[str, Truth]]:
+    """The address of a new run over the whole set, and its images' true masks."""
+    images, masks, classes, _ = common.image_files(SET.value)
+    source = open_folder(images, masks, None, classes)
+    truth = {name: source.masks[name].read(image_size(images / name))[0] for name in source.names}
+    features, cache = "filters" if common.TINY.value else None, common.output("cache")
+    sources = Sources(str(images), str(classes), features=features, cache=str(cache))
+    with tempfile.TemporaryDirectory() as run, serve(Path(run, "run"), sources, port=0) as address:
+        yield address, truth
+
+
+def _true_label(question: dict[str, Any], truth: Truth) -> int:
+    label = int(truth[question["name"]][*question["place"]])
+    return label if label >= 0 else NO_ANSWER
+
+
 def over_routes(address: str, truth: Truth, count: int, thought: float) -> Iterator[Wait]:
-    random = np.random.default_rng(0)
-    question = json.loads(fetch(address, "/api/question", {"only": "point"}))["question"]
+    question = call(address, "api/question", {"only": "point"})["question"]
     for _ in range(count):
-        reply = reply_to(question, truth, random)
-        confirmed = reply.get("label") == question["guess"]
+        confirmed = (label := _true_label(question, truth)) == question["guess"]
         time.sleep(thought)
         start = time.perf_counter()
-        question = json.loads(fetch(address, "/api/answer", reply | {"only": "point"}))["question"]
-        fetch(address, f"/photo/{question['picture']}")
+        reply = question | {"label": label, "seconds": 3}
+        question = call(address, "api/answer", reply)["question"]
+        with urlopen(f"{address}photo/{question['picture']}") as photo:
+            photo.read()
         yield time.perf_counter() - start, f"{_AFTER_KEY[confirmed]}, without a browser"
 
 
 def _points(page: Any, truth: Truth, count: int, thought: float) -> Iterator[Wait]:
-    random = np.random.default_rng(0)
     with page.expect_response("**/api/question") as turn:
         page.select_option("#only", "point")
     for _ in range(count):
         question, classes = (turn.value.json()[name] for name in ("question", "classes"))
-        label = reply_to(question, truth, random)["label"]
+        label = _true_label(question, truth)
         confirmed = label == question["guess"]
         page.wait_for_selector(_IDLE)
         page.evaluate(_STOPWATCH)
@@ -89,15 +114,14 @@ def _points(page: Any, truth: Truth, count: int, thought: float) -> Iterator[Wai
         for tick in page.locator(".tick").all():  # only the main point is answered
             tick.click()
         time.sleep(max(thought, 0.35))  # the page takes no answer sooner
-        keys: dict[Any, str] = {} if confirmed else {NO_CLASS: "0", NO_ANSWER: "?"}
         with page.expect_response("**/api/answer") as turn:
-            page.keyboard.press(keys.get(label, "Enter"))
+            page.keyboard.press("Enter" if confirmed or label >= 0 else "?")
         yield page.evaluate("window.waited"), _AFTER_KEY[confirmed]
 
 
 def _strokes(page: Any, address: str, truth: Truth, thought: float) -> Iterator[Wait]:
-    random, classes = np.random.default_rng(0), json.loads(fetch(address, "/api/run"))["classes"]
-    for card in json.loads(fetch(address, "/api/gallery"))[:_IMAGES]:
+    random, classes = np.random.default_rng(0), call(address, "api/run")["classes"]
+    for card in call(address, "api/gallery")[:_IMAGES]:
         page.goto(f"{address}#image/{card['picture']}")
         page.wait_for_selector(f"#file:text-is({json.dumps(card['name'])})")
         page.wait_for_selector(f"{_IDLE}[data-mask=done]")
@@ -137,7 +161,7 @@ def experiment() -> None:
     measure = in_chromium if browser and not common.TINY.value else over_routes
 
     def run() -> list[Wait]:
-        with serving(whole=True) as (address, truth):
+        with serving() as (address, truth):
             return list(measure(address, truth, count, thought))
 
     key = {"set": SET.value, "answers": count, "thought": thought, "way": measure.__name__}
@@ -150,13 +174,6 @@ def experiment() -> None:
         for name, own in groups.items()
     ]
     common.write_table("annotate_wait", rows)
-    figure = Figure(figsize=(5, 3.2))
-    axes = figure.subplots()
-    for name, own in groups.items():
-        axes.plot(np.arange(len(own)) + 1, own, ".", label=name)
-    axes.set(xlabel="in turn", ylabel="seconds of waiting", ylim=0)
-    axes.legend()
-    common.write_figure("annotate_wait", figure)
 
 
 if __name__ == "__main__":

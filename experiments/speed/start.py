@@ -14,7 +14,7 @@ from absl import flags
 from matplotlib.figure import Figure
 
 from experiments.helpers import common
-from experiments.helpers.server import annotating
+from experiments.helpers.server import annotating, call
 from miml_jax.io.images import find_images
 
 SIZES = flags.DEFINE_list("folders", "40,10000", "Images in each folder.")
@@ -31,7 +31,7 @@ def measure(photos: Path, count: int, features: str, answers: int) -> dict[str, 
         with annotating(given | {"features": features}, cold=not common.TINY.value) as server:
             seconds, question = server.first_question()
             waits = list(server.waits(question, _CLASSES, answers, _THOUGHT))
-            progress = server.call("api/progress?person=simulated")
+            progress = call(server.address, "api/progress?person=simulated")
     row = {"images": count, "first question, s": seconds, "median wait, s": np.median(waits)}
     return row | {"longest wait, s": max(waits), "described by then": progress["described"]}
 
