@@ -1,5 +1,6 @@
 """The manual's tables are those of the result files, and each experiment is one that it cites."""
 
+import json
 import re
 import subprocess
 import sys
@@ -61,3 +62,10 @@ def test_make_results_knows_each_script_that_the_manual_names_and_there_is_no_ot
     refused = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     known = set(re.findall(r"\w+\.\w+", refused.stderr.split("There are")[1]))
     assert refused.returncode and named - known == TOOLS
+
+
+def test_each_result_file_has_the_setting_that_make_results_would_give_it():
+    code = "import json, experiments.results as x; print(json.dumps(x.CITED))"
+    cited = json.loads(subprocess.check_output([sys.executable, "-c", code], cwd=ROOT))
+    found = {record.script: record.flags for record in manual.published()}
+    assert found == {script: sorted(flags.split()) for script, flags in cited.items()}
