@@ -23,6 +23,11 @@ def call(address: str, route: str, message: Any = None) -> Any:
         return json.load(reply)
 
 
+def answer(address: str, question: dict[str, Any], label: int) -> Any:
+    """Returns the next question."""
+    return call(address, "api/answer", question | {"label": label, "seconds": 3})["question"]
+
+
 class Server(NamedTuple):
     address: str
     process: psutil.Process
@@ -41,8 +46,7 @@ class Server(NamedTuple):
             )
             time.sleep(thought)
             began = time.perf_counter()
-            reply = question | {"label": label, "seconds": 3}
-            question = call(self.address, "api/answer", reply)["question"]
+            question = answer(self.address, question, label)
             yield time.perf_counter() - began
 
     def cpu_seconds(self) -> float:

@@ -20,7 +20,7 @@ import numpy as np
 from absl import flags
 
 from experiments.helpers import common
-from experiments.helpers.server import PERSON, call
+from experiments.helpers.server import PERSON, answer, call
 from miml_jax.bags import NO_ANSWER
 from miml_jax.io.images import LabelMap, image_size
 from miml_jax.io.labelled import open_folder
@@ -93,8 +93,7 @@ def over_routes(address: str, truth: Truth, count: int, thought: float) -> Itera
         confirmed = (label := _true_label(question, truth)) == question["guess"]
         time.sleep(thought)
         start = time.perf_counter()
-        reply = question | {"label": label, "seconds": 3}
-        question = call(address, "api/answer", reply)["question"]
+        question = answer(address, question, label)
         with urlopen(f"{address}photo/{question['picture']}") as photo:
             photo.read()
         yield time.perf_counter() - start, f"{_AFTER_KEY[confirmed]}, without a browser"
